@@ -1,0 +1,1 @@
+"""The Django project and composition root: commands build the parts here and run them."""

@@ -1,0 +1,1 @@
+"""Manifests and RBAC, generated from the descriptors."""

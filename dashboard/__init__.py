@@ -1,0 +1,1 @@
+"""One read model, rendered by the REST API, the pages and the live socket."""

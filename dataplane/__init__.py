@@ -1,0 +1,1 @@
+"""The event data plane: ingress, fanout, retry and filters. Nothing here needs Django."""

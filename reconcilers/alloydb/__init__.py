@@ -1,0 +1,1 @@
+"""AlloyDB clusters and instances, as Config Connector's resources describe them."""

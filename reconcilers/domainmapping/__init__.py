@@ -1,0 +1,1 @@
+"""Knative DomainMappings, routed by the Gateway API or a Knative Ingress."""

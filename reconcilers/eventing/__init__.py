@@ -1,0 +1,1 @@
+"""Knative Brokers and Triggers of class googlecloud, on Pub/Sub."""

@@ -1,0 +1,1 @@
+"""What every controller shares: descriptors, gates, the manager, queues and status."""
