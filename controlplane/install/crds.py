@@ -1,0 +1,115 @@
+"""The CRDs that we ship: the features' files, and the ControlPlane's, built from their sections."""
+
+from typing import Any
+
+import msgspec
+import yaml
+
+from reconcilers.runtime.catalog import Registry
+from reconcilers.runtime.control_plane import CLUSTER, MANAGEMENT_STATES, ControlPlane, Section
+
+Document = dict[str, Any]
+
+_CONDITION = {
+    "type": "object",
+    "required": ["type", "status", "lastTransitionTime"],
+    "properties": {
+        "type": {"type": "string", "maxLength": 316},
+        "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
+        "lastTransitionTime": {"type": "string", "format": "date-time"},
+        "reason": {"type": "string"},
+        "message": {"type": "string"},
+    },
+}
+
+
+def crds(registry: Registry) -> list[Document]:
+    files = [yaml.safe_load(kind.crd.read_bytes()) for kind in registry.crd_kinds if kind.crd]
+    return [_control_plane_crd(registry), *files]
+
+
+def _control_plane_crd(registry: Registry) -> Document:
+    kind = ControlPlane.KIND
+    management_state = {
+        "type": "string",
+        "enum": list(MANAGEMENT_STATES),
+        "description": "Unmanaged pauses the feature controllers. Removed also deletes what they rendered.",
+    }
+    sections = {section.name: _section_schema(section) for section in registry.sections}
+    conditions = {
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": _CONDITION,
+    }
+    schema = {
+        "type": "object",
+        "description": "The settings and the health of Pilothouse. Each controller owns its own conditions.",
+        "x-kubernetes-validations": [
+            {"rule": f"self.metadata.name == '{CLUSTER.name}'", "message": f"the name must be {CLUSTER.name}"}
+        ],
+        "properties": {
+            "spec": {"type": "object", "properties": {"managementState": management_state, **sections}},
+            "status": {"type": "object", "properties": {"conditions": conditions}},
+        },
+    }
+    columns = [
+        *(_column(type, type, "status") for type in ("Available", "Progressing", "Degraded")),
+        {**_column("Since", "Available", "lastTransitionTime"), "type": "date"},
+        _column("Reason", "Degraded", "reason"),
+        {**_column("Message", "Degraded", "message"), "priority": 1},
+    ]
+    version = {
+        "name": kind.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.resource},
+        "spec": {
+            "group": kind.group,
+            "scope": "Cluster",
+            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()},
+            "versions": [version],
+        },
+    }
+
+
+def _column(name: str, condition: str, field: str) -> Document:
+    return {
+        "name": name,
+        "type": "string",
+        "jsonPath": f'.status.conditions[?(@.type=="{condition}")].{field}',
+    }
+
+
+def _section_schema(section: Section[Any]) -> Document:
+    schema = msgspec.json.schema(section.shape)
+    return {**_structural(schema, schema.get("$defs", {})), "description": section.summary}
+
+
+def _structural(node: Document, definitions: Document) -> Document:
+    """JSON Schema as a CRD takes it: no references, no null, and no defaults, which are the webhook's."""
+    node = {key: value for key, value in node.items() if key not in ("$defs", "title", "default")}
+    if "anyOf" in node:
+        (only,) = (each for each in node.pop("anyOf") if each != {"type": "null"})
+        return _structural({**only, **node}, definitions)
+    if "$ref" in node:
+        return _structural({**definitions[node.pop("$ref").rpartition("/")[2]], **node}, definitions)
+    if "enum" in node:
+        node.setdefault("type", "string")
+    if not node.get("required"):
+        node.pop("required", None)
+    if "properties" in node:
+        node["properties"] = {
+            name: _structural(each, definitions) for name, each in node["properties"].items()
+        }
+    for key in ("items", "additionalProperties"):
+        if isinstance(node.get(key), dict):
+            node[key] = _structural(node[key], definitions)
+    return node

@@ -1,0 +1,287 @@
+"""Typed requests to the API server. It knows verbs and errors, and nothing about caching."""
+
+import asyncio
+import copy
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from reconcilers.kube.connection import Connection, Credentials, open_connection
+from reconcilers.kube.decoding import decode
+from reconcilers.kube.errors import ApiError, NotFound, Unreachable, api_error
+from reconcilers.kube.objects import Key, Kind, Object, T, Value
+
+REQUEST_SECONDS = 30.0
+PAGE_SIZE = 500
+_THROTTLED_TRIES = 3
+_LONGEST_RETRY_AFTER = 10.0
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
+Body = Mapping[str, Any]
+
+
+class _ListMeta(Value, frozen=True):
+    resource_version: str = ""
+    next: str = msgspec.field(default="", name="continue")
+
+
+class _Page(Value, frozen=True):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Failure(Value, frozen=True):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+class WatchEvent(Value, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_event = msgspec.json.Decoder(WatchEvent).decode
+
+
+class BearerToken:
+    """Someone else's token, such as a dashboard user's."""
+
+    def __init__(self, token: str) -> None:
+        self._header = f"Bearer {token}"
+
+    async def header(self) -> str:
+        return self._header
+
+    async def renew(self) -> bool:
+        return False
+
+
+def path_of(kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    if {namespace, name} & {".", ".."}:
+        raise NotFound(404, f'{kind.resource} "{name}" not found', "NotFound")
+    path = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.version}"
+    if kind.namespaced and namespace:
+        path += f"/namespaces/{quote(namespace, safe='')}"
+    path += f"/{kind.plural}"
+    if name:
+        path += f"/{quote(name, safe='')}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+class Client:
+    def __init__(self, connection: Connection, field_manager: str = "pilothouse") -> None:
+        self.connection = connection
+        self.field_manager = field_manager
+        # Requests by (status code, method), shared with every client derived from this one.
+        self.requests: Counter[tuple[str, str]] = Counter()
+        self._credentials = connection.credentials
+        self._session = connection.session
+        self._before_write: Callable[[], None] | None = None
+
+    def derive(
+        self,
+        *,
+        field_manager: str | None = None,
+        credentials: Credentials | None = None,
+        before_write: Callable[[], None] | None = None,
+    ) -> Self:
+        """A client on the same connections with another identity. `before_write` may raise to stop a write."""
+        other = copy.copy(self)
+        other.field_manager = field_manager or self.field_manager
+        other._before_write = before_write or self._before_write
+        if credentials is not None:
+            other._credentials = credentials
+            other._session = self.connection.anonymous
+        return other
+
+    async def get(self, shape: type[T], key: Key) -> T | None:
+        try:
+            return decode(shape, await self.request("GET", path_of(shape.KIND, *key))) if key.name else None
+        except NotFound:
+            return None
+
+    async def get_version(self, kind: Kind, key: Key, *, timeout: float = REQUEST_SECONDS) -> str | None:
+        """The current resourceVersion, without the object's body. None if there is no such object."""
+        try:
+            body = await self.request("GET", path_of(kind, *key), accept=_METADATA_ONLY, timeout=timeout)
+        except NotFound:
+            return None
+        return decode(Object, body).metadata.resource_version
+
+    async def list(
+        self, shape: type[T], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> tuple[list[T], str]:
+        """Every matching object, read in pages, and the resourceVersion to watch from."""
+        params = {"limit": str(PAGE_SIZE), **_selectors(labels, fields)}
+        objects: list[T] = []
+        while True:
+            page = _decode_page(await self.request("GET", path_of(shape.KIND, namespace), params=params))
+            objects.extend(decode(shape, item) for item in page.items or ())
+            if not page.metadata.next:
+                return objects, page.metadata.resource_version
+            params["continue"] = page.metadata.next
+
+    async def create(self, shape: type[T], key: Key, body: Body) -> T:
+        path = path_of(shape.KIND, key.namespace)
+        return decode(shape, await self._write("POST", path, _document(shape.KIND, key, body)))
+
+    async def replace(self, shape: type[T], key: Key, body: Body) -> T:
+        """Overwrite the object. Put `metadata.resourceVersion` in the body to get Conflict if it changed."""
+        path = path_of(shape.KIND, *key)
+        return decode(shape, await self._write("PUT", path, _document(shape.KIND, key, body)))
+
+    async def apply(self, shape: type[T], key: Key, body: Body, *, subresource: str = "") -> T:
+        """A forced server-side apply. Without `metadata.uid` in the body, it creates a missing object."""
+        path = path_of(shape.KIND, *key, subresource)
+        document = _document(shape.KIND, key, body)
+        return decode(shape, await self._write("PATCH", path, document, "apply-patch+yaml", force="true"))
+
+    async def patch(self, shape: type[T], key: Key, patch: Any, *, subresource: str = "") -> T:
+        """A JSON Patch if `patch` is a list, else a merge patch."""
+        content_type = "merge-patch+json" if isinstance(patch, Mapping) else "json-patch+json"
+        path = path_of(shape.KIND, *key, subresource)
+        return decode(shape, await self._write("PATCH", path, patch, content_type))
+
+    async def delete(self, kind: Kind, key: Key, *, uid: str = "", version: str = "") -> bool:
+        """False if it was gone already. With `uid` or `version`, Conflict if the object has another."""
+        if not key.name:
+            raise ValueError("a delete without a name would remove the whole collection")
+        guards = {name: value for name, value in (("uid", uid), ("resourceVersion", version)) if value}
+        options = {"preconditions": guards, "propagationPolicy": "Background"}
+        try:
+            await self.request("DELETE", path_of(kind, *key), body=options)
+        except NotFound:
+            return False
+        return True
+
+    async def watch(
+        self, kind: Kind, namespace: str, version: str, *, labels: str, fields: str, seconds: int
+    ) -> AsyncGenerator[WatchEvent | None, None]:
+        """None once the stream is open, then its events, until the server ends it after `seconds`."""
+        params = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+            **_selectors(labels, fields),
+        }
+        timeout = aiohttp.ClientTimeout(total=seconds + min(seconds, 10), connect=REQUEST_SECONDS)
+        async with self._exchange("GET", path_of(kind, namespace), params, None, {}, timeout) as response:
+            yield None
+            pending = bytearray()
+            async for chunk in response.content.iter_any():
+                pending += chunk
+                if b"\n" not in chunk:
+                    continue
+                *lines, rest = bytes(pending).split(b"\n")
+                pending = bytearray(rest)
+                for line in filter(None, lines):
+                    event = _decode_event(line)
+                    if event.type == "ERROR":
+                        failure = msgspec.json.decode(event.object, type=_Failure)
+                        raise api_error(failure.code, failure.message, failure.reason)
+                    yield event
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: Any = None,
+        content_type: str = "json",
+        accept: str = "application/json",
+        timeout: float = REQUEST_SECONDS,
+    ) -> bytes:
+        """Any request. Throttling is retried a few times, and so is a 401 if the credentials can renew."""
+        data = None if body is None else msgspec.json.encode(body)
+        headers = {"Accept": accept, "Content-Type": f"application/{content_type}"}
+        deadline = aiohttp.ClientTimeout(total=timeout)
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                async with self._exchange(method, path, params, data, headers, deadline) as response:
+                    return await response.read()
+            except ApiError as error:
+                if error.status in (429, 503) and error.retry_after and tries < _THROTTLED_TRIES:
+                    await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY_AFTER))
+                elif not (error.status == 401 and tries == 1 and await self._credentials.renew()):
+                    raise
+
+    async def _write(
+        self, method: str, path: str, body: Any, content_type: str = "json", **params: str
+    ) -> bytes:
+        params["fieldManager"] = self.field_manager
+        return await self.request(method, path, params=params, body=body, content_type=content_type)
+
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        data: bytes | None,
+        headers: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers["User-Agent"] = self.field_manager
+        if authorization := await self._credentials.header():
+            headers["Authorization"] = authorization
+        if method != "GET" and self._before_write is not None:
+            self._before_write()
+        try:
+            async with self._session.request(
+                method,
+                self.connection.host + path,
+                params=params,
+                data=data,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                server_hostname=self.connection.server_name,
+            ) as response:
+                self.requests[str(response.status), method] += 1
+                if response.status >= 300:
+                    raise await _refusal(response)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.requests["<error>", method] += 1
+            cause = "no answer in time" if isinstance(error, TimeoutError) else str(error)
+            raise Unreachable(0, f"cannot reach the API server: {cause}") from error
+
+
+@asynccontextmanager
+async def connect(kubeconfig: str | None = None, field_manager: str = "pilothouse") -> AsyncIterator[Client]:
+    async with open_connection(kubeconfig) as connection:
+        yield Client(connection, field_manager)
+
+
+def _document(kind: Kind, key: Key, body: Body) -> dict[str, Any]:
+    identity = {"name": key.name} if key.name else {}
+    if kind.namespaced:
+        identity["namespace"] = key.namespace
+    metadata = {**body.get("metadata", {}), **identity}
+    return {**body, "apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+
+
+def _selectors(labels: str, fields: str) -> dict[str, str]:
+    return {name: value for name, value in (("labelSelector", labels), ("fieldSelector", fields)) if value}
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    body = await response.read()
+    try:
+        failure = msgspec.json.decode(body, type=_Failure)
+    except msgspec.DecodeError:
+        failure = _Failure(message=body[:200].decode(errors="replace").strip())
+    wait = response.headers.get("Retry-After", "")
+    message = failure.message or f"HTTP {response.status}"
+    return api_error(response.status, message, failure.reason, float(wait) if wait.isdecimal() else 0)

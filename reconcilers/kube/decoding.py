@@ -1,0 +1,73 @@
+"""JSON to typed objects. A field of the wrong type costs that field, never the object or its neighbours."""
+
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from reconcilers.kube.objects import FieldError, T
+
+V = TypeVar("V")
+
+_MOST_FAULTS = 20
+_WHERE = re.compile(r"(?P<what>.*) - at (?:`key` in )?`\$(?P<path>.*)`", re.DOTALL)
+_PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]")
+
+
+@cache
+def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
+    return msgspec.json.Decoder(shape)
+
+
+def decode(shape: type[T], body: bytes | msgspec.Raw) -> T:
+    try:
+        obj: T = _decoder(shape).decode(body)
+    except msgspec.ValidationError:
+        obj = convert(shape, msgspec.json.decode(body))
+    return obj
+
+
+def convert(shape: type[T], document: dict[str, Any]) -> T:
+    """Read an already parsed object. What does not fit is listed in the result's `faults`."""
+    obj, faults = salvage(shape, document)
+    # We overwrite a garbled status, so it is nobody's to fix.
+    faults = [fault for fault in faults if not fault.path.startswith("status")]
+    return msgspec.structs.replace(obj, faults=tuple(faults)) if faults else obj
+
+
+def salvage(shape: type[V], document: dict[str, Any], prefix: str = "") -> tuple[V, list[FieldError]]:
+    """Read `document` as `shape` without its misfit fields, and say which those were."""
+    faults: list[FieldError] = []
+    while True:
+        try:
+            return msgspec.convert(document, shape), faults
+        except msgspec.ValidationError as error:
+            where = _WHERE.fullmatch(str(error))
+            if where is None:
+                raise
+            steps = _steps(where["path"])
+            if len(faults) < _MOST_FAULTS:
+                path = (prefix + where["path"].partition("[...]")[0]).lstrip(".")
+                faults.append(FieldError(path, where["what"][0].lower() + where["what"][1:]))
+            else:
+                steps = steps[:1]
+            document = _without(document, steps)
+
+
+def _steps(path: str) -> list[str | int]:
+    steps: list[str | int] = []
+    for name, index in _PATH_STEP.findall(path):
+        if not name and not index:
+            break  # msgspec does not name a map's key, so the whole map goes
+        steps.append(name or int(index))
+    return steps
+
+
+def _without(node: Any, steps: list[str | int]) -> Any:
+    copy = node.copy() if isinstance(node, dict) else list(node)
+    if len(steps) == 1:
+        del copy[steps[0]]  # type: ignore[arg-type]
+    else:
+        copy[steps[0]] = _without(node[steps[0]], steps[1:])  # type: ignore[index]
+    return copy

@@ -1,0 +1,158 @@
+"""Kubernetes objects as frozen typed values, and the kinds that name them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+ConditionStatus = Literal["True", "False", "Unknown"]
+
+
+class Value(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """A frozen value with Kubernetes' JSON spelling. Fields at their default are left out."""
+
+
+class Key(NamedTuple):
+    """Where an object lives. The namespace is empty for a cluster-scoped one."""
+
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+    # Our own CRD for the kind, if we ship one.
+    crd: Path | None = field(default=None, compare=False)
+    # Which of `severity` and `observedGeneration` the kind's schema allows inside a condition.
+    condition_fields: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def resource(self) -> str:
+        """The name that kubectl and CRDs use, such as `brokers.eventing.knative.dev`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+class FieldError(Value, frozen=True):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
+class OwnerReference(Value, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class ObjectMeta(Value, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class ManagedFieldsEntry(Value, frozen=True):
+    manager: str = ""
+    operation: str = ""
+    api_version: str = ""
+    time: str = ""
+    fields_type: str = ""
+    fields_v1: dict[str, Any] = {}
+    subresource: str = ""
+
+
+class ManagedMeta(ObjectMeta, frozen=True):
+    """Metadata with `managedFields`, which outweigh the rest of an object: declare it only if you read them."""
+
+    managed_fields: tuple[ManagedFieldsEntry, ...] = ()
+
+
+class Condition(Value, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+    severity: str = ""
+    observed_generation: int = 0
+
+
+class Status(Value, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    observed_generation: int = 0
+
+    def condition(self, type: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type), None)
+
+    def is_true(self, type: str) -> bool:
+        found = self.condition(type)
+        return found is not None and found.status == "True"
+
+
+class Object(Value, frozen=True):
+    """Subclasses set `KIND` and add `spec` and `status`. Give every field a default."""
+
+    KIND: ClassVar[Kind]
+
+    metadata: ObjectMeta = ObjectMeta()
+    # The fields that had the wrong type, and were left out so that the rest could be read.
+    faults: tuple[FieldError, ...] = msgspec.field(default=(), name="-faults")
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def deleting(self) -> bool:
+        return bool(self.metadata.deletion_timestamp)
+
+    @property
+    def version(self) -> int:
+        """The resourceVersion as a number. Within one resource, a later write has a higher one."""
+        return int(self.metadata.resource_version or 0)
+
+
+class Unstructured(Object, frozen=True):
+    """An object of a kind that is known only at run time."""
+
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}
+
+
+T = TypeVar("T", bound=Object)
+
+
+def as_kind(shape: type[T], kind: Kind) -> type[T]:
+    """A type that reads objects of `kind` into the fields of `shape`. Keep it: caches are shared by type."""
+    made: type[T] = type(shape)(kind.name, (shape,), {"KIND": kind, "__module__": shape.__module__})  # type: ignore[misc]
+    return made
+
+
+def status_of(obj: Object) -> Status:
+    status = getattr(obj, "status", None)
+    return status if isinstance(status, Status) else Status()

@@ -1,0 +1,75 @@
+"""The objects of one watch, with indexes and change handlers. It does no I/O."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic
+
+import structlog
+
+from reconcilers.kube.objects import Key, T
+
+log = structlog.get_logger()
+
+# Called with (old, new): old is None for a create, and new is None for a delete.
+Handler = Callable[[T | None, T | None], None]
+Index = Callable[[T], Hashable]
+
+
+class Store(Generic[T]):
+    def __init__(self) -> None:
+        self.objects: dict[Key, T] = {}
+        self._indexes: dict[Index[T], dict[Hashable, set[Key]]] = {}
+        self._handlers: list[Handler[T]] = []
+
+    def get(self, key: Key) -> T | None:
+        return self.objects.get(key)
+
+    def find(self, index: Index[T], value: Hashable) -> list[T]:
+        """The objects for which `index` gives `value`. Use a module-level function: it names the index."""
+        if index not in self._indexes:
+            built: dict[Hashable, set[Key]] = {}
+            for key, obj in self.objects.items():
+                built.setdefault(index(obj), set()).add(key)
+            self._indexes[index] = built
+        return [self.objects[key] for key in sorted(self._indexes[index].get(value, ()))]
+
+    def subscribe(self, handler: Handler[T]) -> Callable[[], None]:
+        """Call `handler` on every later change. Returns the function that ends that."""
+        self._handlers = [*self._handlers, handler]
+
+        def unsubscribe() -> None:
+            self._handlers = [each for each in self._handlers if each is not handler]
+
+        return unsubscribe
+
+    def put(self, new: T) -> None:
+        old = self.objects.get(new.key)
+        if old is not None and old.metadata.uid != new.metadata.uid:
+            self._change(new.key, old, None)
+            old = None
+        if old != new:
+            self._change(new.key, old, new)
+
+    def remove(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if (old := self.objects.get(key)) is not None:
+                self._change(key, old, None)
+
+    def _change(self, key: Key, old: T | None, new: T | None) -> None:
+        if new is None:
+            del self.objects[key]
+        else:
+            self.objects[key] = new
+        for index, entries in self._indexes.items():
+            if old is not None:
+                value = index(old)
+                entries[value].discard(key)
+                if not entries[value]:
+                    del entries[value]
+            if new is not None:
+                entries.setdefault(index(new), set()).add(key)
+        for handler in self._handlers:
+            try:
+                handler(old, new)
+            except Exception:
+                # The watch is shared, so one subscriber's bug must not end it for the others.
+                log.exception("watch handler failed", object=str(key))

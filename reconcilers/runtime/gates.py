@@ -1,0 +1,55 @@
+"""Feature gates, and the `--feature-gates` flag that sets them."""
+
+import difflib
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class FlagError(ValueError):
+    """A flag names something that does not exist, or gives it a value that it cannot have."""
+
+
+class Stage(enum.StrEnum):
+    ALPHA = "Alpha"
+    BETA = "Beta"
+    GA = "GA"
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    stage: Stage
+    summary: str
+
+    @property
+    def default(self) -> bool:
+        return self.stage is not Stage.ALPHA
+
+
+_GROUPS = {"AllAlpha": Stage.ALPHA, "AllBeta": Stage.BETA}
+# What Go's strconv.ParseBool takes, as in Kubernetes' own flag.
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def resolve_gates(gates: Iterable[Gate], flag: str) -> dict[str, bool]:
+    """Whether each gate is on. A gate's own entry beats `AllAlpha` and `AllBeta`, whatever the order."""
+    known = {gate.name: gate for gate in gates}
+    given: dict[str, bool] = {}
+    for entry in filter(None, map(str.strip, flag.split(","))):
+        name, _, text = (part.strip() for part in entry.partition("="))
+        if name not in known and name not in _GROUPS:
+            raise FlagError(f"unknown feature gate {name!r}{suggestion(name, [*known, *_GROUPS])}")
+        if text.lower() not in _BOOLEANS:
+            raise FlagError(f"feature gate {entry!r} needs a value: write {name}=true or {name}=false")
+        given[name] = _BOOLEANS[text.lower()]
+        if name in known and known[name].stage is Stage.GA and not given[name]:
+            raise FlagError(f"feature gate {name} is GA and locked to true; remove it from the flag")
+    by_stage = {stage: given[group] for group, stage in _GROUPS.items() if group in given}
+    return {name: given.get(name, by_stage.get(gate.stage, gate.default)) for name, gate in known.items()}
+
+
+def suggestion(typed: str, choices: Iterable[str]) -> str:
+    spellings = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(typed.lower(), spellings, n=1, cutoff=0)
+    return f"; did you mean {spellings[nearest[0]]!r}?" if nearest else ""

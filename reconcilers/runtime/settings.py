@@ -1,0 +1,67 @@
+"""Settings come from the environment. A feature declares each of its own, and its descriptors list them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from reconcilers.kube.errors import ConfigurationError
+
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Setting(Generic[V]):
+    name: str
+    default: str
+    summary: str
+    # Raises ValueError with what to write instead.
+    parse: Callable[[str], V]
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise ValueError("write true or false")
+    return text.lower() in ("true", "1")
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("write a whole number, 0 or more")
+    return int(text)
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+NAMESPACE = Setting(
+    "PILOTHOUSE_NAMESPACE", "pilothouse-system", "The namespace that Pilothouse runs in.", str
+)
+CLUSTER_DOMAIN = Setting("PILOTHOUSE_CLUSTER_DOMAIN", "cluster.local", "The cluster's DNS domain.", str)
+
+
+class Settings:
+    """Read one as `settings[NAMESPACE]`. `project` is the Google Cloud project, if a controller needs one."""
+
+    def __init__(self, environ: Mapping[str, str], project: str = "") -> None:
+        self.environ = environ
+        self.project = project
+        self._parsed: dict[str, Any] = {}
+
+    def __getitem__(self, setting: Setting[V]) -> V:
+        if setting.name not in self._parsed:
+            text = self.environ.get(setting.name, "").strip() or setting.default
+            try:
+                self._parsed[setting.name] = setting.parse(text)
+            except ValueError as error:
+                raise ConfigurationError(f"{setting.name}={text!r}: {error}") from None
+        value: V = self._parsed[setting.name]
+        return value
+
+    @property
+    def namespace(self) -> str:
+        return self[NAMESPACE]
+
+    @property
+    def cluster_domain(self) -> str:
+        return self[CLUSTER_DOMAIN]
