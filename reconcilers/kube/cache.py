@@ -91,6 +91,10 @@ class Cache:
             if scope in self._shared:
                 self._shared[scope].informer.observe(written)
 
+    async def refresh(self) -> None:
+        """Return once every synced informer holds a list that was made after this call."""
+        await asyncio.gather(*(each.refresh() for each in self.informers()))
+
     def informers(self) -> list[Informer[Any]]:
         return [each.informer for each in self._shared.values()]
 

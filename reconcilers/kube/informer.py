@@ -42,6 +42,9 @@ class Informer(Store[T]):
         self._watch_seconds = watch_seconds
         # How far each stream has come. None until its first list.
         self._positions: dict[str, int | None] = dict.fromkeys(namespaces)
+        # The streams that owe a fresh list, and a way to end the watch of each.
+        self._stale = set(namespaces)
+        self._interrupts: dict[str, asyncio.Timeout] = {}
         self._errors: dict[str, ApiError] = {}
         self._state_changed = asyncio.Event()
         self._state_handlers: list[Callable[[], None]] = []
@@ -80,6 +83,17 @@ class Informer(Store[T]):
         while not self.synced and self.error is None:
             await self._state_changed.wait()
 
+    async def refresh(self) -> None:
+        """List again, as when it must be certain that the watch has not stalled."""
+        if not self.synced:
+            return
+        self._stale.update(self._positions)
+        for interrupt in self._interrupts.values():
+            if not interrupt.expired():
+                interrupt.reschedule(0)
+        while self._stale and self.synced:
+            await self._state_changed.wait()
+
     def observe(self, written: T) -> None:
         """Take in the answer to our own write, so that no read is older than it while the watch catches up."""
         stream = "" if "" in self._positions else written.metadata.namespace
@@ -98,21 +112,24 @@ class Informer(Store[T]):
 
     async def _follow(self, namespace: str) -> None:
         delay = _FIRST_DELAY
-        must_list = True
         while True:
             started = time.monotonic()
             wait = 0.0
             try:
-                if must_list:
-                    await self._list(namespace)
-                    must_list = False
-                await self._watch(namespace)
-            except Expired:
-                must_list = True
+                async with asyncio.timeout(None) as self._interrupts[namespace]:
+                    try:
+                        if namespace in self._stale:
+                            await self._list(namespace)
+                        await self._watch(namespace)
+                    finally:
+                        del self._interrupts[namespace]
+            except (Expired, TimeoutError):
+                self._stale.add(namespace)
             except ApiError as error:
                 wait = error.retry_after
                 # "Too large resource version": etcd was restored, and our position lies in its future.
-                must_list |= error.status in (403, 404, 504)
+                if error.status in (403, 404, 504):
+                    self._stale.add(namespace)
                 if isinstance(error, Forbidden | NotFound):
                     self._positions[namespace] = None
                 self._set_error(namespace, error)
@@ -133,11 +150,11 @@ class Informer(Store[T]):
             if not (written_meanwhile and cached is not None and cached.version > obj.version):
                 self.put(obj)
         self.remove(before)
-        first = self._positions[namespace] is None
-        self._positions[namespace] = int(version)
-        if first:
+        if self._positions[namespace] is None:
             self._errors.pop(namespace, None)
-            self._announce()
+        self._positions[namespace] = int(version)
+        self._stale.discard(namespace)
+        self._announce()
 
     async def _watch(self, namespace: str) -> None:
         stream = self._client.watch(

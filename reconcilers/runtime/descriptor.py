@@ -180,5 +180,9 @@ class Descriptor(Generic[T]):
     @property
     def kinds(self) -> tuple[type[Object], ...]:
         """Every type that it reads or writes, its own first."""
-        touched = (self.kind, *(each.kind for each in self.reads), *(each.kind for each in self.writes))
+        touched: tuple[type[Object], ...] = (
+            self.kind,
+            *(each.kind for each in self.reads),
+            *(each.kind for each in self.writes),
+        )
         return tuple(dict.fromkeys(touched))

@@ -1,0 +1,97 @@
+import argparse
+import asyncio
+import os
+import re
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from controlplane.command import (
+    AsyncCommand,
+    add_selection_flags,
+    address,
+    boolean,
+    selection_from,
+    stop_on_signals,
+)
+from controlplane.listing import help_text
+from reconcilers import registry
+from reconcilers.kube.client import connect
+from reconcilers.runtime.context import describe
+from reconcilers.runtime.gates import FlagError
+from reconcilers.runtime.leader import LeadershipLost, Timing
+from reconcilers.runtime.manager import Manager, Options
+from reconcilers.runtime.project import find_project
+from reconcilers.runtime.selection import Selection
+from reconcilers.runtime.server import serve
+from reconcilers.runtime.settings import Settings, words
+
+
+class Command(AsyncCommand):
+    help = "Run the controllers, behind one Lease."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        add_selection_flags(parser)
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.epilog = help_text(registry.load())
+        add = parser.add_argument
+        switch: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+        add("--address", type=address, default="127.0.0.1:8081", help="for /healthz, /readyz and /metrics")
+        add("--project", help="default: GOOGLE_CLOUD_PROJECT, else the default credentials' project")
+        add("--namespace", action="append", default=[], help="reconcile only here; repeat it or use commas")
+        add("--use-service-account-credentials", default=False, help="one identity a controller", **switch)
+        add("--leader-elect", default=True, help="default: true", **switch)
+        add(
+            "--leader-elect-lease-duration", type=_seconds, default="15s", metavar="TIME", help="default: 15s"
+        )
+        add(
+            "--leader-elect-renew-deadline", type=_seconds, default="10s", metavar="TIME", help="default: 10s"
+        )
+        add("--leader-elect-retry-period", type=_seconds, default="2s", metavar="TIME", help="default: 2s")
+
+    async def run(self, flags: argparse.Namespace) -> None:
+        selection = selection_from(registry.load(), vars(flags))
+        options = _options(flags, selection)
+        needs_project = any(each.needs_project for each in selection.enabled)
+        project = await asyncio.to_thread(find_project, flags.project, os.environ) if needs_project else ""
+        settings = Settings(os.environ, project)
+        for descriptor in selection.enabled:
+            for setting in descriptor.settings:
+                settings[setting]  # a wrong value stops the start, not a later pass
+
+        stop = stop_on_signals()
+        async with connect(flags.kubeconfig) as client:
+            manager = Manager(client, selection, settings, options)
+            async with serve(manager, *flags.address):
+                try:
+                    await manager.run(stop)
+                except BaseExceptionGroup as group:
+                    if lost := group.subgroup(LeadershipLost):
+                        raise CommandError(f"lost leadership: {describe(lost)}") from None
+                    raise
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m)?", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no duration; write 500ms, 15s or 1m")
+    return float(match[1]) * {"ms": 0.001, "m": 60}.get(match[2], 1)
+
+
+def _options(flags: argparse.Namespace, selection: Selection) -> Options:
+    timing = Timing(
+        flags.leader_elect_lease_duration, flags.leader_elect_renew_deadline, flags.leader_elect_retry_period
+    )
+    if not timing.lease_seconds > timing.renew_deadline > timing.retry_seconds > 0:
+        raise FlagError(
+            "the --leader-elect times must fall in this order: lease duration, renew deadline, retry period"
+        )
+    if flags.use_service_account_credentials and not any(
+        each.requires_special_handling for each in selection.enabled
+    ):
+        raise FlagError(
+            "--use-service-account-credentials needs serviceaccount-token-controller in --controllers"
+        )
+    namespaces = tuple(dict.fromkeys(words(",".join(flags.namespace))))
+    return Options(timing if flags.leader_elect else None, flags.use_service_account_credentials, namespaces)

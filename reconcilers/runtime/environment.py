@@ -1,0 +1,45 @@
+"""What the manager hands to a controller, and to the services that controllers share."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from reconcilers.kube.cache import Cache
+from reconcilers.kube.client import Client
+from reconcilers.kube.discovery import Discovery
+from reconcilers.kube.informer import Informer
+from reconcilers.runtime.control_plane import ControlPlane
+from reconcilers.runtime.credentials import AccountToken
+from reconcilers.runtime.leader import Leadership
+from reconcilers.runtime.selection import Selection, State
+from reconcilers.runtime.settings import Settings
+
+S = TypeVar("S")
+
+
+class Progress(NamedTuple):
+    state: State
+    # Whether the ControlPlane shows all that the controller has to say.
+    reported: bool
+
+
+@dataclass(frozen=True)
+class Environment:
+    # With the controller's field manager and credentials. It checks leadership before each write.
+    client: Client
+    cache: Cache
+    discovery: Discovery
+    settings: Settings
+    leadership: Leadership
+    control_plane: Informer[ControlPlane]
+    selection: Selection
+    # Each controller's token, by its name. Empty without --use-service-account-credentials.
+    tokens: Mapping[str, AccountToken]
+    progress: Callable[[], Mapping[str, Progress]]
+
+
+# Something that outlives a pass, such as a cloud client: an async context manager that takes an Environment.
+# Descriptors that list the same function share one value, which `ctx.use(function)` returns. It is entered
+# on the leader, once the warm caches have synced. If it crashes, the controllers that use it are restarted.
+Service = Callable[[Environment], AbstractAsyncContextManager[S]]
