@@ -1,0 +1,178 @@
+"""The admin API: topics and subscriptions, within a project's limits."""
+
+import base64
+import re
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.pubsub_v1 import types
+
+from controlplane.sandbox.emulator import Code, Emulator, Refusal
+from controlplane.sandbox.pubsub import rules
+from controlplane.sandbox.pubsub.backlog import Backlog
+
+PUBLISHER = "google.pubsub.v1.Publisher"
+SUBSCRIBER = "google.pubsub.v1.Subscriber"
+DELETED_TOPIC = "_deleted-topic_"
+
+
+def raw(name: str) -> Any:
+    """The protobuf class under one of the client library's wrappers, which are slow."""
+    return getattr(types, name).pb()
+
+
+@dataclass
+class Limits:
+    """For each project. None lifts one. The real quota of admin calls is 6,000 a minute."""
+
+    topics: int | None = 10_000
+    subscriptions: int | None = 10_000
+    admin_calls_per_minute: int | None = None
+
+
+class Admin(Emulator):
+    def __init__(self) -> None:
+        super().__init__()
+        self.limits = Limits()
+        # Raw protobuf messages, by full name.
+        self.topics: dict[str, Any] = {}
+        self.subscriptions: dict[str, Any] = {}
+        self._attached: dict[str, set[str]] = {}
+        self._backlogs: dict[str, Backlog] = {}
+        self._sizes: Counter[tuple[str, str]] = Counter()
+        self._admin_calls: deque[float] = deque()
+        self._skipped = 0.0
+        for service, method, request, handler in (
+            (PUBLISHER, "CreateTopic", "Topic", self._create_topic),
+            (PUBLISHER, "GetTopic", "", lambda request: self._topic(request.topic)),
+            (PUBLISHER, "UpdateTopic", "", self._update_topic),
+            (PUBLISHER, "DeleteTopic", "", lambda request: self._delete_topic(request.topic)),
+            (PUBLISHER, "ListTopics", "", self._list_topics),
+            (PUBLISHER, "ListTopicSubscriptions", "", self._list_topic_subscriptions),
+            (SUBSCRIBER, "CreateSubscription", "Subscription", self._create_subscription),
+            (SUBSCRIBER, "GetSubscription", "", lambda request: self._subscription(request.subscription)),
+            (SUBSCRIBER, "UpdateSubscription", "", self._update_subscription),
+            (SUBSCRIBER, "DeleteSubscription", "", lambda r: self._delete_subscription(r.subscription)),
+            (SUBSCRIBER, "ListSubscriptions", "", self._list_subscriptions),
+        ):
+            self.serve(service, method, raw(request or f"{method}Request"), self._within_quota(handler))
+
+    def now(self) -> float:
+        return time.monotonic() + self._skipped
+
+    def _within_quota(self, handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def metered(request: Any) -> Any:
+            if (quota := self.limits.admin_calls_per_minute) is not None:
+                while self._admin_calls and self._admin_calls[0] < self.now() - 60:
+                    self._admin_calls.popleft()
+                if len(self._admin_calls) >= quota:
+                    message = "Quota exceeded for quota metric 'Administrator operations' per minute."
+                    raise Refusal(Code.RESOURCE_EXHAUSTED, message)
+                self._admin_calls.append(self.now())
+            return handler(request)
+
+        return metered
+
+    def _topic(self, name: str) -> Any:
+        return _find(self.topics, name, "topics")
+
+    def _subscription(self, name: str) -> Any:
+        return _find(self.subscriptions, name, "subscriptions")
+
+    def _store(self, stored: dict[str, Any], resource: Any, limit: int | None) -> None:
+        _, project, collection, short = resource.name.split("/")
+        if resource.name in stored:
+            raise Refusal(Code.ALREADY_EXISTS, f"Resource already exists in the project (resource={short}).")
+        if limit is not None and self._sizes[project, collection] >= limit:
+            message = f"Your project has exceeded a limit: (type={collection}-per-project, maximum={limit})."
+            raise Refusal(Code.RESOURCE_EXHAUSTED, message)
+        self._sizes[project, collection] += 1
+        stored[resource.name] = resource
+
+    def _forget(self, stored: dict[str, Any], name: str) -> Empty:
+        _, project, collection, _ = name.split("/")
+        self._sizes[project, collection] -= 1
+        del stored[name]
+        return Empty()
+
+    def _create_topic(self, topic: Any) -> Any:
+        rules.check_topic(topic)
+        self._store(self.topics, topic, self.limits.topics)
+        self._attached[topic.name] = set()
+        return topic
+
+    def _update_topic(self, request: Any) -> Any:
+        stored = self._topic(request.topic.name)
+        topic = rules.updated(stored, request.topic, request.update_mask, rules.TOPIC_MUTABLE)
+        rules.check_topic(topic)
+        self.topics[topic.name] = topic
+        return topic
+
+    def _delete_topic(self, name: str) -> Empty:
+        self._topic(name)
+        for subscription in self._attached.pop(name):
+            self.subscriptions[subscription].topic = DELETED_TOPIC
+        return self._forget(self.topics, name)
+
+    def _create_subscription(self, subscription: Any) -> Any:
+        rules.complete_subscription(subscription)
+        self._topic(subscription.topic)
+        self._store(self.subscriptions, subscription, self.limits.subscriptions)
+        self._attached[subscription.topic].add(subscription.name)
+        self._backlogs[subscription.name] = Backlog(threading.Condition(self.lock), self.now)
+        return subscription
+
+    def _update_subscription(self, request: Any) -> Any:
+        stored = self._subscription(request.subscription.name)
+        changed = rules.updated(stored, request.subscription, request.update_mask, rules.SUBSCRIPTION_MUTABLE)
+        rules.complete_subscription(changed)
+        self.subscriptions[changed.name] = changed
+        return changed
+
+    def _delete_subscription(self, name: str) -> Empty:
+        self._attached.get(self._subscription(name).topic, set()).discard(name)
+        self._backlogs.pop(name).changed.notify_all()
+        return self._forget(self.subscriptions, name)
+
+    def _list_topics(self, request: Any) -> Any:
+        names, token = _page(_in_project(self.topics, request.project), request)
+        return raw("ListTopicsResponse")(topics=[self.topics[name] for name in names], next_page_token=token)
+
+    def _list_subscriptions(self, request: Any) -> Any:
+        names, token = _page(_in_project(self.subscriptions, request.project), request)
+        found = [self.subscriptions[name] for name in names]
+        return raw("ListSubscriptionsResponse")(subscriptions=found, next_page_token=token)
+
+    def _list_topic_subscriptions(self, request: Any) -> Any:
+        names, token = _page(self._attached[self._topic(request.topic).name], request)
+        return raw("ListTopicSubscriptionsResponse")(subscriptions=names, next_page_token=token)
+
+
+def _find(stored: dict[str, Any], name: str, collection: str) -> Any:
+    if name not in stored:
+        rules.check_name(name, collection)
+        raise Refusal(Code.NOT_FOUND, f"Resource not found (resource={name.rpartition('/')[2]}).")
+    return stored[name]
+
+
+def _in_project(names: Iterable[str], project: str) -> list[str]:
+    if not re.fullmatch(r"projects/[^/]+", project):
+        raise rules.invalid(f"Invalid resource name given (name={project}).")
+    prefix = f"{project}/"
+    return [name for name in names if name.startswith(prefix)]
+
+
+def _page(names: Iterable[str], request: Any) -> tuple[list[str], str]:
+    rules.check_range("page_size", request.page_size, 0, float("inf"))
+    try:
+        after = base64.b64decode(request.page_token, validate=True).decode()
+    except ValueError:
+        raise rules.invalid("Invalid page_token.") from None
+    size = min(request.page_size or 100, 1000)
+    rest = sorted(name for name in names if name > after)
+    return rest[:size], base64.b64encode(rest[size - 1].encode()).decode() if len(rest) > size else ""

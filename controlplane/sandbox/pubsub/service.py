@@ -1,0 +1,214 @@
+"""The data API (publish, pull, streaming pull, acks), and the controls that a test has over it."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+from google.protobuf.empty_pb2 import Empty
+
+from controlplane.sandbox.emulator import Code, Refusal
+from controlplane.sandbox.pubsub import rules
+from controlplane.sandbox.pubsub.admin import PUBLISHER, SUBSCRIBER, Admin, raw
+from controlplane.sandbox.pubsub.backlog import Backlog, Holder
+
+_PULL_WAIT_SECONDS = 1.0
+
+PublishResponse = raw("PublishResponse")
+PullResponse = raw("PullResponse")
+StreamingPullResponse = raw("StreamingPullResponse")
+
+
+@dataclass(eq=False)
+class _Stream:
+    subscription: str
+    backlog: Backlog
+    holder: Holder
+    deadline: int
+    ended: bool = False
+    refusal: Refusal | None = None
+
+    def end(self, refusal: Refusal | None = None) -> None:
+        with self.backlog.changed:
+            self.ended, self.refusal = True, self.refusal or refusal
+            self.backlog.changed.notify_all()
+
+
+class PubSubEmulator(Admin):
+    """The controls take a bare ID in `project`, or a full name. What they do is not counted as a call."""
+
+    def __init__(self, project: str) -> None:
+        super().__init__()
+        self.project = project
+        self._message_ids = itertools.count(10**15)
+        self._streams: set[_Stream] = set()
+        self.serve(PUBLISHER, "Publish", raw("PublishRequest"), self._publish)
+        self.serve(SUBSCRIBER, "Pull", raw("PullRequest"), self._pull)
+        self.serve(SUBSCRIBER, "Acknowledge", raw("AcknowledgeRequest"), self._acknowledge)
+        self.serve(SUBSCRIBER, "ModifyAckDeadline", raw("ModifyAckDeadlineRequest"), self._modify_deadline)
+        self.serve_stream(SUBSCRIBER, "StreamingPull", raw("StreamingPullRequest"), self._streaming_pull)
+
+    def topic(self, name: str) -> Any:
+        """The stored message itself, or None. To change it is to stage drift."""
+        return self.topics.get(self._full(name, "topics"))
+
+    def subscription(self, name: str) -> Any:
+        return self.subscriptions.get(self._full(name, "subscriptions"))
+
+    def create_topic(self, name: str, **fields: Any) -> None:
+        with self.lock:
+            self._create_topic(raw("Topic")(name=self._full(name, "topics"), **fields))
+
+    def create_subscription(self, name: str, topic: str, **fields: Any) -> None:
+        names = {"name": self._full(name, "subscriptions"), "topic": self._full(topic, "topics")}
+        with self.lock:
+            self._create_subscription(raw("Subscription")(**names, **fields))
+
+    def delete_topic(self, name: str) -> None:
+        with self.lock:
+            self._delete_topic(self._full(name, "topics"))
+
+    def delete_subscription(self, name: str) -> None:
+        with self.lock:
+            self._delete_subscription(self._full(name, "subscriptions"))
+
+    def publish(self, topic: str, data: bytes, attributes: Mapping[str, str] = {}) -> None:
+        request = raw("PublishRequest")(topic=self._full(topic, "topics"))
+        request.messages.add(data=data, attributes=attributes)
+        with self.lock:
+            self._publish(request)
+
+    def backlog(self, subscription: str) -> list[Any]:
+        """The messages that are not acknowledged yet."""
+        with self.lock:
+            return self._backlogs[self._full(subscription, "subscriptions")].messages()
+
+    def streams(self, matching: str = "") -> int:
+        with self.lock:
+            return sum(matching in stream.subscription for stream in self._streams)
+
+    def close_streams(self) -> None:
+        """As the service does from time to time."""
+        with self.lock:
+            for stream in self._streams:
+                stream.end(Refusal(Code.UNAVAILABLE, "The service was unable to fulfill your request."))
+
+    def advance(self, seconds: float) -> None:
+        """Move the emulator's clock on, so that leases, backoffs and retention run out sooner."""
+        with self.lock:
+            self._skipped += seconds
+            for backlog in self._backlogs.values():
+                backlog.changed.notify_all()
+
+    def _full(self, name: str, collection: str) -> str:
+        return name if "/" in name else f"projects/{self.project}/{collection}/{name}"
+
+    def _backlog(self, name: str) -> Backlog:
+        return self._backlogs[self._subscription(name).name]
+
+    def _publish(self, request: Any) -> Any:
+        self._topic(request.topic)
+        rules.check_publish(request)
+        now = time.time_ns()
+        for message in request.messages:
+            message.message_id = str(next(self._message_ids))
+            message.publish_time.seconds, message.publish_time.nanos = divmod(now, 10**9)
+        for subscription in self._attached[request.topic]:
+            self._backlogs[subscription].add(request.messages)
+        return PublishResponse(message_ids=[message.message_id for message in request.messages])
+
+    def _pull(self, request: Any) -> Any:
+        rules.check_range("max_messages", request.max_messages, 1, float("inf"))
+        until = time.monotonic() + (0 if request.return_immediately else _PULL_WAIT_SECONDS)
+        while True:
+            settings, backlog = self._subscription(request.subscription), self._backlog(request.subscription)
+            limit = min(request.max_messages, 1000)
+            leased = backlog.lease(settings, limit, settings.ack_deadline_seconds, Holder())
+            if leased or (left := until - time.monotonic()) <= 0:
+                return _received(PullResponse(), leased)
+            backlog.changed.wait(min(left, backlog.seconds_to_next_timer()))
+
+    def _acknowledge(self, request: Any) -> Empty:
+        rules.check_ack_request(request)
+        self._backlog(request.subscription).acknowledge(request.ack_ids)
+        return Empty()
+
+    def _modify_deadline(self, request: Any) -> Empty:
+        rules.check_ack_request(request)
+        rules.check_range("ack_deadline_seconds", request.ack_deadline_seconds, 0, 600)
+        self._backlog(request.subscription).set_deadline(request.ack_ids, request.ack_deadline_seconds)
+        return Empty()
+
+    def _streaming_pull(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+        first = next(requests, None)
+        if first is None:
+            return
+        self.admit("StreamingPull", first)
+        rules.check_range("stream_ack_deadline_seconds", first.stream_ack_deadline_seconds, 10, 600)
+        holder = Holder(first.max_outstanding_messages, first.max_outstanding_bytes)
+        with self.lock:
+            stream = _Stream(first.subscription, self._backlog(first.subscription), holder, 0)
+            self._take_request(stream, first)
+            self._streams.add(stream)
+        try:
+            if context.add_callback(stream.end):
+                threading.Thread(target=self._read_requests, args=(stream, requests), daemon=True).start()
+                while leased := self._next_batch(stream):
+                    yield _received(StreamingPullResponse(), leased)
+        finally:
+            with self.lock:
+                self._streams.discard(stream)
+        if stream.refusal:
+            raise stream.refusal
+
+    def _next_batch(self, stream: _Stream) -> list[tuple[str, Any]]:
+        with self.lock:
+            while not stream.ended:
+                settings = self._subscription(stream.subscription)
+                if self._backlogs[stream.subscription] is not stream.backlog:
+                    raise Refusal(Code.NOT_FOUND, "The subscription was deleted.")
+                if leased := stream.backlog.lease(settings, 1000, stream.deadline, stream.holder):
+                    return leased
+                stream.backlog.changed.wait(min(60, stream.backlog.seconds_to_next_timer()))
+            return []
+
+    def _read_requests(self, stream: _Stream, requests: Iterator[Any]) -> None:
+        try:
+            with suppress(grpc.RpcError):
+                for request in requests:
+                    if (
+                        request.subscription
+                        or request.max_outstanding_messages
+                        or request.max_outstanding_bytes
+                    ):
+                        raise rules.invalid(
+                            "Only the first request may set the subscription and flow control."
+                        )
+                    with self.lock:
+                        self._take_request(stream, request)
+            stream.end()
+        except Refusal as refusal:
+            stream.end(refusal)
+
+    def _take_request(self, stream: _Stream, request: Any) -> None:
+        if len(request.modify_deadline_ack_ids) != len(request.modify_deadline_seconds):
+            raise rules.invalid("modify_deadline_ack_ids and modify_deadline_seconds differ in length.")
+        if request.stream_ack_deadline_seconds:
+            rules.check_range("stream_ack_deadline_seconds", request.stream_ack_deadline_seconds, 10, 600)
+            stream.deadline = request.stream_ack_deadline_seconds
+        stream.backlog.acknowledge(request.ack_ids)
+        for ack_id, deadline in zip(
+            request.modify_deadline_ack_ids, request.modify_deadline_seconds, strict=True
+        ):
+            rules.check_range("modify_deadline_seconds", deadline, 0, 600)
+            stream.backlog.set_deadline([ack_id], deadline)
+
+
+def _received(response: Any, leased: list[tuple[str, Any]]) -> Any:
+    for ack_id, message in leased:
+        response.received_messages.add(ack_id=ack_id, message=message)
+    return response
