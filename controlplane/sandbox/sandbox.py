@@ -77,6 +77,7 @@ class Sandbox:
             "KUBECONFIG": str(self.kubeconfig),
             "GOOGLE_CLOUD_PROJECT": self.project,
             "PUBSUB_EMULATOR_HOST": self.pubsub.address,
+            "ALLOYDB_EMULATOR_HOST": self.alloydb.address,
             "PILOTHOUSE_NAMESPACE": self.namespace,
             "PILOTHOUSE_BROKER_URL": f"http://{self.broker_address}",
             "PILOTHOUSE_PUBSUB_ADMIN_RATE": "0",
@@ -163,9 +164,11 @@ class Sandbox:
 
     def _start_emulators(self) -> None:
         # Google's packages take seconds to import, which passes while the API server starts.
+        from controlplane.sandbox.alloydb import AlloyDBEmulator
         from controlplane.sandbox.pubsub import PubSubEmulator
 
         self.pubsub = self._stack.enter_context(PubSubEmulator(self.project))
+        self.alloydb = self._stack.enter_context(AlloyDBEmulator())
 
     def _write_env(self) -> None:
         lines = [f"export {name}={shlex.quote(value)}\n" for name, value in self.env.items()]

@@ -1,0 +1,59 @@
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from django.core.management.base import CommandError, CommandParser
+
+from controlplane.command import AsyncCommand
+from reconcilers.alloydb.api import open_api
+from reconcilers.alloydb.manifests import MOST_BYTES, Document, read_documents
+from reconcilers.alloydb.plan import make_plan
+from reconcilers.kube.client import connect
+from reconcilers.runtime.settings import Settings
+
+
+class Command(AsyncCommand):
+    help = (
+        "Show what applying AlloyDB manifests would create, change or refuse. Changes nothing. "
+        "Exits 1 if anything would be refused or cannot be told."
+    )
+    default_log_level = "warning"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument(
+            "-f",
+            "--filename",
+            action="append",
+            required=True,
+            metavar="FILE",
+            help="a YAML or JSON file, a folder of them, or - for standard input; may be repeated",
+        )
+        parser.add_argument("-n", "--namespace", help="for objects that name none (default: the context's)")
+
+    async def run(self, flags: argparse.Namespace) -> None:
+        documents = [document for source in flags.filename for document in _read(source)]
+        if not documents:
+            raise CommandError(f"no objects in {', '.join(flags.filename)}")
+        async with connect(flags.kubeconfig) as client, open_api(Settings(os.environ)) as api:
+            plan = await make_plan(client, api, documents, flags.namespace or client.connection.namespace)
+        for line in plan.lines():
+            # Text from a file or from the cloud must not steer the terminal.
+            self.stdout.write("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line))
+        if not plan.sound:
+            raise SystemExit(1)
+
+
+def _read(source: str) -> list[Document]:
+    if source == "-":
+        return read_documents("standard input", sys.stdin.buffer.read(MOST_BYTES + 1))
+    path = Path(source)
+    try:
+        if path.is_dir():
+            files = sorted(each for each in path.iterdir() if each.suffix in (".yaml", ".yml", ".json"))
+            return [document for each in files for document in _read(str(each))]
+        with path.open("rb") as file:
+            return read_documents(source, file.read(MOST_BYTES + 1))
+    except OSError as error:
+        raise CommandError(f"cannot read {source}: {error.strerror}") from None

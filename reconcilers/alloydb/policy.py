@@ -1,0 +1,74 @@
+"""`spec.alloydb` of the ControlPlane: what each namespace may reach."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta
+
+from reconcilers.alloydb.names import project_of
+from reconcilers.kube.objects import FieldError, Value
+from reconcilers.runtime.control_plane import Section
+from reconcilers.runtime.outcomes import Stalled
+
+Patterns = Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
+
+
+class ProjectGrant(Value, frozen=True):
+    namespaces: Patterns = ()
+    projects: Patterns = ()
+
+
+class ReferenceGrant(Value, frozen=True):
+    from_namespaces: Patterns = ()
+    to_namespaces: Patterns = ()
+
+
+class Policy(Value, frozen=True):
+    allowed_projects: Annotated[
+        tuple[ProjectGrant, ...] | None,
+        Meta(description="Which namespaces may use which projects. Absent: any. An empty list: none."),
+    ] = None
+    allowed_references: Annotated[
+        tuple[ReferenceGrant, ...],
+        Meta(description="Which namespaces may refer to objects in which others. Absent: none."),
+    ] = ()
+    take_over_namespaces: Annotated[
+        tuple[str, ...],
+        Meta(description="The namespaces that Pilothouse manages even while Config Connector runs."),
+    ] = ()
+
+    def allows_project(self, namespace: str, project: str) -> bool:
+        return self.allowed_projects is None or any(
+            _matches(namespace, grant.namespaces) and _matches(project, grant.projects)
+            for grant in self.allowed_projects
+        )
+
+    def allows_reference(self, source: str, target: str) -> bool:
+        return source == target or any(
+            _matches(source, grant.from_namespaces) and _matches(target, grant.to_namespaces)
+            for grant in self.allowed_references
+        )
+
+    def check_project(self, namespace: str, name: str, reason: str) -> None:
+        if not self.allows_project(namespace, project_of(name)):
+            raise Stalled(
+                reason,
+                f"namespace {namespace} may not use project {project_of(name)}; "
+                "an administrator can allow it in spec.alloydb.allowedProjects of the ControlPlane",
+            )
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _validate(policy: Policy) -> Iterator[FieldError]:
+    for index, grant in enumerate(policy.allowed_projects or ()):
+        if any("/" in project for project in grant.projects):
+            yield FieldError(f"allowedProjects[{index}].projects", "takes project IDs, without projects/")
+    if any("*" in namespace for namespace in policy.take_over_namespaces):
+        yield FieldError("takeOverNamespaces", "takes whole names, not patterns")
+
+
+SECTION = Section("alloydb", Policy, "What AlloyDB objects in each namespace may reach.", _validate)

@@ -1,0 +1,113 @@
+"""Kubernetes as it would be once some documents were applied. It only reads."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from reconcilers.alloydb.manifests import Document
+from reconcilers.alloydb.ownership import claimed_id
+from reconcilers.alloydb.references import D
+from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance, Foreign
+from reconcilers.kube.client import Client, path_of
+from reconcilers.kube.core import Secret
+from reconcilers.kube.decoding import convert
+from reconcilers.kube.errors import Forbidden, NotFound
+from reconcilers.kube.objects import FieldError, Key, Object, T
+from reconcilers.runtime.outcomes import KindUnavailable, Stalled
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Preview:
+    def __init__(self, client: Client) -> None:
+        # What could not be checked.
+        self.caveats: dict[str, None] = {}
+        self._client = client
+        self._applied: dict[tuple[type[Object], Key], Object] = {}
+        self._by_id: dict[type[Object], dict[str, dict[Key, Object]]] = {}
+
+    async def apply(self, shape: type[T], document: Document, namespace: str) -> tuple[T, T | None]:
+        """The object as it would be stored, and as it is now."""
+        document = {key: value for key, value in document.items() if key != "status"}
+        new = convert(shape, _with_string_data(document) if shape is Secret else document)
+        key = Key(new.metadata.namespace or namespace, new.metadata.name)
+        old = await self._client.get(shape, key)
+        meta = old.metadata if old else replace(new.metadata, uid="", creation_timestamp="")
+        before = _last_applied(old)
+        meta = replace(
+            meta,
+            namespace=key.namespace,
+            labels=_merged(meta.labels, before.metadata.labels, new.metadata.labels),
+            annotations=_merged(meta.annotations, before.metadata.annotations, new.metadata.annotations),
+        )
+        changes: dict[str, Any] = {"metadata": meta}
+        if isinstance(old, AlloyDBCluster | AlloyDBInstance):
+            changes["status"] = old.status
+        elif isinstance(old, Secret) and isinstance(new, Secret):
+            changes["data"] = old.data | new.data
+            if changes["data"] != old.data:
+                changes["metadata"] = replace(meta, resource_version="next")
+        if not key.name:
+            changes["faults"] = (*new.faults, FieldError("metadata.name", "is required"))
+        new = self._applied[shape, key] = replace(new, **changes)
+        return new, old
+
+    async def get(self, shape: type[T], key: Key) -> T | None:
+        if (shape, key) in self._applied:
+            return cast(T, self._applied[shape, key])
+        try:
+            found = await self._client.get(shape, key)
+            if found is None and issubclass(shape, Foreign):
+                await self._client.request("GET", path_of(shape.KIND, key.namespace), params={"limit": "1"})
+        except NotFound:
+            raise KindUnavailable("KindNotServed", f"{shape.KIND.name} is not installed") from None
+        except Forbidden:
+            raise Stalled("Forbidden", f"cannot tell: you may not read {shape.KIND.name} {key}") from None
+        return found
+
+    async def with_id(self, shape: type[D], identifier: str) -> Sequence[D]:
+        """Call it only once every document is applied."""
+        if shape not in self._by_id:
+            everything = {each.key: each for each in await self._list(shape)}
+            everything |= {key: cast(D, each) for (kind, key), each in self._applied.items() if kind is shape}
+            self._by_id[shape] = {}
+            for key, each in everything.items():
+                self._by_id[shape].setdefault(claimed_id(each), {})[key] = each
+        return cast(list[D], list(self._by_id[shape].get(identifier, {}).values()))
+
+    async def _list(self, shape: type[D]) -> list[D]:
+        try:
+            return (await self._client.list(shape))[0]
+        except NotFound:
+            self.caveats[f"the CRD of {shape.KIND.name} is not installed, so kubectl would refuse it"] = None
+        except Forbidden:
+            self.caveats[f"you may not list every {shape.KIND.name}, so another owner would go unseen"] = None
+        return []
+
+
+def _last_applied(obj: Object | None) -> Object:
+    try:
+        return msgspec.json.decode(
+            obj.metadata.annotations.get(_LAST_APPLIED, "") if obj else "", type=Object
+        )
+    except msgspec.DecodeError:
+        return Object()
+
+
+def _merged(live: dict[str, str], last_applied: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    """An apply removes what the previous one set, and keeps what others added."""
+    return {key: value for key, value in live.items() if key not in last_applied} | new
+
+
+def _with_string_data(secret: Document) -> Document:
+    texts, data = secret.get("stringData"), secret.get("data", {})
+    if not isinstance(texts, dict) or not isinstance(data, dict):
+        return secret
+    encoded = {
+        key: base64.b64encode(text.encode()).decode() if isinstance(text, str) else text
+        for key, text in texts.items()
+    }
+    return secret | {"data": data | encoded}
