@@ -5,14 +5,14 @@ import copy
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from reconcilers.kube.connection import Connection, Credentials, open_connection
-from reconcilers.kube.decoding import decode
+from reconcilers.kube.decoding import decode, shallow
 from reconcilers.kube.errors import ApiError, NotFound, Unreachable, api_error
 from reconcilers.kube.objects import Key, Kind, Object, T, Value
 
@@ -22,6 +22,7 @@ _THROTTLED_TRIES = 3
 _LONGEST_RETRY_AFTER = 10.0
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
+V = TypeVar("V")
 Body = Mapping[str, Any]
 
 
@@ -46,8 +47,11 @@ class WatchEvent(Value, frozen=True):
     object: msgspec.Raw
 
 
-_decode_page = msgspec.json.Decoder(_Page).decode
-_decode_event = msgspec.json.Decoder(WatchEvent).decode
+def _envelope(shape: type[V], body: bytes) -> V:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except RecursionError:
+        return msgspec.json.decode(shallow(body), type=shape)
 
 
 class BearerToken:
@@ -122,7 +126,7 @@ class Client:
         params = {"limit": str(PAGE_SIZE), **_selectors(labels, fields)}
         objects: list[T] = []
         while True:
-            page = _decode_page(await self.request("GET", path_of(shape.KIND, namespace), params=params))
+            page = _envelope(_Page, await self.request("GET", path_of(shape.KIND, namespace), params=params))
             objects.extend(decode(shape, item) for item in page.items or ())
             if not page.metadata.next:
                 return objects, page.metadata.resource_version
@@ -183,7 +187,7 @@ class Client:
                 *lines, rest = bytes(pending).split(b"\n")
                 pending = bytearray(rest)
                 for line in filter(None, lines):
-                    event = _decode_event(line)
+                    event = _envelope(WatchEvent, line)
                     if event.type == "ERROR":
                         failure = msgspec.json.decode(event.object, type=_Failure)
                         raise api_error(failure.code, failure.message, failure.reason)

@@ -58,9 +58,12 @@ class Connection:
         credentials: Credentials,
         session: aiohttp.ClientSession,
         anonymous: aiohttp.ClientSession,
+        namespace: str,
     ) -> None:
         self.host: str = configuration.host.rstrip("/")
         self.server_name: str | None = configuration.tls_server_name
+        # The kubeconfig context's, which kubectl would use.
+        self.namespace = namespace
         self.credentials = credentials
         self.session = session
         self.anonymous = anonymous
@@ -76,7 +79,9 @@ async def open_connection(kubeconfig: str | None = None) -> AsyncIterator[Connec
             without_certificate = copy.copy(configuration)
             without_certificate.cert_file = None
             anonymous = await stack.enter_async_context(_session(without_certificate))
-        yield Connection(configuration, _KubeconfigCredentials(configuration, loader), session, anonymous)
+        namespace = (loader and loader.current_context["context"].get("namespace")) or "default"
+        credentials = _KubeconfigCredentials(configuration, loader)
+        yield Connection(configuration, credentials, session, anonymous, namespace)
 
 
 async def _load(path: str | None) -> tuple[Any, Any]:

@@ -11,6 +11,9 @@ from reconcilers.kube.objects import FieldError, T
 V = TypeVar("V")
 
 _MOST_FAULTS = 20
+_DEEPEST = 100
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
+_UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _WHERE = re.compile(r"(?P<what>.*) - at (?:`key` in )?`\$(?P<path>.*)`", re.DOTALL)
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]")
 
@@ -23,9 +26,24 @@ def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
 def decode(shape: type[T], body: bytes | msgspec.Raw) -> T:
     try:
         obj: T = _decoder(shape).decode(body)
-    except msgspec.ValidationError:
-        obj = convert(shape, msgspec.json.decode(body))
+    except (msgspec.ValidationError, RecursionError):
+        obj = convert(shape, msgspec.json.decode(shallow(bytes(body))))
     return obj
+
+
+def shallow(body: bytes) -> bytes:
+    """The JSON with `null` for whatever is nested too deep. The API server takes more than Python's stack does."""
+    kept, depth, start = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(body):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == _DEEPEST + 1:
+                kept.append(body[start : token.start()] + b"null")
+        elif token[0] in b"]}":
+            if depth == _DEEPEST + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, body[start:]])
 
 
 def convert(shape: type[T], document: dict[str, Any]) -> T:
@@ -44,12 +62,16 @@ def salvage(shape: type[V], document: dict[str, Any], prefix: str = "") -> tuple
             return msgspec.convert(document, shape), faults
         except msgspec.ValidationError as error:
             where = _WHERE.fullmatch(str(error))
-            if where is None:
+            what, path = (where["what"], where["path"]) if where else (str(error), "")
+            steps, message = _steps(path), what[0].lower() + what[1:]
+            path, in_a_map, _ = path.partition("[...]")
+            if not in_a_map and (unknown := _UNKNOWN_FIELD.fullmatch(what)):
+                steps.append(unknown[1])
+                path, message = f"{path}.{unknown[1]}", "is not supported; check the spelling, or remove it"
+            if not steps:
                 raise
-            steps = _steps(where["path"])
             if len(faults) < _MOST_FAULTS:
-                path = (prefix + where["path"].partition("[...]")[0]).lstrip(".")
-                faults.append(FieldError(path, where["what"][0].lower() + where["what"][1:]))
+                faults.append(FieldError((prefix + path).lstrip("."), message))
             else:
                 steps = steps[:1]
             document = _without(document, steps)

@@ -46,7 +46,8 @@ class Store(Generic[T]):
         if old is not None and old.metadata.uid != new.metadata.uid:
             self._change(new.key, old, None)
             old = None
-        if old != new:
+        # The answer to removing the last finalizer keeps the old version.
+        if old is None or (old.version, old.metadata.finalizers) != (new.version, new.metadata.finalizers):
             self._change(new.key, old, new)
 
     def remove(self, keys: Iterable[Key]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from reconcilers.kube.client import Body
@@ -159,6 +160,15 @@ class Context(Reader):
         if status is not None:
             body["status"] = status
         await self._write_own(self.env.client.apply(type(self.object), self._key, body, subresource="status"))
+        if status is not None and status_of(self.object) != status:
+            # An apply cannot remove what an earlier controller wrote, and each pass would try again.
+            left = msgspec.to_builtins(status_of(self.object)).keys() - msgspec.to_builtins(status).keys()
+            guard = {"resourceVersion": self.object.metadata.resource_version}
+            patch = {"metadata": guard, "status": dict.fromkeys(left)}
+            if left:
+                await self._write_own(
+                    self.env.client.patch(type(self.object), self._key, patch, subresource="status")
+                )
 
     async def _write_own(self, write: Awaitable[Object]) -> None:
         try:

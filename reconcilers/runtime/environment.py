@@ -12,16 +12,19 @@ from reconcilers.kube.informer import Informer
 from reconcilers.runtime.control_plane import ControlPlane
 from reconcilers.runtime.credentials import AccountToken
 from reconcilers.runtime.leader import Leadership
-from reconcilers.runtime.selection import Selection, State
+from reconcilers.runtime.selection import Selection
 from reconcilers.runtime.settings import Settings
 
 S = TypeVar("S")
 
 
 class Progress(NamedTuple):
-    state: State
-    # Whether the ControlPlane shows all that the controller has to say.
-    reported: bool
+    """Where a controller stands with its conditions on the ControlPlane."""
+
+    # It is starting or running, and the ControlPlane does not show its word yet.
+    owes_a_report: bool
+    # It is off, or has given up its conditions.
+    silent: bool
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ class Supervisor:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.decision.state, self._status.current)
+        state = self.decision.state
+        expected = state is State.RUNNING or (not state.off and not self.started.is_set())
+        return Progress(expected and not self._status.current, state.off or self._wanted_conditions() == [])
 
     def report(self, failing: int) -> ControllerReport:
         report = ControllerReport(self.descriptor.name, *self.decision, restarts=self._restarts)

@@ -1,0 +1,222 @@
+"""Makes topics and subscriptions match their specs, as a service that both controllers share.
+
+It remembers a fingerprint of each resource, and checks them all with a few paged lists. So a pass in which
+nothing changed makes no call, and the budget goes to real changes.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import structlog
+from msgspec.structs import replace
+
+from reconcilers.eventing.pubsub import (
+    Exists,
+    Missing,
+    PubSubAdmin,
+    PubSubError,
+    Subscription,
+    Topic,
+    pubsub_admin,
+)
+from reconcilers.eventing.queues import OUR_PREFIX, QueueSpec
+from reconcilers.eventing.settings import REGIONS, VERIFY_SECONDS
+from reconcilers.runtime.backoff import backoff
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.environment import Environment
+from reconcilers.runtime.outcomes import Failed
+
+log = structlog.get_logger()
+
+_OUR_LABELS = ("resource", "namespace", "name", "cluster", "broker_class")
+# One failed list is a blip. Only this many in a row turn the conditions of objects that were fine.
+_PATIENCE = 3
+_TOPIC, _SUBSCRIPTION = "Topic", "Subscription"
+
+
+class Inventory:
+    def __init__(self, admin: PubSubAdmin, regions: tuple[str, ...]) -> None:
+        self._admin = admin
+        self._regions = tuple(sorted(set(regions)))
+        self._known: dict[tuple[str, str], int] = {}
+        # What passes changed while a list was being read, which that list may not show.
+        self._touched: set[tuple[str, str]] = set()
+        self._owners: dict[str, Callable[[], None]] = {}
+        self._listed = asyncio.Event()
+        self._outage = ""
+
+    async def ensure(self, ctx: Context, spec: QueueSpec) -> bool:
+        """Sets TopicReady and SubscriptionReady. True if both exist as asked."""
+        self._owners[spec.id] = ctx.waker()
+        labels = {**spec.labels, "cluster": self._admin.cluster}
+        async with ctx.step("TopicReady", keep_going=True):
+            topic = Topic(spec.id, labels, self._regions)
+            if await self._needs_a_look(ctx, _TOPIC, topic):
+                await self._ensure_topic(topic)
+            async with ctx.step("SubscriptionReady", keep_going=True):
+                subscription = Subscription(spec.id, labels, spec.id, spec.backoff)
+                if await self._needs_a_look(ctx, _SUBSCRIPTION, subscription):
+                    await self._ensure_subscription(ctx, subscription)
+                return True
+        return False
+
+    async def delete(self, id: str) -> None:
+        self._owners.pop(id, None)
+        # The subscription first: it is the one that holds events, and would be left as `_deleted-topic_`.
+        for kind, delete in (
+            (_SUBSCRIPTION, self._admin.delete_subscription),
+            (_TOPIC, self._admin.delete_topic),
+        ):
+            self._remember(kind, id, None)
+            async with _failing_as(f"{kind}DeletionFailed"):
+                with contextlib.suppress(Missing):
+                    await delete(id)
+
+    async def verify_forever(self, seconds: float) -> None:
+        failures = 0
+        while True:
+            try:
+                await self._verify()
+                failures = 0
+            except PubSubError as error:
+                failures += 1
+                log.warning("cannot list topics and subscriptions", error=str(error))
+                if failures >= _PATIENCE:
+                    self._set_outage(str(error))
+            await asyncio.sleep(backoff(failures, 1, min(seconds, 30)) if failures else seconds)
+
+    async def _verify(self) -> None:
+        self._touched = set()
+        listed = {
+            (kind, each.id): self._fingerprint(each)
+            for kind, resources in ((_TOPIC, self._admin.topics), (_SUBSCRIPTION, self._admin.subscriptions))
+            async for each in resources()
+            if each.id.startswith(OUR_PREFIX)
+        }
+        for key in (self._known.keys() | listed.keys()) - self._touched:
+            if listed.get(key) != self._known.get(key):
+                self._remember(*key, listed.get(key))
+                if wake := self._owners.get(key[1]):
+                    wake()
+        self._set_outage("")
+
+    def _set_outage(self, outage: str) -> None:
+        if bool(outage) != bool(self._outage):
+            for wake in self._owners.values():
+                wake()
+        self._outage = outage
+        self._listed.set()
+
+    async def _needs_a_look(self, ctx: Context, kind: str, wanted: Topic | Subscription) -> bool:
+        if ctx.changed or not ctx.status.conditions:
+            return True
+        if not self._listed.is_set():
+            await ctx.park(self._listed.wait())
+        stored = ctx.status.condition(f"{kind}Ready")
+        if self._outage and stored is not None and stored.status != "False":
+            raise Failed(f"{kind}VerificationFailed", self._outage, "Unknown")
+        return self._known.get((kind, wanted.id)) != self._fingerprint(wanted)
+
+    async def _ensure_topic(self, wanted: Topic) -> None:
+        actual = await self._get_topic(wanted.id) if (_TOPIC, wanted.id) in self._known else None
+        if actual is None:
+            # A subscription of an earlier topic of this name never attaches to the new one.
+            self._remember(_SUBSCRIPTION, wanted.id, None)
+            self._remember(_TOPIC, wanted.id, None)
+            async with _failing_as("TopicCreationFailed"):
+                try:
+                    await self._admin.create_topic(wanted)
+                except Exists:
+                    actual = await self._admin.get_topic(wanted.id)
+        if actual is not None:
+            paths = ["labels"] if _ours(actual) != _ours(wanted) else []
+            if wanted.regions and actual.regions != wanted.regions:
+                paths.append("message_storage_policy")
+            if paths:
+                async with _failing_as("TopicConfigUpdateFailed"):
+                    await self._admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
+        self._remember(_TOPIC, wanted.id, self._fingerprint(wanted))
+
+    async def _ensure_subscription(self, ctx: Context, wanted: Subscription) -> None:
+        id = wanted.id
+        actual = await self._get_subscription(id) if (_SUBSCRIPTION, id) in self._known else None
+        async with _failing_as("SubscriptionCreationFailed"):
+            if actual is None:
+                self._remember(_SUBSCRIPTION, id, None)
+                try:
+                    await self._admin.create_subscription(wanted)
+                except Exists:
+                    actual = await self._admin.get_subscription(id)
+            if actual is not None and actual.topic != wanted.topic:
+                ctx.event(
+                    "SubscriptionRecreated",
+                    f"Subscription {id} had lost its topic; the events it held are gone",
+                )
+                self._remember(_SUBSCRIPTION, id, None)
+                await self._admin.delete_subscription(id)
+                await self._admin.create_subscription(wanted)
+                actual = None
+        if actual is not None:
+            differs = {
+                "labels": _ours(actual) != _ours(wanted),
+                "retry_policy": actual.backoff != wanted.backoff,
+            }
+            if paths := [*actual.hazards, *(path for path, changed in differs.items() if changed)]:
+                async with _failing_as("SubscriptionConfigUpdateFailed"):
+                    await self._admin.update_subscription(
+                        replace(wanted, labels=_relabelled(actual, wanted)), paths
+                    )
+        self._remember(_SUBSCRIPTION, id, self._fingerprint(wanted))
+
+    async def _get_topic(self, id: str) -> Topic | None:
+        async with _failing_as("TopicVerificationFailed"):
+            with contextlib.suppress(Missing):
+                return await self._admin.get_topic(id)
+        return None
+
+    async def _get_subscription(self, id: str) -> Subscription | None:
+        async with _failing_as("SubscriptionVerificationFailed"):
+            with contextlib.suppress(Missing):
+                return await self._admin.get_subscription(id)
+        return None
+
+    def _remember(self, kind: str, id: str, fingerprint: int | None) -> None:
+        self._touched.add((kind, id))
+        if fingerprint is None:
+            self._known.pop((kind, id), None)
+        else:
+            self._known[kind, id] = fingerprint
+
+    def _fingerprint(self, resource: Topic | Subscription) -> int:
+        """Covers only what we manage, so labels that others add and an organization's regions are no drift."""
+        if isinstance(resource, Topic):
+            return hash((_ours(resource), resource.regions if self._regions else ()))
+        return hash((_ours(resource), resource.topic, resource.backoff, resource.hazards))
+
+
+def _ours(resource: Topic | Subscription) -> tuple[str | None, ...]:
+    return tuple(map(resource.labels.get, _OUR_LABELS))
+
+
+def _relabelled(actual: Topic | Subscription, wanted: Topic | Subscription) -> dict[str, str]:
+    return {name: value for name, value in actual.labels.items() if name not in _OUR_LABELS} | wanted.labels
+
+
+@asynccontextmanager
+async def _failing_as(reason: str) -> AsyncIterator[None]:
+    try:
+        yield
+    except PubSubError as error:
+        raise Failed(
+            reason, str(error), "Unknown" if reason.endswith("VerificationFailed") else "False"
+        ) from None
+
+
+@asynccontextmanager
+async def inventory(env: Environment) -> AsyncIterator[Inventory]:
+    async with pubsub_admin(env) as admin, asyncio.TaskGroup() as tasks:
+        service = Inventory(admin, env.settings[REGIONS])
+        tasks.create_task(service.verify_forever(env.settings[VERIFY_SECONDS]))
+        yield service

@@ -1,0 +1,169 @@
+"""Keeps the targets-config's entries in step with the objects, as a service that both controllers share.
+
+Passes put in what they have worked out. This module adds what no pass would: a whole entry for a Broker that
+the config lacks, and the removal of entries whose object vanished without being finalized.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, asynccontextmanager
+
+from reconcilers.eventing.admission import validate_trigger
+from reconcilers.eventing.entries import target_for, tenant_for
+from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
+from reconcilers.eventing.targets.model import Delivery, Target
+from reconcilers.eventing.targets.reader import SIZE_LIMIT
+from reconcilers.eventing.targets.storage import Shard, Storage
+from reconcilers.eventing.targets.writer import TargetsWriter
+from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger, broker_of
+from reconcilers.kube.core import ConfigMap
+from reconcilers.kube.informer import Informer
+from reconcilers.kube.objects import Key
+from reconcilers.runtime.admission import Review
+from reconcilers.runtime.descriptor import Read, Watch, Write
+from reconcilers.runtime.environment import Environment
+from reconcilers.runtime.outcomes import Failed, Superseded, Waiting
+
+ROUTING_READS = (Read(Broker), Read(Trigger), Read(ConfigMap, Watch.BY_NAME, own_namespace=True))
+ROUTING_WRITES = (Write(ConfigMap, ("create", "update", "delete"), own_namespace=True),)
+
+# None if the stored config has the change already.
+Pending = Awaitable[None] | None
+
+
+class Routing:
+    def __init__(
+        self, env: Environment, writer: TargetsWriter, brokers: Informer[Broker], triggers: Informer[Trigger]
+    ) -> None:
+        self._env = env
+        self._writer = writer
+        self._brokers = brokers
+        self._triggers = triggers
+
+    def queue_was_ready(self, owner: Broker | Trigger) -> bool:
+        """A queue that cannot be checked right now still exists, so events keep flowing through it."""
+        if isinstance(owner, Broker):
+            tenant = self._writer.header(str(owner.key))
+            return tenant is not None and tenant.id == owner.metadata.uid and tenant.decouple_queue.ready
+        target = self._writer.target(str(broker_of(owner)), owner.metadata.name)
+        return target is not None and target.id == owner.metadata.uid and target.retry_queue.ready
+
+    def put_broker(self, broker: Broker, *, queue_ready: bool) -> Pending:
+        if self._is_current(broker):
+            known = self._writer.has_header(str(broker.key))
+            self._writer.put_header(tenant_for(broker, self._env.settings, queue_ready=queue_ready))
+            if not known:
+                self._add_missing_targets(broker)
+        return self._writer.pending(str(broker.key))
+
+    def put_trigger(self, trigger: Trigger, broker: Broker, target: Target) -> Pending:
+        tenant = str(broker.key)
+        current = self._triggers.get(trigger.key)
+        if not self._is_current(broker) or current is None or _identity(current) != _identity(trigger):
+            raise Superseded
+        if not self._writer.has_header(tenant):
+            self._add_tenant(broker)
+        self._writer.put_target(tenant, target)
+        return self._writer.pending(tenant, target.name)
+
+    def remove_broker(self, broker: Broker) -> Pending:
+        header = self._writer.header(str(broker.key))
+        if header is not None and header.id == broker.metadata.uid:
+            self._writer.remove_tenant(header.key)
+        return self._writer.pending(str(broker.key))
+
+    def remove_trigger(self, trigger: Trigger) -> Pending:
+        tenant, name = str(broker_of(trigger)), trigger.metadata.name
+        target = self._writer.target(tenant, name)
+        if target is not None and target.id == trigger.metadata.uid:
+            self._writer.remove_target(tenant, name)
+        return self._writer.pending(tenant, name)
+
+    async def square_with_the_cluster(self) -> None:
+        """Before the first write: drop what has no object any more, and add what the stored config lacks."""
+        limited_to = self._env.cache.namespaces
+        for tenant in self._writer.tenants():
+            key = Key(*tenant.partition("/")[::2])
+            if limited_to and key.namespace not in limited_to:
+                continue
+            header = self._writer.header(tenant)
+            # Dropping an entry loses events, so a cache's word is not enough.
+            broker = self._brokers.get(key) or await self._env.client.get(Broker, key)
+            if header is None or broker is None or not broker.live or broker.metadata.uid != header.id:
+                self._writer.remove_tenant(tenant)
+                continue
+            for name in self._writer.target_names(tenant):
+                own = Key(key.namespace, name)
+                trigger = self._triggers.get(own) or await self._env.client.get(Trigger, own)
+                target = self._writer.target(tenant, name)
+                if trigger is None or target is None or _identity(trigger) != (target.id, key):
+                    self._writer.remove_target(tenant, name)
+        for broker in list(self._brokers.objects.values()):
+            if broker.live and self._writer.has_header(str(broker.key)):
+                self._add_missing_targets(broker)
+            elif broker.live and broker.status.is_true("SubscriptionReady"):
+                with contextlib.suppress(Waiting):
+                    self._add_tenant(broker)
+
+    def broker_changed(self, old: Broker | None, new: Broker | None) -> None:
+        if old is not None and (new is None or not new.ours):
+            self._writer.remove_tenant(str(old.key))
+
+    def trigger_changed(self, old: Trigger | None, new: Trigger | None) -> None:
+        if old is not None and (new is None or new.spec.broker != old.spec.broker):
+            self._writer.remove_target(str(broker_of(old)), old.metadata.name)
+
+    def _is_current(self, broker: Broker) -> bool:
+        current = self._brokers.get(broker.key)
+        return current is not None and current.live and current.metadata.uid == broker.metadata.uid
+
+    def _add_tenant(self, broker: Broker) -> None:
+        ready = broker.status.is_true("SubscriptionReady")
+        self._writer.put_header(tenant_for(broker, self._env.settings, queue_ready=ready))
+        self._add_missing_targets(broker)
+
+    def _add_missing_targets(self, broker: Broker) -> None:
+        """Until its own pass, a Trigger whose queue exists is listed as not ready, so its events are parked."""
+        tenant, settings = str(broker.key), self._env.settings
+        listed = set(self._writer.target_names(tenant))
+        for trigger in self._triggers.find(broker_of, broker.key):
+            held = TRIGGER_FINALIZER in trigger.metadata.finalizers and not trigger.deleting
+            if trigger.metadata.name in listed or not held or not trigger.status.is_true("SubscriptionReady"):
+                continue
+            if not trigger.faults and not any(validate_trigger(Review(trigger, None, settings))):
+                with contextlib.suppress(
+                    Waiting
+                ):  # the config is full, which the Trigger's own pass will say
+                    self._writer.put_target(
+                        tenant, target_for(trigger, settings, None, Delivery(), queue_ready=True)
+                    )
+
+
+def _identity(trigger: Trigger) -> tuple[str, Key]:
+    return trigger.metadata.uid, broker_of(trigger)
+
+
+@asynccontextmanager
+async def routing(env: Environment) -> AsyncIterator[Routing]:
+    namespace = env.settings.namespace
+    with ExitStack() as stack:
+        brokers = stack.enter_context(env.cache.watch(Broker))
+        triggers = stack.enter_context(env.cache.watch(Trigger))
+        root = stack.enter_context(env.cache.watch(ConfigMap, namespace, name=ROOT))
+        shards = stack.enter_context(env.cache.watch(Shard, namespace, labels=SHARD_LABEL))
+        for informer in (root, shards):
+            await informer.wait_settled()
+            if not informer.synced:
+                raise Failed("TargetsConfigNotStored", informer.problem)
+        storage = Storage(env.client, namespace, root, shards)
+        writer = TargetsWriter(storage, await storage.load(), env.settings[SIZE_LIMIT])
+        service = Routing(env, writer, brokers, triggers)
+        stack.callback(brokers.subscribe(service.broker_changed))
+        stack.callback(triggers.subscribe(service.trigger_changed))
+        stack.callback(root.subscribe(writer.check_storage))
+        stack.callback(shards.subscribe(writer.check_storage))
+        await service.square_with_the_cluster()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(writer.run())
+            yield service

@@ -1,0 +1,61 @@
+"""The settings of Brokers and Triggers."""
+
+from urllib.parse import urlsplit
+
+from reconcilers.eventing.targets.reader import SIZE_LIMIT
+from reconcilers.kube.objects import Key
+from reconcilers.runtime.settings import Setting, Settings, boolean, count, words
+
+
+def _base_url(text: str) -> str:
+    if text and (urlsplit(text).scheme not in ("http", "https") or not urlsplit(text).hostname):
+        raise ValueError("write an absolute http or https URL")
+    return text.rstrip("/")
+
+
+def _interval(text: str) -> int:
+    if count(text) == 0:
+        raise ValueError("write 1 or more")
+    return int(text)
+
+
+BROKER_URL = Setting(
+    "PILOTHOUSE_BROKER_URL",
+    "",
+    "The base of Broker addresses. If unset, the Service `pilothouse-broker` in Pilothouse's namespace.",
+    _base_url,
+)
+ADMIN_RATE = Setting(
+    "PILOTHOUSE_PUBSUB_ADMIN_RATE",
+    "4800",
+    "Pub/Sub admin calls a minute, of the project's 6,000. 0 lifts the budget.",
+    count,
+)
+VERIFY_SECONDS = Setting(
+    "PILOTHOUSE_PUBSUB_VERIFY_SECONDS",
+    "60",
+    "How often all topics and subscriptions are listed, to find drift.",
+    _interval,
+)
+REGIONS = Setting(
+    "PILOTHOUSE_PUBSUB_REGIONS",
+    "",
+    "The regions, separated by commas, in which topics may store messages. If unset, the organization's policy.",
+    words,
+)
+CROSS_NAMESPACE = Setting(
+    "PILOTHOUSE_ALLOW_CROSS_NAMESPACE_REFS",
+    "false",
+    "Whether a subscriber or dead-letter `ref` may name another namespace.",
+    boolean,
+)
+PUBSUB_EMULATOR = Setting("PUBSUB_EMULATOR_HOST", "", "HOST:PORT of a Pub/Sub emulator to use instead.", str)
+
+SETTINGS = (BROKER_URL, ADMIN_RATE, VERIFY_SECONDS, REGIONS, CROSS_NAMESPACE, SIZE_LIMIT, PUBSUB_EMULATOR)
+
+
+def broker_address(settings: Settings, broker: Key) -> str:
+    base = (
+        settings[BROKER_URL] or f"http://pilothouse-broker.{settings.namespace}.svc.{settings.cluster_domain}"
+    )
+    return f"{base}/{broker}"

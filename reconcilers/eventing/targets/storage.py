@@ -1,0 +1,151 @@
+"""Writes the config's records to their ConfigMaps, and knows whether what is stored is still what was written."""
+
+import contextlib
+from collections.abc import Mapping, Set
+from typing import ClassVar
+
+import structlog
+
+from reconcilers.eventing.targets import wire
+from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL, TARGETS, Layout, Slot, plan
+from reconcilers.eventing.targets.reader import Part, read_parts
+from reconcilers.kube.client import Client
+from reconcilers.kube.core import ConfigMap
+from reconcilers.kube.errors import Conflict, NotFound
+from reconcilers.kube.informer import Informer
+from reconcilers.kube.objects import Key, Kind, Object
+
+log = structlog.get_logger()
+
+
+class Shard(Object, frozen=True):
+    """A shard is immutable, so its metadata tells all."""
+
+    KIND: ClassVar[Kind] = ConfigMap.KIND
+
+
+class Storage:
+    def __init__(
+        self, client: Client, namespace: str, root: Informer[ConfigMap], shards: Informer[Shard]
+    ) -> None:
+        self._client = client
+        self._key = Key(namespace, ROOT)
+        self._root = root
+        self._shards = shards
+        self._layout = Layout()
+        # The shards that we know to be sound, by uid: another of the same name may hold anything.
+        self._sound: dict[str, str] = {}
+        shards.subscribe(self._shard_changed)
+
+    @property
+    def intact(self) -> bool:
+        root = self._root.get(self._key)
+        return (
+            bool(root and self._holds(root, self._layout))
+            and self._layout.members.keys() <= self._sound.keys()
+        )
+
+    async def load(self) -> dict[Slot, bytes]:
+        """The stored records, or none if the config is missing or garbled."""
+        root = await self._client.get(ConfigMap, self._key)
+        if root is None:
+            return {}
+        self._root.observe(root)
+        try:
+            parts = await read_parts(self._client, root, {})
+        except wire.Garbled as error:
+            log.warning("rebuilding the targets-config", problem=str(error))
+            return {}
+        records = {name: _records(part) for name, part in parts.items()}
+        members = {name: frozenset(each) for name, each in records.items() if name != ROOT}
+        self._layout = Layout(root.binary_data, members, frozenset(records[ROOT]))
+        self._sound = {
+            key.name: each.metadata.uid for key, each in self._shards.objects.items() if key.name in members
+        }
+        return {slot: record for each in records.values() for slot, record in each.items()}
+
+    async def store(self, records: Mapping[Slot, bytes], total: int, changed: Set[Slot]) -> bool:
+        """Returns whether shards were written. `records` is read before the first wait, and may change after."""
+        lost = (slots for name, slots in self._layout.members.items() if name not in self._sound)
+        layout, created = plan(records, total, self._layout, set(changed).union(*lost))
+        for name, data in created.items():
+            if name not in self._sound:
+                await self._create_shard(name, data)
+        await self._replace_root(layout)
+        self._layout = layout
+        return bool(created)
+
+    async def sweep(self) -> None:
+        """Delete the shards that the root no longer lists."""
+        listed = self._layout.members.keys()
+        for name, uid in {
+            **{key.name: each.metadata.uid for key, each in self._shards.objects.items()},
+            **self._sound,
+        }.items():
+            if name not in listed:
+                self._sound.pop(name, None)
+                with contextlib.suppress(Conflict):
+                    await self._client.delete(Shard.KIND, Key(self._key.namespace, name), uid=uid)
+
+    def _shard_changed(self, old: Shard | None, new: Shard | None) -> None:
+        if new is None and old is not None and self._sound.get(old.metadata.name) == old.metadata.uid:
+            del self._sound[old.metadata.name]
+
+    async def _create_shard(self, name: str, data: bytes) -> None:
+        key = Key(self._key.namespace, name)
+        body = {
+            "metadata": {"labels": {SHARD_LABEL: "true"}},
+            "immutable": True,
+            "binaryData": {TARGETS: data},
+        }
+        try:
+            shard: Object = await self._client.create(Shard, key, body)
+        except Conflict:
+            found = await self._client.get(ConfigMap, key)
+            if (
+                found is None
+                or found.binary_data != body["binaryData"]
+                or SHARD_LABEL not in found.metadata.labels
+            ):
+                await self._client.delete(Shard.KIND, key)
+                raise
+            shard = found
+        self._sound[name] = shard.metadata.uid
+
+    async def _replace_root(self, layout: Layout) -> None:
+        root = self._root.get(self._key)
+        try:
+            await self._write_root(root, layout)
+        except (Conflict, NotFound):
+            # Our watch lags. The version guard is what stops a deposed leader, so it stays on the second try.
+            await self._write_root(await self._client.get(ConfigMap, self._key), layout)
+
+    async def _write_root(self, root: ConfigMap | None, layout: Layout) -> None:
+        if root is None:
+            root = await self._client.create(ConfigMap, self._key, {"binaryData": layout.root})
+        elif not self._holds(root, layout):
+            kept = root.metadata
+            metadata = {
+                "resourceVersion": kept.resource_version,
+                "labels": kept.labels,
+                "annotations": kept.annotations,
+            }
+            root = await self._client.replace(
+                ConfigMap, self._key, {"metadata": metadata, "binaryData": layout.root}
+            )
+        self._root.observe(root)
+
+    @staticmethod
+    def _holds(root: ConfigMap, layout: Layout) -> bool:
+        # An owner, such as knative-gcp's BrokerCell, would take the config with it when it is deleted.
+        return root.binary_data == layout.root and not root.data and not root.metadata.owner_references
+
+
+def _records(part: Part) -> dict[Slot, bytes]:
+    records = {}
+    for key, tenant in part.tenants.items():
+        if tenant.id:
+            records[Slot(key, "")] = wire.encode_header(tenant)
+        for name, target in tenant.targets.items():
+            records[Slot(key, name)] = wire.encode_target(target)
+    return records

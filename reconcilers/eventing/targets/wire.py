@@ -1,0 +1,202 @@
+"""knative-gcp's protobuf form of the targets-config. Our own fields take numbers from 100."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from reconcilers.eventing.targets.model import Delivery, Queue, Target, Tenant
+from reconcilers.eventing.types import Filter
+
+_BROKER = 1
+
+# Enums are declared as int32, which is the same on the wire. `{T}` is a map from string to T.
+_SCHEMA = {
+    "Queue": {1: "string topic", 2: "string subscription", 3: "int32 state"},
+    "Delivery": {
+        1: "int64 retry",
+        2: "bool limited",
+        3: "bool linear",
+        4: "double backoff_seconds",
+        5: "double timeout_seconds",
+        6: "string dead_letter_address",
+        7: "string dead_letter_ca_certs",
+        8: "bool structured",
+    },
+    "Target": {
+        1: "string id",
+        2: "string name",
+        3: "string namespace",
+        4: "string cell_tenant_name",
+        5: "string address",
+        6: "{string} filter_attributes",
+        7: "Queue retry_queue",
+        8: "int32 state",
+        9: "int32 cell_tenant_type",
+        10: "string reply_address",
+        100: "bytes filters_json",
+        101: "Delivery delivery",
+        102: "string ca_certs",
+        103: "int32 max_in_flight",
+    },
+    "CellTenant": {
+        1: "string id",
+        2: "string name",
+        3: "string namespace",
+        4: "string address",
+        5: "Queue decouple_queue",
+        6: "{Target} targets",
+        7: "int32 state",
+        8: "int32 type",
+    },
+    "TargetsConfig": {1: "{CellTenant} cell_tenants"},
+}
+
+
+class Garbled(Exception):
+    """The stored bytes are no targets-config."""
+
+
+@cache
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"targets.{name}"))
+
+
+@cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    """The schema is built here, so that no generated code has to match the installed protobuf."""
+    field_proto = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="targets.proto", package="targets", syntax="proto3")
+
+    def add_field(message: Any, number: int, type: str, name: str) -> None:
+        field = message.field.add(name=name, number=number, label=field_proto.LABEL_OPTIONAL)
+        if type.startswith("{"):
+            entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
+            entry.options.map_entry = True
+            add_field(entry, 1, "string", "key")
+            add_field(entry, 2, type.strip("{}"), "value")
+            field.label, type = field_proto.LABEL_REPEATED, f"{message.name}.{entry.name}"
+        if type.islower():
+            field.type = getattr(field_proto, f"TYPE_{type.upper()}")
+        else:
+            field.type, field.type_name = field_proto.TYPE_MESSAGE, f".targets.{type}"
+
+    for name, fields in _SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for number, declaration in fields.items():
+            add_field(message, number, *declaration.split())
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+def encode_header(tenant: Tenant) -> bytes:
+    """A CellTenant without its targets. Protobuf lets it be joined with the results of `encode_target`."""
+    message = _message("CellTenant")(
+        id=tenant.id,
+        name=tenant.name,
+        namespace=tenant.namespace,
+        address=tenant.address,
+        decouple_queue=_queue_fields(tenant.decouple_queue),
+        state=int(tenant.ready),
+        type=_BROKER,
+    )
+    return bytes(message.SerializeToString(deterministic=True))
+
+
+def encode_target(target: Target) -> bytes:
+    """A CellTenant that holds only this target."""
+    fields = {
+        "id": target.id,
+        "name": target.name,
+        "namespace": target.namespace,
+        "cell_tenant_name": target.broker,
+        "address": target.address,
+        "filter_attributes": target.filter_attributes,
+        "retry_queue": _queue_fields(target.retry_queue),
+        "state": int(target.ready),
+        "cell_tenant_type": _BROKER,
+        "reply_address": target.reply_address,
+        "filters_json": msgspec.json.encode(target.filters, order="deterministic") if target.filters else b"",
+        "ca_certs": target.ca_certs,
+        "max_in_flight": target.max_in_flight,
+    }
+    if target.delivery != Delivery():
+        retry = target.delivery.retry
+        fields["delivery"] = msgspec.structs.asdict(target.delivery) | {
+            "retry": retry,
+            "limited": retry is not None,
+        }
+    message = _message("CellTenant")(targets={target.name: _message("Target")(**fields)})
+    return bytes(message.SerializeToString(deterministic=True))
+
+
+def assemble(pieces: Mapping[str, Iterable[bytes]]) -> bytes:
+    """A TargetsConfig from each tenant's encoded header and targets."""
+    config = _message("TargetsConfig")()
+    for key, encoded in pieces.items():
+        config.cell_tenants[key].MergeFromString(b"".join(encoded))
+    return bytes(config.SerializeToString(deterministic=True))
+
+
+def decode(data: bytes) -> dict[str, Tenant]:
+    """By key. In a shard, a tenant whose header is elsewhere has an empty `id`. Channels are left out."""
+    try:
+        tenants = _message("TargetsConfig").FromString(data).cell_tenants
+        return {key: _tenant(each) for key, each in tenants.items() if each.type <= _BROKER}
+    except (DecodeError, msgspec.DecodeError, RecursionError) as error:
+        raise Garbled(f"it is not valid protobuf: {error}") from None
+
+
+def decode_target(encoded: bytes) -> Target:
+    (target,) = _message("CellTenant").FromString(encoded).targets.values()
+    return _target(target)
+
+
+def decode_header(encoded: bytes) -> Tenant:
+    return _tenant(_message("CellTenant").FromString(encoded))
+
+
+def _queue_fields(queue: Queue) -> dict[str, Any]:
+    return {"topic": queue.topic, "subscription": queue.subscription, "state": int(queue.ready)}
+
+
+def _queue(message: Any) -> Queue:
+    return Queue(message.topic, message.subscription, message.state == 1)
+
+
+def _tenant(message: Any) -> Tenant:
+    return Tenant(
+        id=message.id,
+        name=message.name,
+        namespace=message.namespace,
+        address=message.address,
+        decouple_queue=_queue(message.decouple_queue),
+        ready=message.state == 1,
+        targets={name: _target(each) for name, each in sorted(message.targets.items())},
+    )
+
+
+def _target(message: Any) -> Target:
+    delivery = Delivery()
+    if message.HasField("delivery"):
+        fields = {name: getattr(message.delivery, name) for name in Delivery.__struct_fields__}
+        delivery = Delivery(**fields if message.delivery.limited else fields | {"retry": None})
+    return Target(
+        id=message.id,
+        name=message.name,
+        namespace=message.namespace,
+        broker=message.cell_tenant_name,
+        address=message.address,
+        filter_attributes=dict(message.filter_attributes),
+        retry_queue=_queue(message.retry_queue),
+        ready=message.state == 1,
+        reply_address=message.reply_address,
+        filters=msgspec.json.decode(message.filters_json or b"[]", type=tuple[Filter, ...]),
+        delivery=delivery,
+        ca_certs=message.ca_certs,
+        max_in_flight=message.max_in_flight,
+    )

@@ -1,0 +1,159 @@
+"""Holds the wanted config in memory, and stores it whole in as few writes as it can."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+
+import structlog
+from aiolimiter import AsyncLimiter
+
+from reconcilers.eventing.targets import wire
+from reconcilers.eventing.targets.layout import Slot, weight
+from reconcilers.eventing.targets.model import Target, Tenant
+from reconcilers.eventing.targets.storage import Storage
+from reconcilers.kube.errors import ApiError
+from reconcilers.runtime.backoff import backoff
+from reconcilers.runtime.outcomes import Failed, Waiting
+
+log = structlog.get_logger()
+
+# A lone change is stored at once. A stream of them is stored twice a second.
+_BURST, _BURST_SECONDS = 4, 2
+_SHARD_REST = 3
+
+
+class TargetsWriter:
+    """Changes take effect in memory at once. `pending` says whether one has yet to be stored."""
+
+    def __init__(self, storage: Storage, records: dict[Slot, bytes], limit: int) -> None:
+        self._storage = storage
+        self._limit = limit
+        self._records: dict[Slot, bytes] = {}
+        self._names: dict[str, set[str]] = {}
+        self._total = 0
+        self._changed: set[Slot] = set()
+        self._storing: set[Slot] = set()
+        self._due = asyncio.Event()
+        # Each gives the error of its write, or nothing.
+        self._next_write = self._this_write = _future()
+        for slot, record in records.items():
+            self._set(slot, record)
+        self._changed.clear()
+
+    def tenants(self) -> list[str]:
+        return list(self._names)
+
+    def target_names(self, tenant: str) -> list[str]:
+        return [name for name in self._names.get(tenant, ()) if name]
+
+    def header(self, tenant: str) -> Tenant | None:
+        record = self._records.get(Slot(tenant, ""))
+        return wire.decode_header(record) if record else None
+
+    def has_header(self, tenant: str) -> bool:
+        return Slot(tenant, "") in self._records
+
+    def target(self, tenant: str, name: str) -> Target | None:
+        record = self._records.get(Slot(tenant, name))
+        return wire.decode_target(record) if record else None
+
+    def put_header(self, tenant: Tenant) -> None:
+        self._put(Slot(tenant.key, ""), wire.encode_header(tenant))
+
+    def put_target(self, tenant: str, target: Target) -> None:
+        self._put(Slot(tenant, target.name), wire.encode_target(target))
+
+    def remove_target(self, tenant: str, name: str) -> None:
+        self._set(Slot(tenant, name), None)
+
+    def remove_tenant(self, tenant: str) -> None:
+        for name in list(self._names.get(tenant, ())):
+            self._set(Slot(tenant, name), None)
+
+    def pending(self, tenant: str, name: str = "") -> Awaitable[None] | None:
+        """None if the stored config agrees with memory on this record. Else await it; it may raise Failed."""
+        slot = Slot(tenant, name)
+        if slot in self._changed:
+            return _outcome(self._next_write)
+        if slot in self._storing:
+            return _outcome(self._this_write)
+        if slot in self._records and not self._storing and not self._storage.intact:
+            self._due.set()
+            return _outcome(self._next_write)
+        return None
+
+    def check_storage(self, *_: object) -> None:
+        """Call it when a ConfigMap of the config changed."""
+        self._due.set()
+
+    async def run(self) -> None:
+        limiter = AsyncLimiter(_BURST, _BURST_SECONDS)
+        failures = 0
+        self._due.set()
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            if self._changed or not self._storage.intact:
+                await limiter.acquire()
+            self._this_write, self._next_write = self._next_write, _future()
+            self._storing, self._changed = self._changed, set()
+            try:
+                rest = await self._store()
+                failures = 0
+            except ApiError as error:
+                failures += 1
+                log.warning("cannot store the targets-config", error=str(error))
+                self._changed |= self._storing
+                self._storing = set()
+                if not self._this_write.done():
+                    self._this_write.set_result(str(error))
+                self._due.set()
+                rest = backoff(failures, longest=10)
+            if rest:
+                await asyncio.sleep(rest)
+
+    async def _store(self) -> float:
+        """Returns how long to rest, so that rewriting shards takes a bounded share of the API server."""
+        started, sharded = time.monotonic(), False
+        if self._storing or not self._storage.intact:
+            sharded = await self._storage.store(self._records, self._total, self._storing)
+        self._storing = set()
+        self._this_write.set_result("")
+        await self._storage.sweep()
+        return min((time.monotonic() - started) * _SHARD_REST, 3) if sharded else 0
+
+    def _put(self, slot: Slot, record: bytes) -> None:
+        old = self._records.get(slot)
+        growth = weight(slot, record) - (weight(slot, old) if old else 0)
+        if growth > 0 and self._total + growth > self._limit:
+            message = (
+                f"The targets-config is at its limit of {self._limit} bytes; "
+                "delete unused Triggers, or raise PILOTHOUSE_TARGETS_LIMIT"
+            )
+            raise Waiting("TargetsConfigFull", message, "False", after=15)
+        self._set(slot, record)
+
+    def _set(self, slot: Slot, record: bytes | None) -> None:
+        old = self._records.get(slot)
+        if old == record:
+            return
+        self._total += (weight(slot, record) if record else 0) - (weight(slot, old) if old else 0)
+        if record:
+            self._records[slot] = record
+            self._names.setdefault(slot.tenant, set()).add(slot.target)
+        else:
+            del self._records[slot]
+            self._names[slot.tenant].discard(slot.target)
+            if not self._names[slot.tenant]:
+                del self._names[slot.tenant]
+        self._changed.add(slot)
+        self._due.set()
+
+
+def _future() -> asyncio.Future[str]:
+    return asyncio.get_running_loop().create_future()
+
+
+async def _outcome(write: asyncio.Future[str]) -> None:
+    if error := await asyncio.shield(write):
+        raise Failed("TargetsConfigNotStored", f"Cannot store the targets-config: {error}")

@@ -1,0 +1,205 @@
+"""trigger-controller: a Trigger's retry queue, its subscriber, and its target in the targets-config."""
+
+from reconcilers.eventing.admission import TRIGGER_ADMISSION, dependency_of, validate_broker
+from reconcilers.eventing.delivery import delivery_for
+from reconcilers.eventing.destinations import (
+    DESTINATION_READS,
+    Duck,
+    reference_to,
+    resolve,
+    resolve_dead_letter,
+)
+from reconcilers.eventing.entries import target_for
+from reconcilers.eventing.inventory import inventory
+from reconcilers.eventing.next_steps import NEXT_STEPS
+from reconcilers.eventing.pubsub import PERMISSIONS, PUBSUB_READS
+from reconcilers.eventing.queues import cloud_resources, queue_id, retry_queue
+from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
+from reconcilers.eventing.settings import SETTINGS
+from reconcilers.eventing.types import TRIGGER_FINALIZER, Address, Broker, Trigger
+from reconcilers.kube.objects import Condition, ConditionStatus
+from reconcilers.runtime.admission import Review
+from reconcilers.runtime.conditions import NOT_CHECKED, READY
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.descriptor import Claim, Descriptor, Reference
+from reconcilers.runtime.masking import mask_credentials
+from reconcilers.runtime.outcomes import KindUnavailable, Stalled, Superseded
+
+_CONDITIONS = (
+    "BrokerReady",
+    "TopicReady",
+    "SubscriptionReady",
+    "SubscriberResolved",
+    "DeadLetterSinkResolved",
+    "DependencyReady",
+    "TargetsConfigReady",
+)
+
+
+def _what_triggers_see(broker: Broker) -> object:
+    return broker.ours, broker.deleting, broker.spec, broker.faults, broker.status.condition(READY)
+
+
+async def claim(ctx: Context, trigger: Trigger) -> Claim:
+    broker = await ctx.get(Broker, trigger.spec.broker, view=_what_triggers_see)
+    held = TRIGGER_FINALIZER in trigger.metadata.finalizers
+    if trigger.deleting or (broker is not None and broker.live):
+        return Claim.MANAGE
+    if not held and (broker is not None or trigger.status.conditions):
+        return Claim.IGNORE
+    # Tearing down destroys queued events, and a write to another class's Trigger starts a fight. So ask.
+    confirmed = await ctx.fetch(Broker, trigger.spec.broker)
+    if confirmed is not None and (confirmed.live or not held):
+        raise Superseded
+    if confirmed is None or confirmed.ours:
+        _mark_orphaned(ctx, trigger, held)
+    return Claim.RELEASE if held else Claim.IGNORE
+
+
+def _mark_orphaned(ctx: Context, trigger: Trigger, held: bool) -> None:
+    if held:
+        for type in _CONDITIONS:
+            ctx.mark(type, "Unknown", NOT_CHECKED, "The Trigger has no Broker")
+    if trigger.spec.broker:
+        # Knative's own controller writes these very words, so the two never take turns.
+        ctx.mark(
+            "BrokerReady", "False", "BrokerDoesNotExist", f'Broker "{trigger.spec.broker}" does not exist'
+        )
+    else:
+        ctx.mark("BrokerReady", "False", "BrokerDoesNotExist", "spec.broker: is required; name the Broker")
+
+
+async def reconcile(ctx: Context, trigger: Trigger) -> None:
+    broker = await _live_broker(ctx, trigger)
+    spec = trigger.spec.delivery
+    if spec is None and (broker.faults or any(validate_broker(Review(broker, None, ctx.settings)))):
+        # Its delivery spec cannot be trusted, so the target stays as it was.
+        async with ctx.step("BrokerReady"):
+            _follow(broker)
+            raise Stalled(
+                "BrokerNotConfigured", f'Broker "{broker.metadata.name}" has an invalid spec', "Unknown"
+            )
+    spec = spec or broker.spec.delivery
+
+    config = ctx.use(routing)
+    queue = retry_queue(trigger, delivery_for(spec))
+    queue_ready = await ctx.use(inventory).ensure(ctx, queue) or config.queue_was_ready(trigger)
+    subscriber = await _resolve_subscriber(ctx, trigger)
+    sink = spec.dead_letter_sink if spec else None
+    dead_letter = await resolve_dead_letter(ctx, sink)
+    async with ctx.step("DependencyReady", keep_going=True):
+        await _check_dependency(ctx, trigger)
+    async with ctx.step("TargetsConfigReady", keep_going=True):
+        # Without its sink, an event that ran out of retries would be dropped. Parked, it is not.
+        deliver_to = subscriber if sink is None or dead_letter else None
+        target = target_for(
+            trigger, ctx.settings, deliver_to, delivery_for(spec, dead_letter), queue_ready=queue_ready
+        )
+        if pending := config.put_trigger(trigger, broker, target):
+            await ctx.park(pending)
+    # Last, and read again: a Broker made together with its Triggers is Ready by now, which saves each a write.
+    async with ctx.step("BrokerReady"):
+        _follow(await _live_broker(ctx, trigger))
+
+
+async def finalize(ctx: Context, trigger: Trigger) -> None:
+    if pending := ctx.use(routing).remove_trigger(trigger):
+        await ctx.park(pending)
+    await ctx.use(inventory).delete(queue_id(trigger))
+
+
+async def _live_broker(ctx: Context, trigger: Trigger) -> Broker:
+    broker = await ctx.get(Broker, trigger.spec.broker, view=_what_triggers_see)
+    if broker is None or not broker.live:
+        raise Superseded
+    return broker
+
+
+def _follow(broker: Broker) -> None:
+    # Whatever its observedGeneration: going Unknown while an edit is handled would write every Trigger twice.
+    ready = broker.status.condition(READY)
+    if ready is None:
+        raise Stalled(
+            "BrokerNotConfigured", f'Broker "{broker.metadata.name}" has not been reconciled yet', "Unknown"
+        )
+    if ready.status != "True":
+        raise Stalled(f"Broker/{ready.reason}", ready.message, _not_true(ready))
+
+
+def _not_true(condition: Condition) -> ConditionStatus:
+    return "False" if condition.status == "False" else "Unknown"
+
+
+async def _resolve_subscriber(ctx: Context, trigger: Trigger) -> Address | None:
+    assert trigger.spec.subscriber is not None
+    ctx.set_status(subscriber_uri="")
+    async with ctx.step("SubscriberResolved", keep_going=True):
+        address = await resolve(ctx, trigger.spec.subscriber, "Subscriber")
+        ctx.set_status(subscriber_uri=mask_credentials(address.url))
+        return address
+    return None
+
+
+async def _check_dependency(ctx: Context, trigger: Trigger) -> None:
+    if (ref := dependency_of(trigger)) is None:
+        return
+    named = f'{ref.kind} "{ref.name}"'
+    try:
+        dependency = await ctx.get_any(Duck, ref.api_version, ref.kind, ref.name)
+    except KindUnavailable as error:
+        raise Stalled("ReferenceError", f"Cannot read {named}: {error}") from None
+    if dependency is None:
+        raise Stalled("DependencyDoesNotExist", f"{named} does not exist")
+    if dependency.status.observed_generation != dependency.metadata.generation:
+        raise Stalled(
+            "GenerationNotEqual", f"{named} has a spec that its controller has not handled yet", "Unknown"
+        )
+    ready = dependency.status.condition(READY)
+    if ready is None:
+        raise Stalled("DependencyNotConfigured", f"{named} has no Ready condition yet", "Unknown")
+    if ready.status != "True":
+        raise Stalled(
+            ready.reason or "DependencyNotReady", ready.message or f"{named} is not Ready", _not_true(ready)
+        )
+
+
+def refers_to(trigger: Trigger) -> list[Reference]:
+    namespace, spec = trigger.metadata.namespace, trigger.spec
+    references = [
+        Reference(Broker.KIND.api_version, Broker.KIND.name, namespace, spec.broker, "BrokerReady"),
+        *reference_to(spec.subscriber, namespace, "SubscriberResolved"),
+        *reference_to(
+            spec.delivery.dead_letter_sink if spec.delivery else None, namespace, "DeadLetterSinkResolved"
+        ),
+    ]
+    if ref := dependency_of(trigger):
+        references.append(Reference(ref.api_version, ref.kind, namespace, ref.name, "DependencyReady"))
+    return references
+
+
+TRIGGER = Descriptor(
+    name="trigger-controller",
+    aliases=("trigger",),
+    summary="Gives each Trigger of our Brokers its retry queue, resolves its subscriber and routes events to it.",
+    kind=Trigger,
+    claim=claim,
+    reconcile=reconcile,
+    finalize=finalize,
+    finalizer=TRIGGER_FINALIZER,
+    conditions=_CONDITIONS,
+    cloud_provider=True,
+    needs_project=True,
+    cloud_permissions=PERMISSIONS,
+    reads=(*ROUTING_READS, *PUBSUB_READS, *DESTINATION_READS),
+    reads_any=True,
+    writes=ROUTING_WRITES,
+    services=(inventory, routing),
+    settings=SETTINGS,
+    admission=TRIGGER_ADMISSION,
+    workers=32,
+    refers_to=refers_to,
+    cloud_resources=lambda trigger: (
+        cloud_resources(trigger) if TRIGGER_FINALIZER in trigger.metadata.finalizers else ()
+    ),
+    next_steps=NEXT_STEPS,
+)

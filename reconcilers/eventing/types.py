@@ -1,0 +1,116 @@
+"""Brokers and Triggers, `eventing.knative.dev/v1`. A spec field that is not listed here is refused by name."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+
+from reconcilers.kube.objects import Key, Kind, Object, Status, Value
+
+BROKER_CLASS_ANNOTATION = "eventing.knative.dev/broker.class"
+BROKER_CLASS = "googlecloud"
+BROKER_LABEL = "eventing.knative.dev/broker"
+BROKER_FINALIZER = "brokers.eventing.knative.dev"
+TRIGGER_FINALIZER = "googlecloud"
+DEPENDENCY_ANNOTATION = "knative.dev/dependency"
+MAX_IN_FLIGHT_ANNOTATION = "pilothouse.dev/max-in-flight"
+
+
+def _kind(name: str, plural: str) -> Kind:
+    crd = Path(__file__).parent / "crds" / f"{plural}.yaml"
+    return Kind("eventing.knative.dev", "v1", name, plural, crd=crd, condition_fields=("severity",))
+
+
+class ObjectReference(Value, frozen=True, forbid_unknown_fields=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class Destination(Value, frozen=True, forbid_unknown_fields=True):
+    ref: ObjectReference | None = None
+    uri: str = ""
+    ca_certs: str = msgspec.field(default="", name="CACerts")
+
+
+class DeliverySpec(Value, frozen=True, forbid_unknown_fields=True):
+    retry: int | None = None
+    backoff_policy: str = ""
+    backoff_delay: str = ""
+    timeout: str = ""
+    dead_letter_sink: Destination | None = None
+    format: str = ""
+
+
+class Filter(Value, frozen=True, forbid_unknown_fields=True):
+    """One entry of `spec.filters`. A valid one sets exactly one field."""
+
+    exact: dict[str, str] = {}
+    prefix: dict[str, str] = {}
+    suffix: dict[str, str] = {}
+    all: tuple["Filter", ...] = ()
+    any: tuple["Filter", ...] = ()
+    not_: "Filter | None" = msgspec.field(default=None, name="not")
+    cesql: str = ""
+
+
+class AttributeFilter(Value, frozen=True, forbid_unknown_fields=True):
+    attributes: dict[str, str] = {}
+
+
+class Address(Value, frozen=True):
+    url: str = ""
+    ca_certs: str = msgspec.field(default="", name="CACerts")
+
+
+class BrokerSpec(Value, frozen=True, forbid_unknown_fields=True):
+    # Knative's own webhook fills this in for Brokers of every class. Ours has nothing to read from it.
+    config: ObjectReference | None = None
+    delivery: DeliverySpec | None = None
+
+
+class BrokerStatus(Status, frozen=True):
+    address: Address | None = None
+    dead_letter_sink_uri: str = ""
+
+
+class Broker(Object, frozen=True):
+    KIND: ClassVar[Kind] = _kind("Broker", "brokers")
+
+    spec: BrokerSpec = BrokerSpec()
+    status: BrokerStatus = BrokerStatus()
+
+    @property
+    def ours(self) -> bool:
+        return self.metadata.annotations.get(BROKER_CLASS_ANNOTATION) == BROKER_CLASS
+
+    @property
+    def live(self) -> bool:
+        """Ours, and not being deleted."""
+        return self.ours and not self.deleting
+
+
+class TriggerSpec(Value, frozen=True, forbid_unknown_fields=True):
+    broker: str = ""
+    filter: AttributeFilter | None = None
+    filters: tuple[Filter, ...] = ()
+    subscriber: Destination | None = None
+    delivery: DeliverySpec | None = None
+
+
+class TriggerStatus(Status, frozen=True):
+    subscriber_uri: str = ""
+    dead_letter_sink_uri: str = ""
+
+
+class Trigger(Object, frozen=True):
+    KIND: ClassVar[Kind] = _kind("Trigger", "triggers")
+
+    spec: TriggerSpec = TriggerSpec()
+    status: TriggerStatus = TriggerStatus()
+
+
+def broker_of(trigger: Trigger) -> Key:
+    """Also the index by which a Broker's Triggers are found."""
+    return Key(trigger.metadata.namespace, trigger.spec.broker)

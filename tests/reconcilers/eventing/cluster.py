@@ -1,0 +1,97 @@
+"""Brokers and Triggers in one namespace of a sandbox, with a manager of their own."""
+
+import asyncio
+
+from controlplane.sandbox.waiting import eventually
+from reconcilers.eventing.targets.layout import ROOT
+from reconcilers.eventing.targets.reader import join, read_parts
+from reconcilers.eventing.targets.wire import Garbled
+from reconcilers.kube.client import connect
+from reconcilers.kube.core import ConfigMap
+from reconcilers.kube.objects import Key
+
+CLASS = "eventing.knative.dev/broker.class"
+API_VERSION = "eventing.knative.dev/v1"
+
+
+def broker_document(namespace, name="default", cls="googlecloud", **spec):
+    metadata = {"name": name, "namespace": namespace, "annotations": {CLASS: cls}}
+    return {"apiVersion": API_VERSION, "kind": "Broker", "metadata": metadata, "spec": spec}
+
+
+def trigger_document(namespace, name, broker="default", annotations=None, **spec):
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations or {}}
+    spec = {"broker": broker, "subscriber": {"uri": f"http://{name[:40]}.invalid/"}, **spec}
+    return {"apiVersion": API_VERSION, "kind": "Trigger", "metadata": metadata, "spec": spec}
+
+
+def queue_id(document):
+    metadata = document["metadata"]
+    prefix = "cre-bkr" if document["kind"] == "Broker" else "cre-tgr"
+    return f"{prefix}_{metadata['namespace']}_{metadata['name']}_{metadata['uid']}"
+
+
+def stored_config(sandbox, namespace):
+    """The targets-config as a reader sees it, or None if it is missing or garbled."""
+
+    async def read():
+        async with connect(str(sandbox.kubeconfig)) as client:
+            root = await client.get(ConfigMap, Key(namespace, ROOT))
+            try:
+                return root and join(await read_parts(client, root, {}), root.metadata.resource_version)
+            except Garbled:
+                return None
+
+    return asyncio.run(read())
+
+
+class Eventing:
+    def __init__(self, sandbox, namespace, manage):
+        self.sandbox, self.namespace, self._manage = sandbox, namespace, manage
+        self.api, self.pubsub = sandbox.api, sandbox.pubsub
+
+    def start(self, *flags, **env):
+        self.manager = self._manage(
+            "runcontrollers",
+            "--controllers=broker,trigger",
+            "--leader-elect=false",
+            "--address=127.0.0.1:0",
+            f"--namespace={self.namespace}",
+            *flags,
+            env={"PILOTHOUSE_NAMESPACE": self.namespace, "PILOTHOUSE_PUBSUB_VERIFY_SECONDS": "1", **env},
+            sandbox=self.sandbox,
+        )
+        return self
+
+    def broker(self, name="default", **options):
+        return self.api.apply(broker_document(self.namespace, name, **options))
+
+    def trigger(self, name, broker="default", **options):
+        return self.api.apply(trigger_document(self.namespace, name, broker, **options))
+
+    def get(self, kind, name):
+        return self.api.get(kind, name, self.namespace)
+
+    def wait(self, kind, name, **expected):
+        return self.api.wait(kind, name, self.namespace, **expected)
+
+    def condition(self, kind, name, type="Ready"):
+        return self.api.condition(kind, name, self.namespace, type)
+
+    def delete(self, kind, name):
+        self.api.delete(kind, name, self.namespace)
+        eventually(lambda: self.get(kind, name) is None)
+
+    def has_queue(self, document):
+        id = queue_id(document)
+        return self.pubsub.topic(id) is not None, self.pubsub.subscription(id) is not None
+
+    def config(self):
+        return stored_config(self.sandbox, self.namespace)
+
+    def tenant(self, broker="default"):
+        config = self.config()
+        return config and config.tenants.get(f"{self.namespace}/{broker}")
+
+    def events(self, name):
+        return self.api.list("v1/Event", self.namespace, fieldSelector=f"involvedObject.name={name}")
