@@ -4,6 +4,7 @@ from typing import Any
 
 from reconcilers.alloydb import controllers as alloydb
 from reconcilers.eventing.broker import BROKER
+from reconcilers.eventing.orphans import PUBSUB_ORPHAN
 from reconcilers.eventing.trigger import TRIGGER
 from reconcilers.health.operator_status import OPERATOR_STATUS
 from reconcilers.health.serviceaccount_token import SERVICEACCOUNT_TOKEN
@@ -15,6 +16,7 @@ DESCRIPTORS: list[Descriptor[Any]] = [
     OPERATOR_STATUS,
     BROKER,
     TRIGGER,
+    PUBSUB_ORPHAN,
     alloydb.CLUSTER,
     alloydb.INSTANCE,
 ]

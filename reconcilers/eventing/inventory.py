@@ -38,7 +38,7 @@ _TOPIC, _SUBSCRIPTION = "Topic", "Subscription"
 
 class Inventory:
     def __init__(self, admin: PubSubAdmin, regions: tuple[str, ...]) -> None:
-        self._admin = admin
+        self.admin = admin
         self._regions = tuple(sorted(set(regions)))
         self._known: dict[tuple[str, str], int] = {}
         # What passes changed while a list was being read, which that list may not show.
@@ -50,7 +50,7 @@ class Inventory:
     async def ensure(self, ctx: Context, spec: QueueSpec) -> bool:
         """Sets TopicReady and SubscriptionReady. True if both exist as asked."""
         self._owners[spec.id] = ctx.waker()
-        labels = {**spec.labels, "cluster": self._admin.cluster}
+        labels = {**spec.labels, "cluster": self.admin.cluster}
         async with ctx.step("TopicReady", keep_going=True):
             topic = Topic(spec.id, labels, self._regions)
             if await self._needs_a_look(ctx, _TOPIC, topic):
@@ -66,8 +66,8 @@ class Inventory:
         self._owners.pop(id, None)
         # The subscription first: it is the one that holds events, and would be left as `_deleted-topic_`.
         for kind, delete in (
-            (_SUBSCRIPTION, self._admin.delete_subscription),
-            (_TOPIC, self._admin.delete_topic),
+            (_SUBSCRIPTION, self.admin.delete_subscription),
+            (_TOPIC, self.admin.delete_topic),
         ):
             self._remember(kind, id, None)
             async with _failing_as(f"{kind}DeletionFailed"):
@@ -91,7 +91,7 @@ class Inventory:
         self._touched = set()
         listed = {
             (kind, each.id): self._fingerprint(each)
-            for kind, resources in ((_TOPIC, self._admin.topics), (_SUBSCRIPTION, self._admin.subscriptions))
+            for kind, resources in ((_TOPIC, self.admin.topics), (_SUBSCRIPTION, self.admin.subscriptions))
             async for each in resources()
             if each.id.startswith(OUR_PREFIX)
         }
@@ -127,16 +127,16 @@ class Inventory:
             self._remember(_TOPIC, wanted.id, None)
             async with _failing_as("TopicCreationFailed"):
                 try:
-                    await self._admin.create_topic(wanted)
+                    await self.admin.create_topic(wanted)
                 except Exists:
-                    actual = await self._admin.get_topic(wanted.id)
+                    actual = await self.admin.get_topic(wanted.id)
         if actual is not None:
             paths = ["labels"] if _ours(actual) != _ours(wanted) else []
             if wanted.regions and actual.regions != wanted.regions:
                 paths.append("message_storage_policy")
             if paths:
                 async with _failing_as("TopicConfigUpdateFailed"):
-                    await self._admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
+                    await self.admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
         self._remember(_TOPIC, wanted.id, self._fingerprint(wanted))
 
     async def _ensure_subscription(self, ctx: Context, wanted: Subscription) -> None:
@@ -146,17 +146,17 @@ class Inventory:
             if actual is None:
                 self._remember(_SUBSCRIPTION, id, None)
                 try:
-                    await self._admin.create_subscription(wanted)
+                    await self.admin.create_subscription(wanted)
                 except Exists:
-                    actual = await self._admin.get_subscription(id)
+                    actual = await self.admin.get_subscription(id)
             if actual is not None and actual.topic != wanted.topic:
                 ctx.event(
                     "SubscriptionRecreated",
                     f"Subscription {id} had lost its topic; the events it held are gone",
                 )
                 self._remember(_SUBSCRIPTION, id, None)
-                await self._admin.delete_subscription(id)
-                await self._admin.create_subscription(wanted)
+                await self.admin.delete_subscription(id)
+                await self.admin.create_subscription(wanted)
                 actual = None
         if actual is not None:
             differs = {
@@ -165,7 +165,7 @@ class Inventory:
             }
             if paths := [*actual.hazards, *(path for path, changed in differs.items() if changed)]:
                 async with _failing_as("SubscriptionConfigUpdateFailed"):
-                    await self._admin.update_subscription(
+                    await self.admin.update_subscription(
                         replace(wanted, labels=_relabelled(actual, wanted)), paths
                     )
         self._remember(_SUBSCRIPTION, id, self._fingerprint(wanted))
@@ -173,13 +173,13 @@ class Inventory:
     async def _get_topic(self, id: str) -> Topic | None:
         async with _failing_as("TopicVerificationFailed"):
             with contextlib.suppress(Missing):
-                return await self._admin.get_topic(id)
+                return await self.admin.get_topic(id)
         return None
 
     async def _get_subscription(self, id: str) -> Subscription | None:
         async with _failing_as("SubscriptionVerificationFailed"):
             with contextlib.suppress(Missing):
-                return await self._admin.get_subscription(id)
+                return await self.admin.get_subscription(id)
         return None
 
     def _remember(self, kind: str, id: str, fingerprint: int | None) -> None:

@@ -1,0 +1,71 @@
+"""Grants as RBAC objects: one identity for the manager, and one for each controller."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from reconcilers.runtime.descriptor import Descriptor
+from reconcilers.runtime.permissions import DUCK_LABELS, Grant, controller_grants, manager_grants
+
+Document = dict[str, Any]
+
+MANAGER = "pilothouse-manager"
+_RBAC = "rbac.authorization.k8s.io"
+_DUCKS = "pilothouse-addressable-reader"
+
+
+def manager_rbac(
+    descriptors: Sequence[Descriptor[Any]], namespace: str, *, per_controller: bool
+) -> list[Document]:
+    documents = identity(
+        MANAGER, MANAGER, namespace, manager_grants(descriptors, per_controller=per_controller)
+    )
+    if any(each.reads_any for each in descriptors):
+        selectors = [{"matchLabels": {label: "true"}} for label in DUCK_LABELS]
+        documents += [
+            _rbac("ClusterRole", _DUCKS, aggregationRule={"clusterRoleSelectors": selectors}),
+            _binding("ClusterRole", _DUCKS, "", MANAGER, namespace),
+        ]
+    for each in descriptors:
+        if per_controller and not each.requires_special_handling:
+            documents += identity(each.name, each.field_manager, namespace, controller_grants(each))
+    return documents
+
+
+def identity(account: str, role: str, namespace: str, grants: Sequence[Grant]) -> list[Document]:
+    """A ServiceAccount, with a ClusterRole and a Role of the name `role` as far as the grants need them."""
+    metadata = {"name": account, "namespace": namespace}
+    documents: list[Document] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}]
+    for kind, scope in (("ClusterRole", ""), ("Role", namespace)):
+        if found := rules(each for each in grants if each.own_namespace == bool(scope)):
+            documents += [
+                _rbac(kind, role, scope, rules=found),
+                _binding(kind, role, scope, account, namespace),
+            ]
+    return documents
+
+
+def rules(grants: Iterable[Grant]) -> list[Document]:
+    verbs: dict[tuple[str, str, tuple[str, ...]], set[str]] = {}
+    for grant in grants:
+        resource = "/".join(filter(None, (grant.kind.plural, grant.subresource)))
+        verbs.setdefault((grant.kind.group, resource, grant.names), set()).update(grant.verbs)
+    return [
+        {"apiGroups": [group], "resources": [resource], "verbs": sorted(allowed)}
+        | ({"resourceNames": list(names)} if names else {})
+        for (group, resource, names), allowed in sorted(verbs.items())
+    ]
+
+
+def _binding(kind: str, role: str, scope: str, account: str, namespace: str) -> Document:
+    return _rbac(
+        f"{kind}Binding",
+        role,
+        scope,
+        roleRef={"apiGroup": _RBAC, "kind": kind, "name": role},
+        subjects=[{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+    )
+
+
+def _rbac(kind: str, name: str, namespace: str = "", **fields: Any) -> Document:
+    metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
+    return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, **fields}

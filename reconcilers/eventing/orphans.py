@@ -1,0 +1,124 @@
+"""pubsub-orphan-controller: finds this cluster's topics and subscriptions that no object owns any more."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import structlog
+from msgspec import Meta
+
+from reconcilers.eventing.inventory import inventory
+from reconcilers.eventing.pubsub import PERMISSIONS, PUBSUB_READS, PubSubAdmin
+from reconcilers.eventing.queues import PREFIXES, queue_id
+from reconcilers.eventing.settings import SETTINGS
+from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
+from reconcilers.kube.objects import Value
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.control_plane import ControlPlane, Section
+from reconcilers.runtime.descriptor import Descriptor, Read
+from reconcilers.runtime.environment import Environment
+
+log = structlog.get_logger()
+
+FOUND = "PubSubOrphansFound"
+_NAMED = 5
+
+
+class OrphanPolicy(Value, frozen=True):
+    delete: Annotated[bool, Meta(description="Delete orphans, and the events that they hold.")] = False
+    grace_seconds: Annotated[int, Meta(ge=1, description="How long one must have been an orphan first.")] = (
+        86400
+    )
+    interval_seconds: Annotated[int, Meta(ge=1, description="How often to look.")] = 600
+
+
+POLICY = Section("pubsubOrphans", OrphanPolicy, "What pubsub-orphan-controller does with what it finds.")
+
+
+@asynccontextmanager
+async def sightings(_: Environment) -> AsyncIterator[dict[str, float]]:
+    """When each orphan was first seen. A restart begins the grace period anew, which errs on the safe side."""
+    yield {}
+
+
+async def reconcile(ctx: Context, _: ControlPlane) -> None:
+    policy = await ctx.section(POLICY) or OrphanPolicy()
+    ctx.requeue_after(policy.interval_seconds)
+    queues, first_seen = ctx.use(inventory), ctx.use(sightings)
+
+    # The cloud first: whatever it lists was made for an object that the cache already held.
+    orphans = await _this_clusters(queues.admin, ctx.env.cache.namespaces) - await _owned(ctx.env)
+    now = time.monotonic()
+    for id in first_seen.keys() - orphans:
+        del first_seen[id]
+    overdue = {id for id in orphans if now - first_seen.setdefault(id, now) >= policy.grace_seconds}
+    _report(ctx, orphans, policy)
+    if policy.delete and overdue:
+        for id in sorted(overdue - await _owned(ctx.env, fresh=True)):
+            await queues.delete(id)
+            log.info("deleted an orphaned topic and subscription", id=id)
+            orphans.remove(id)
+        _report(ctx, orphans, policy)
+
+
+async def _this_clusters(admin: PubSubAdmin, namespaces: tuple[str, ...]) -> set[str]:
+    return {
+        each.id
+        for resources in (admin.topics, admin.subscriptions)
+        async for each in resources()
+        if each.labels.get("cluster") == admin.cluster
+        and each.id.partition("_")[0] in PREFIXES.values()
+        and (not namespaces or each.labels.get("namespace") in namespaces)
+    }
+
+
+async def _owned(env: Environment, fresh: bool = False) -> set[str]:
+    # Not through the context: a pass for every change to a Trigger would list the whole project each time.
+    with env.cache.watch(Broker) as brokers, env.cache.watch(Trigger) as triggers:
+        for informer in (brokers, triggers):
+            if fresh:
+                await informer.refresh()
+            await informer.wait_synced()
+        ours = {key for key, broker in brokers.objects.items() if broker.ours}
+        return {queue_id(brokers.objects[key]) for key in ours} | {
+            queue_id(each)
+            for each in triggers.objects.values()
+            if TRIGGER_FINALIZER in each.metadata.finalizers
+            or (each.metadata.namespace, each.spec.broker) in ours
+        }
+
+
+def _report(ctx: Context, orphans: set[str], policy: OrphanPolicy) -> None:
+    if not orphans:
+        ctx.mark(FOUND, "False", "AsExpected")
+        return
+    names = ", ".join(sorted(orphans)[:_NAMED]) + (
+        f" and {len(orphans) - _NAMED} more" if len(orphans) > _NAMED else ""
+    )
+    fate = (
+        f"Each is deleted after {policy.grace_seconds} s"
+        if policy.delete
+        else "Set spec.pubsubOrphans.delete to true to have them deleted"
+    )
+    ctx.mark(FOUND, "True", "OrphansFound", f"No object owns these topics and subscriptions: {names}. {fate}")
+
+
+PUBSUB_ORPHAN = Descriptor(
+    name="pubsub-orphan-controller",
+    summary="Reports this cluster's topics and subscriptions that have no owner, and deletes them if told to.",
+    kind=ControlPlane,
+    reconcile=reconcile,
+    disabled_by_default=True,
+    cloud_provider=True,
+    needs_project=True,
+    cloud_permissions=PERMISSIONS,
+    conditions=(FOUND,),
+    condition_name="PubSubOrphanController",
+    reads=(Read(Broker), Read(Trigger), *PUBSUB_READS),
+    services=(inventory, sightings),
+    settings=SETTINGS,
+    sections=(POLICY,),
+    workers=1,
+    deadline_seconds=900,
+)
