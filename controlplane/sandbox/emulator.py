@@ -107,8 +107,8 @@ class Emulator:
         after: bool = False,
     ) -> Fault:
         """Refuse such calls. With `after`, the call takes effect first and only its answer is lost."""
-        code = Code[code] if isinstance(code, str) else code
-        return self._inject(Fault(method, matching, times, after, code=code, message=message))
+        status = getattr(Code, code) if isinstance(code, str) else code
+        return self._inject(Fault(method, matching, times, after, code=status, message=message))
 
     def delay(
         self,

@@ -86,7 +86,7 @@ class Sandbox:
 
     def kubectl(self, *args: str | Path, stdin: str | None = None, check: bool = True) -> str:
         """Its stdout. A failure raises `KubectlFailed`; with `check=False`, stderr is returned as well."""
-        argv = [
+        argv: list[str | Path] = [
             program("kubectl"),
             f"--kubeconfig={self.kubeconfig}",
             f"--cache-dir={self.cluster.directory}",

@@ -89,7 +89,7 @@ def _sum(one: Entry, other: Entry) -> Entry:
     sums = {
         name: value + getattr(other, name) for name, value in fields.items() if not isinstance(value, str)
     }
-    if isinstance(one, TriggerTraffic):
+    if isinstance(one, TriggerTraffic) and isinstance(other, TriggerTraffic):
         weights = one.delivered + one.failed, other.delivered + other.failed
         seconds = one.latency_seconds * weights[0] + other.latency_seconds * weights[1]
         latest = max(one, other, key=lambda each: each.last_error_time)

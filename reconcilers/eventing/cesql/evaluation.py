@@ -34,12 +34,6 @@ class Expression:
                 return Outcome(failure.value, failure)
             return Outcome((self.result or bool)(), failure)
 
-    def passes(self, attributes: Attributes) -> bool:
-        try:
-            return self._run(attributes) is True
-        except Failure:
-            return False
-
 
 def check(expression: str) -> str | None:
     """What is wrong with a filter's expression, or None."""

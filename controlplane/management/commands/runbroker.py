@@ -1,0 +1,70 @@
+import argparse
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+
+from django.core.management.base import CommandParser
+
+from controlplane.command import AsyncCommand, address, stop_on_signals
+from dataplane.replica import ROLES, Replica
+from dataplane.settings import SETTINGS
+from reconcilers.kube.cache import Cache
+from reconcilers.kube.client import connect
+from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime.project import find_project
+from reconcilers.runtime.settings import Settings, words
+
+
+class Command(AsyncCommand):
+    help = "Run the event data plane. Any number of replicas share the work."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        add = parser.add_argument
+        add(
+            "--address",
+            type=address,
+            default="127.0.0.1:8080",
+            help="for events, /healthz, /readyz and /metrics",
+        )
+        add("--metrics-address", type=address, help="serve /metrics here instead, out of the senders' reach")
+        add("--roles", type=_roles, default=ROLES, metavar="LIST", help=f"default: {','.join(ROLES)}")
+        add("--project", help="default: GOOGLE_CLOUD_PROJECT, else the default credentials' project")
+
+    async def run(self, flags: argparse.Namespace) -> None:
+        stop = stop_on_signals()
+        async with connect(flags.kubeconfig, "pilothouse-broker") as client, Cache(client) as cache:
+            settings = Settings(os.environ, await _project(flags.project))
+            for setting in SETTINGS:
+                settings[setting]  # a wrong value stops the start
+            replica = Replica(client, cache, settings, flags.roles)
+            _tune_process()
+            await replica.run(flags.address, flags.metrics_address, stop)
+
+
+async def _project(flag: str | None) -> str:
+    try:
+        return await asyncio.to_thread(find_project, flag, os.environ)
+    except ConfigurationError:
+        raise ConfigurationError(
+            "no Google Cloud project ID: pass --project or set GOOGLE_CLOUD_PROJECT"
+        ) from None
+
+
+def _roles(text: str) -> tuple[str, ...]:
+    chosen = set(words(text.lower()))
+    if not chosen or chosen - set(ROLES):
+        raise argparse.ArgumentTypeError(f"{text!r}: choose from {', '.join(ROLES)}")
+    return tuple(role for role in ROLES if role in chosen)
+
+
+def _tune_process() -> None:
+    # Each delivery in flight holds a socket, and the usual soft limit is 1,024.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Thousands of short tasks are alive at once, and the collector's defaults would walk them over and over.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)

@@ -1,0 +1,142 @@
+"""One POST of one event, and what came of it."""
+
+import asyncio
+import functools
+import os
+import ssl
+import time
+from collections.abc import Hashable
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import aiohttp
+
+from dataplane import binding
+from dataplane.addresses import guarded_sockets
+from dataplane.budget import Budget, Claim, Overloaded
+from dataplane.event import Event, InvalidEvent, TooLarge
+
+# As base64, this is the 1,024 characters that an attribute can hold.
+_ERROR_BODY_BYTES = 768
+_CONNECT_SECONDS = 10
+# Below the 5 s after which many servers close an idle connection, so that we do not send into one.
+_IDLE_SECONDS = 4
+
+
+class Answer(NamedTuple):
+    """`error` is empty after a success. `status` is 0 if there was no usable answer."""
+
+    status: int = 0
+    error: str = ""
+    body: bytes = b""
+    retry_after: float = 0
+    reply: Event | None = None
+
+
+class Interrupted(Exception):
+    """We are shutting down, and gave up on the answer."""
+
+
+class Sender:
+    def __init__(self, allow_loopback: bool, replies: Budget) -> None:
+        self._replies = replies
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._interrupted = False
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=guarded_sockets(allow_loopback)
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            headers={"User-Agent": "pilothouse"},
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+            max_headers=256,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
+    async def post(
+        self, url: str, event: Event, *, authorities: str, timeout: float, as_json: bool, reply_to: Hashable
+    ) -> Answer:
+        """`reply_to` is whose share of memory a reply takes, or None if none is wanted."""
+        if self._interrupted:
+            raise Interrupted
+        headers, body = binding.encode(event, as_json)
+        if reply_to:
+            headers["Prefer"] = "reply"
+        deadline = asyncio.timeout(timeout)
+        try:
+            async with deadline:
+                self._deadlines.add(deadline)
+                trust = _trusting(authorities) if authorities else True
+                async with self._session.post(
+                    url, data=body, headers=headers, allow_redirects=False, ssl=trust
+                ) as response:
+                    if not 200 <= response.status < 300:
+                        return await _failure(response)
+                    if reply_to and binding.is_event(response.headers):
+                        with Claim(self._replies, reply_to) as claim:
+                            reply = binding.decode(response.headers, await claim.read(response.content))
+                        return Answer(response.status, reply=reply)
+                    return Answer(response.status)
+        except (InvalidEvent, TooLarge, Overloaded) as error:
+            return Answer(error=f"its reply cannot be taken: {error}")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if self._interrupted:
+                raise Interrupted from None
+            return Answer(error=f"no answer within {timeout:g} s" if deadline.expired() else _describe(error))
+        finally:
+            self._deadlines.discard(deadline)
+
+
+def seconds_to_wait(retry_after: str, now: float) -> float:
+    """`Retry-After` holds seconds or a date."""
+    try:
+        seconds = int(retry_after[:12]) if retry_after.isdecimal() else None
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - now) if seconds is None else seconds
+    except (ValueError, OverflowError):
+        return 0
+
+
+async def _failure(response: aiohttp.ClientResponse) -> Answer:
+    try:
+        async with asyncio.timeout(1):
+            body = await response.content.readexactly(_ERROR_BODY_BYTES)
+    except asyncio.IncompleteReadError as short:
+        body = short.partial
+    except (aiohttp.ClientError, TimeoutError):
+        body = b""
+    asks_to_wait = response.status in (429, 503)
+    wait = seconds_to_wait(response.headers.get("Retry-After", ""), time.time()) if asks_to_wait else 0
+    return Answer(response.status, f"HTTP {response.status}", body, wait)
+
+
+def _describe(error: Exception) -> str:
+    """Without the URL, which may hold a credential, and without anything that the peer said."""
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = error.os_error
+        reason = (
+            os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause.strerror
+        )
+        return f"cannot connect to {error.host}:{error.port}: {reason or cause}"
+    if isinstance(error, TimeoutError):
+        return f"no connection within {_CONNECT_SECONDS} s"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed, or CACerts is not valid PEM: {error.reason or error}"
+    if isinstance(error, ValueError):
+        return "the address is not a valid HTTP URL"
+    return f"no valid answer ({type(error).__name__})"
+
+
+@functools.lru_cache(maxsize=256)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(cadata=authorities)
+    return context

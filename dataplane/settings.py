@@ -1,0 +1,36 @@
+"""The settings of the data plane."""
+
+from typing import Any
+
+from reconcilers.runtime.settings import Setting, boolean, count
+
+
+def _mebibytes(text: str) -> int:
+    if count(text) < 64:
+        raise ValueError("write 64 or more")
+    return int(text) << 20
+
+
+ALLOW_LOOPBACK = Setting(
+    "PILOTHOUSE_ALLOW_LOOPBACK", "false", "Whether events may be sent to loopback addresses.", boolean
+)
+REQUIRE_TOKEN = Setting(
+    "PILOTHOUSE_BROKER_REQUIRE_TOKEN",
+    "false",
+    "Whether a sender must show the token of a ServiceAccount in the Broker's namespace.",
+    boolean,
+)
+BUFFER = Setting(
+    "PILOTHOUSE_BROKER_BUFFER_MIB",
+    "256",
+    "The MiB of events that a replica holds, in equal parts for ingress, fanout, retry and replies.",
+    _mebibytes,
+)
+DRAIN_SECONDS = Setting(
+    "PILOTHOUSE_BROKER_DRAIN_SECONDS",
+    "15",
+    "How long deliveries in flight get to finish after SIGTERM.",
+    count,
+)
+
+SETTINGS: tuple[Setting[Any], ...] = (ALLOW_LOOPBACK, REQUIRE_TOKEN, BUFFER, DRAIN_SECONDS)
