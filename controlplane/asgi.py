@@ -1,0 +1,28 @@
+"""The ASGI application: Django for HTTP, and Channels for the live feed. `runweb` builds and serves it."""
+
+from typing import Any
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.handlers.asgi import ASGIHandler
+from django.urls import get_resolver, path, re_path
+
+from dashboard.web.credentials import Site
+from dashboard.web.feed import Feed
+from dashboard.web.pages import Fragments
+from dashboard.web.security import Application, limit_bodies
+
+
+def application(site: Site) -> Application:
+    # Imports every view now, and not in the middle of the first request.
+    get_resolver().resolve("/")
+    sockets: list[Any] = [path("ws/", Feed.as_asgi(fragments=Fragments())), re_path("", _no_such_socket)]  # type: ignore[arg-type]
+    router = ProtocolTypeRouter({"http": limit_bodies(ASGIHandler()), "websocket": URLRouter(sockets)})
+
+    async def with_site(scope: Any, receive: Any, send: Any) -> None:
+        await router({**scope, "site": site}, receive, send)
+
+    return with_site
+
+
+async def _no_such_socket(scope: Any, receive: Any, send: Any) -> None:
+    await send({"type": "websocket.close"})

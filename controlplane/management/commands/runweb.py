@@ -1,0 +1,55 @@
+import argparse
+import os
+from pathlib import Path
+
+from django.core.management.base import CommandParser
+
+from controlplane.asgi import application
+from controlplane.command import AsyncCommand, address, stop_on_signals
+from dashboard.model.cluster import follow
+from dashboard.web.credentials import SignInLink, Site
+from dashboard.web.server import serve
+from reconcilers import registry
+from reconcilers.kube.client import connect
+from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime.gates import FlagError
+from reconcilers.runtime.settings import Settings
+
+
+class Command(AsyncCommand):
+    help = "Serve the REST API and the live dashboard."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        add = parser.add_argument
+        add("--address", type=address, default="127.0.0.1:8080", help="default: 127.0.0.1:8080")
+        add("--tls-cert-file", metavar="FILE", help="serve HTTPS with this PEM certificate chain")
+        add("--tls-private-key-file", metavar="FILE", help="the certificate's PEM key")
+        add("--sign-in-token-file", metavar="FILE", help="print a link that signs in once, with this token")
+
+    async def run(self, flags: argparse.Namespace) -> None:
+        tls = (flags.tls_cert_file, flags.tls_private_key_file)
+        if any(tls) and not all(tls):
+            raise FlagError("give both --tls-cert-file and --tls-private-key-file, or neither")
+        link = SignInLink(_read_token(flags.sign_in_token_file)) if flags.sign_in_token_file else None
+        async with (
+            connect(flags.kubeconfig, "pilothouse-dashboard") as client,
+            follow(client, registry.load(), Settings(os.environ)) as model,
+        ):
+            stop = stop_on_signals()
+            async with serve(application(Site(model, link)), *flags.address, *tls) as url:
+                self.stdout.write(
+                    f"Sign in: {url}/sign-in/?code={link.code}" if link else f"Dashboard: {url}/"
+                )
+                self.stdout.flush()
+                await stop.wait()
+
+
+def _read_token(path: str) -> str:
+    try:
+        token = Path(path).read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise ConfigurationError(f"cannot read --sign-in-token-file {path}: {error.strerror}") from None
+    if not token:
+        raise ConfigurationError(f"--sign-in-token-file {path} is empty; put a Kubernetes token in it")
+    return token

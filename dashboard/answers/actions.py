@@ -1,0 +1,100 @@
+"""Reconcile now, pause and resume. Each is an annotation and an Event, both written with the user's own token."""
+
+import enum
+import secrets
+
+from dashboard.answers.resource import ObjectPath
+from dashboard.answers.resources import locate
+from dashboard.model.access import Viewer
+from dashboard.model.kinds import Document, ShownKind
+from dashboard.model.values import Ref, Refusal, Shown
+from reconcilers.kube.client import BearerToken, Client
+from reconcilers.kube.core import Event
+from reconcilers.kube.errors import ApiError
+from reconcilers.kube.objects import Key
+from reconcilers.runtime import clock
+from reconcilers.runtime.control_plane import ControlPlane
+from reconcilers.runtime.descriptor import PAUSED, RECONCILE_NOW
+
+_COMPONENT = "pilothouse-dashboard"
+
+
+class Action(enum.StrEnum):
+    RECONCILE = "reconcile"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+
+_EVENTS = {
+    Action.RECONCILE: ("ReconcileRequested", "{} asked for a reconcile"),
+    Action.PAUSE: ("Paused", "{} paused it"),
+    Action.RESUME: ("Resumed", "{} resumed it"),
+}
+
+
+class ActionPath(ObjectPath, frozen=True):
+    action: Action
+
+
+class ActionResult(Shown, frozen=True):
+    """`eventRecorded` is false if the action was taken, but you could not create its Event."""
+
+    resource: Ref
+    action: Action
+    event_recorded: bool
+
+
+async def act(viewer: Viewer, path: ActionPath) -> ActionResult:
+    """Reconcile an object now, or pause or resume it. You need `patch` on the object."""
+    kind, ref = locate(viewer, path.kind, path.namespace, path.name)
+    if path.action is Action.PAUSE and kind.kind == ControlPlane.KIND:
+        raise Refusal(
+            400, "the ControlPlane is not paused this way; set its spec.managementState to Unmanaged"
+        )
+    client = viewer.model.client.derive(field_manager=_COMPONENT, credentials=BearerToken(viewer.token))
+    try:
+        patch = {"metadata": {"annotations": _annotations(kind, path.action)}}
+        written = await client.patch(kind.document, ref.key, patch)
+    except ApiError as error:
+        status = (
+            400 if error.status in (400, 422) else error.status if error.status in (401, 403, 404) else 503
+        )
+        raise Refusal(status, str(error)) from None
+    reason, message = _EVENTS[path.action]
+    return ActionResult(
+        ref, path.action, await _record(client, written, reason, message.format(viewer.user.username))
+    )
+
+
+def _annotations(kind: ShownKind, action: Action) -> dict[str, str | None]:
+    name, value = kind.pause
+    if action is Action.RECONCILE:
+        return {RECONCILE_NOW: clock.micro_timestamp()}
+    return {name: value} if action is Action.PAUSE else {name: None, PAUSED: None}
+
+
+async def _record(client: Client, obj: Document, reason: str, message: str) -> bool:
+    namespace, name = obj.key
+    event = {
+        "involvedObject": {
+            "apiVersion": obj.KIND.api_version,
+            "kind": obj.KIND.name,
+            "namespace": namespace,
+            "name": name,
+            "uid": obj.metadata.uid,
+        },
+        "type": "Normal",
+        "reason": reason,
+        "message": message,
+        "count": 1,
+        "firstTimestamp": clock.timestamp(),
+        "lastTimestamp": clock.timestamp(),
+        "source": {"component": _COMPONENT},
+    }
+    try:
+        await client.create(
+            Event, Key(namespace or "default", f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}"), event
+        )
+    except ApiError:
+        return False
+    return True

@@ -1,0 +1,79 @@
+"""What the webhook admits, from the registry, and its certificate's expiry, from its replicas' reports."""
+
+from dashboard.answers.paging import Query
+from dashboard.model.access import Viewer
+from dashboard.model.values import Health, Shown
+from reconcilers.runtime import clock
+from reconcilers.runtime.admission import Admission
+from reconcilers.runtime.catalog import Registry
+from reconcilers.runtime.control_plane import ControlPlane
+
+# A certificate is renewed with 10 days left, so one with fewer has missed its renewal.
+_OVERDUE_SECONDS = 7 * 24 * 3600
+
+
+class AdmittedType(Shown, frozen=True):
+    """`match` is CEL: where it is false, the API server does not call the webhook."""
+
+    kind: str
+    api_version: str
+    resource: str
+    scope: str
+    operations: list[str]
+    defaults: bool
+    match: str
+    # The ControlPlane's sections of settings, each with what it is for.
+    sections: dict[str, str]
+
+
+class Certificate(Shown, frozen=True):
+    replica: str
+    stale: bool
+    expires: str
+    health: Health
+
+
+class Webhook(Shown, frozen=True):
+    types: list[AdmittedType]
+    certificates: list[Certificate]
+
+
+async def get_admission(viewer: Viewer, query: Query) -> Webhook:
+    """Show the admitted types with their rules, and when each webhook replica's certificate expires."""
+    await viewer.require_operator()
+    fleet = viewer.model.fleet()
+    certificates = [
+        Certificate(each.identity, each.identity in fleet.stale, expires, _health(expires))
+        for each in fleet.replicas
+        if each.report.role == "webhook"
+        for expires in [each.report.certificate_expires]
+    ]
+    return Webhook(_types(viewer.model.registry), certificates)
+
+
+def _types(registry: Registry) -> list[AdmittedType]:
+    rules = {each.kind.KIND: each for each in registry.admissions}
+    rows = []
+    for kind in dict.fromkeys([ControlPlane.KIND, *rules]):
+        rule = rules.get(kind)
+        sections = registry.sections if kind == ControlPlane.KIND else ()
+        rows.append(
+            AdmittedType(
+                kind.name,
+                kind.api_version,
+                kind.plural,
+                "Namespaced" if kind.namespaced else "Cluster",
+                ["CREATE", "UPDATE"],
+                bool(sections) or (rule is not None and rule.default is not Admission.default),
+                rule.match if rule else "",
+                {f"spec.{each.name}": each.summary for each in sections},
+            )
+        )
+    return sorted(rows, key=lambda each: (each.api_version, each.resource))
+
+
+def _health(expires: str) -> Health:
+    left = -clock.seconds_since(expires)
+    if not expires or 0 < left < _OVERDUE_SECONDS:
+        return Health.PROGRESSING
+    return Health.READY if left > 0 else Health.FAILING

@@ -1,0 +1,125 @@
+"""Conditions, grouped by the field manager that owns them."""
+
+import enum
+from typing import Annotated
+
+from msgspec import Meta
+
+from dashboard.answers.paging import Page, page
+from dashboard.answers.resources import ObjectQuery, matching
+from dashboard.model.access import Viewer
+from dashboard.model.entries import Entry, condition_health
+from dashboard.model.fleet import Fleet
+from dashboard.model.ownership import Owner
+from dashboard.model.values import Health, Ref, Shown
+from reconcilers.kube.objects import Condition
+from reconcilers.runtime.control_plane import INSTANCE
+from reconcilers.runtime.selection import State
+
+_UNKNOWN = Owner("", "", "", "", frozenset())
+
+
+class Flag(enum.StrEnum):
+    STALE = "Stale"
+    CO_OWNED = "CoOwned"
+    NO_RUNNING_OWNER = "NoRunningOwner"
+
+
+class ConditionQuery(ObjectQuery, frozen=True):
+    manager: Annotated[str, Meta(max_length=128, description="Only this field manager's conditions.")] = ""
+    flag: Annotated[Flag | None, Meta(description="Only conditions with this flag.")] = None
+
+
+class OwnedCondition(Shown, frozen=True):
+    type: str
+    status: str
+    health: Health
+    reason: str
+    message: str
+    since: str
+    flags: list[Flag]
+    co_owners: list[str]
+
+
+class ManagerConditions(Shown, frozen=True):
+    """`manager` is empty where `managedFields` names no owner. `controller` is empty if it is not ours."""
+
+    manager: str
+    operation: str
+    subresource: str
+    time: str
+    controller: str
+    # The list is atomic, so this manager owns all of it.
+    whole_list: bool
+    conditions: list[OwnedCondition]
+
+
+class ObjectConditions(Shown, frozen=True):
+    resource: Ref
+    health: Health
+    managers: list[ManagerConditions]
+
+
+async def list_conditions(viewer: Viewer, query: ConditionQuery) -> Page[ObjectConditions]:
+    """List objects with their conditions, grouped by field manager."""
+    fleet = viewer.model.obstacles(True).fleet if await viewer.is_operator() else None
+    grouped = (
+        (entry, by_manager(entry, fleet, query.flag, query.manager))
+        for entry in await matching(viewer, query)
+        if entry.conditions
+    )
+    return page(
+        query,
+        (each for each in grouped if each[1]),
+        lambda each: each[0].ref.path,
+        lambda each: ObjectConditions(each[0].ref, each[0].health, each[1]),
+    )
+
+
+def by_manager(
+    entry: Entry, fleet: Fleet | None, flag: Flag | None = None, manager: str = ""
+) -> list[ManagerConditions]:
+    """Without `fleet`, nothing is said of whether an owner runs."""
+    groups = []
+    for owner in (*sorted(entry.owners, key=lambda each: each[:2]), _UNKNOWN):
+        if manager and owner.manager != manager:
+            continue
+        controller = entry.kind.field_managers.get(owner.manager, "")
+        of_owner = _owner_flags(owner, controller, fleet)
+        owned = []
+        for condition in entry.conditions:
+            owners = [each for each in entry.owners if each.owns(condition.type)] or [_UNKNOWN]
+            flags = of_owner | _condition_flags(entry, condition, owners)
+            if owner in owners and (flag is None or flag in flags):
+                owned.append(_owned(condition, flags, [each.manager for each in owners if each != owner]))
+        if owned:
+            groups.append(ManagerConditions(*owner[:4], controller, owner.types is None, owned))
+    return groups
+
+
+def _owner_flags(owner: Owner, controller: str, fleet: Fleet | None) -> set[Flag]:
+    if fleet is None or not owner.manager.startswith(f"{INSTANCE}-") or fleet.is_running(controller):
+        return set()
+    # A replica that went silent while it ran the controller may have missed anything since.
+    silent = any(each.report.state is State.RUNNING for each in fleet.postings(controller))
+    return {Flag.NO_RUNNING_OWNER, Flag.STALE} if silent else {Flag.NO_RUNNING_OWNER}
+
+
+def _condition_flags(entry: Entry, condition: Condition, owners: list[Owner]) -> set[Flag]:
+    flags = {Flag.CO_OWNED} if len(owners) > 1 else set()
+    if entry.behind or 0 < condition.observed_generation < entry.metadata.generation:
+        flags.add(Flag.STALE)
+    return flags
+
+
+def _owned(condition: Condition, flags: set[Flag], co_owners: list[str]) -> OwnedCondition:
+    return OwnedCondition(
+        condition.type,
+        condition.status,
+        condition_health(condition),
+        condition.reason,
+        condition.message,
+        condition.last_transition_time,
+        sorted(flags),
+        co_owners,
+    )

@@ -1,0 +1,150 @@
+"""Events on their way from one Broker through its Triggers to their subscribers, summed over the data plane."""
+
+import asyncio
+from itertools import chain, islice
+from urllib.parse import urlsplit
+
+from dashboard.answers.graph import Edge, Graph, Node
+from dashboard.answers.paging import Search, holds_words
+from dashboard.answers.targets import BrokerPath, names_in, require_tenant, search_text
+from dashboard.model.access import Viewer
+from dashboard.model.cluster import ReadModel
+from dashboard.model.masking import mask_text
+from dashboard.model.units import duration, rate
+from dashboard.model.values import Health, Ref, Shown
+from reconcilers.eventing.targets.model import Target, Tenant
+from reconcilers.eventing.traffic import BrokerTraffic, Traffic, TriggerTraffic, total, traffic_of
+
+_MOST_LISTED = 50
+_MOST_DRAWN = 10
+
+
+class FlowQuery(BrokerPath, frozen=True):
+    q: Search = ""
+
+
+class TriggerFlow(Shown, frozen=True):
+    """Counts are totals since each data-plane replica started. Rates are per second."""
+
+    resource: Ref
+    subscriber: str
+    health: Health
+    rate: float
+    failure_rate: float
+    delivered: int
+    retried: int
+    dead_lettered: int
+    dropped: int
+    latency_seconds: float
+    last_error: str
+    last_error_time: str
+
+
+class Flow(Shown, frozen=True):
+    """`triggers` has up to 50 of the Broker's `triggerCount`, the failing and the busiest first."""
+
+    broker: Ref
+    address: str
+    # Whether any data-plane replica reports.
+    serving: bool
+    rate: float
+    accepted: int
+    refused: int
+    unmatched: int
+    trigger_count: int
+    triggers: list[TriggerFlow]
+    graph: Graph
+
+
+async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
+    """Show one Broker's traffic, for each of its Triggers."""
+    model, tenant = viewer.model, await require_tenant(viewer, query)
+    traffic = await _traffic(model, tenant.namespace)
+    own = (each for each in traffic.brokers if (each.namespace, each.name) == (tenant.namespace, tenant.name))
+    intake = next(own, BrokerTraffic(tenant.namespace, tenant.name))
+    seen = {
+        each.name: each
+        for each in traffic.triggers
+        if each.namespace == tenant.namespace and each.name in tenant.targets
+    }
+    busy = sorted(seen, key=lambda name: (not seen[name].failure_rate, -seen[name].rate))
+    quiet = (name for name in names_in(model, tenant) if name not in seen)
+    wanted = holds_words(query.q)
+    found = (
+        name
+        for name in chain(busy, quiet)
+        if not query.q or wanted(search_text(tenant, tenant.targets[name]))
+    )
+    chosen = [_trigger(tenant.targets[name], seen.get(name)) for name in islice(found, _MOST_LISTED)]
+    broker = Ref("Broker", tenant.namespace, tenant.name)
+    return Flow(
+        broker,
+        mask_text(tenant.address),
+        bool(model.fleet().live("broker")),
+        intake.rate,
+        intake.accepted,
+        intake.refused,
+        intake.unmatched,
+        len(tenant.targets),
+        # Rates choose which are shown, but not their order: rows that swap places cannot be read.
+        sorted(chosen, key=lambda each: each.resource),
+        _graph(broker, tenant, intake, sorted(chosen[:_MOST_DRAWN], key=lambda each: each.resource)),
+    )
+
+
+async def _traffic(model: ReadModel, namespace: str) -> Traffic:
+    replicas = model.fleet().live("broker")
+    summed = model.shared("traffic", lambda: total(traffic_of(each.report) for each in replicas))
+    if not summed.omitted:
+        return summed
+    asked = await asyncio.gather(*(model.details.traffic(each, namespace) for each in replicas))
+    return total(answer or traffic_of(each.report) for each, answer in zip(replicas, asked, strict=True))
+
+
+def _trigger(target: Target, seen: TriggerTraffic | None) -> TriggerFlow:
+    seen = seen or TriggerTraffic(target.namespace, target.name, target.broker)
+    return TriggerFlow(
+        Ref("Trigger", target.namespace, target.name),
+        mask_text(target.address),
+        Health.FAILING if seen.failure_rate else Health.READY if target.ready else Health.PROGRESSING,
+        seen.rate,
+        seen.failure_rate,
+        seen.delivered,
+        seen.retried,
+        seen.dead_lettered,
+        seen.dropped,
+        seen.latency_seconds,
+        mask_text(seen.last_error),
+        seen.last_error_time,
+    )
+
+
+def _graph(broker: Ref, tenant: Tenant, intake: BrokerTraffic, triggers: list[TriggerFlow]) -> Graph:
+    health = Health.READY if tenant.ready else Health.PROGRESSING
+    nodes = [Node(str(broker), 0, "Broker", broker.name, health, f"{rate(intake.rate)} accepted", broker)]
+    edges = []
+    subscribers: dict[str, list[TriggerFlow]] = {}
+    for each in triggers:
+        ready, moving = tenant.targets[each.resource.name].ready, bool(each.rate or each.failure_rate)
+        health = Health.READY if ready else Health.PROGRESSING
+        note = f"{rate(each.rate)} delivered" if ready else "Not ready: events wait"
+        nodes.append(Node(str(each.resource), 1, "Trigger", each.resource.name, health, note, each.resource))
+        edges.append(Edge(str(broker), str(each.resource), health, moving))
+        if each.subscriber:
+            subscribers.setdefault(each.subscriber, []).append(each)
+            edges.append(Edge(str(each.resource), each.subscriber, each.health, moving))
+    if rest := len(tenant.targets) - len(triggers):
+        nodes.append(Node("more", 1, "Other Triggers", f"{rest:,} more", None, ""))
+        edges.append(Edge(str(broker), "more"))
+    return Graph([*nodes, *(_subscriber(*each) for each in subscribers.items())], edges)
+
+
+def _subscriber(address: str, flows: list[TriggerFlow]) -> Node:
+    url = urlsplit(address)
+    name = url.netloc.partition(".svc.")[0] + url.path.rstrip("/")
+    if failing := sum(each.failure_rate for each in flows):
+        return Node(address, 2, "Subscriber", name, Health.FAILING, f"{rate(failing)} failing")
+    if any(each.delivered for each in flows):
+        slowest = max(each.latency_seconds for each in flows)
+        return Node(address, 2, "Subscriber", name, Health.READY, f"Answers in {duration(slowest)}")
+    return Node(address, 2, "Subscriber", name, None, "Nothing delivered yet")

@@ -1,0 +1,101 @@
+"""The first look: how many objects are in which state, and the unhealthy ones grouped by root cause."""
+
+from collections import Counter
+
+from dashboard.answers.paging import Query
+from dashboard.model.access import Sight, Viewer
+from dashboard.model.causes import Cause, Diagnosis
+from dashboard.model.cluster import ReadModel
+from dashboard.model.entries import Entry
+from dashboard.model.values import Health, Ref, Shown
+
+_MOST_GROUPS = 50
+_EXAMPLES = 3
+
+
+class KindCount(Shown, frozen=True):
+    kind: str
+    # False while the cluster lacks its CRD.
+    installed: bool
+    total: int
+    ready: int
+    progressing: int
+    failing: int
+    deleting: int
+
+
+class CauseGroup(Shown, frozen=True):
+    """`health` is the worst among the objects that the cause holds up."""
+
+    cause: Cause
+    health: Health
+    count: int
+    by_kind: dict[str, int]
+    examples: list[Ref]
+
+
+class Overview(Shown, frozen=True):
+    kinds: list[KindCount]
+    # The first 50 of `causeCount`: failures first, then by how many objects each holds up.
+    causes: list[CauseGroup]
+    cause_count: int
+
+
+async def get_overview(viewer: Viewer, query: Query) -> Overview:
+    """Count the objects that you may see, and group the unhealthy ones by root cause."""
+    sight, model = await viewer.sight(), viewer.model
+    groups = cause_groups(model, sight)
+    return Overview(kind_counts(model, sight), groups[:_MOST_GROUPS], len(groups))
+
+
+def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[KindCount]:
+    rows = []
+    for kind in model.kinds:
+        if not kind.kind.namespaced and kind.label not in sight.everywhere:
+            continue
+        counts = Counter[Health]()
+        for each, there in model.inventory.counts(kind.label).items():
+            if namespace in ("", each) and sight.covers(kind.label, each):
+                counts.update(there)
+        states = (
+            counts[each] for each in (Health.READY, Health.PROGRESSING, Health.FAILING, Health.DELETING)
+        )
+        rows.append(KindCount(kind.label, model.is_served(kind), counts.total(), *states))
+    return rows
+
+
+def cause_groups(model: ReadModel, sight: Sight) -> list[CauseGroup]:
+    return model.shared(("causes", sight), lambda: _group(model, sight))
+
+
+def diagnose(model: ReadModel, sight: Sight) -> Diagnosis:
+    def find(ref: Ref) -> Entry | None:
+        return model.inventory.entries.get(ref) if sight.covers(ref.kind, ref.namespace) else None
+
+    return Diagnosis(find, model.obstacles(sight.operator))
+
+
+def _group(model: ReadModel, sight: Sight) -> list[CauseGroup]:
+    diagnosis = diagnose(model, sight)
+    members: dict[tuple[Ref, str], list[Entry]] = {}
+    for ref, entry in model.inventory.unhealthy.items():
+        if sight.covers(ref.kind, ref.namespace):
+            cause = diagnosis.causes(entry)[0]
+            members.setdefault((cause.subject, cause.reason), []).append(entry)
+
+    groups = []
+    for entries in members.values():
+        entries.sort(key=lambda each: (each.kind.rank, each.key))
+        states = {each.health for each in entries}
+        groups.append(
+            CauseGroup(
+                diagnosis.causes(entries[0])[0],
+                next(each for each in Health if each in states),
+                len(entries),
+                dict(Counter(each.ref.kind for each in entries)),
+                [each.ref for each in entries[:_EXAMPLES]],
+            )
+        )
+    return sorted(
+        groups, key=lambda each: (each.health is not Health.FAILING, -each.count, each.cause.subject)
+    )

@@ -1,0 +1,56 @@
+"""The running processes, as their Leases report them."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from dashboard.answers.paging import Page, Paged, page_by_name
+from dashboard.model.access import Viewer
+from dashboard.model.values import Shown
+from reconcilers.runtime.selection import State
+
+
+class ReplicaQuery(Paged, frozen=True):
+    role: Annotated[str, Meta(max_length=63, description="Only this role: manager, broker or webhook.")] = ""
+
+
+class ReplicaRow(Shown, frozen=True):
+    """A replica is stale once its report is 20 seconds old."""
+
+    name: str
+    role: str
+    address: str
+    leader: bool
+    stale: bool
+    started: str
+    renewed: str
+    controllers: dict[str, State]
+    gates: dict[str, bool]
+    serving: list[str]
+    config_version: str
+    certificate_expires: str
+
+
+async def list_replicas(viewer: Viewer, query: ReplicaQuery) -> Page[ReplicaRow]:
+    """List the manager, data-plane and webhook replicas."""
+    await viewer.require_operator()
+    fleet = viewer.model.fleet()
+    rows = (
+        ReplicaRow(
+            each.identity,
+            each.report.role,
+            each.report.address,
+            each.report.leader,
+            each.identity in fleet.stale,
+            each.started,
+            each.renewed,
+            {report.name: report.state for report in each.report.controllers},
+            each.report.gates,
+            list(each.report.serving),
+            each.report.config_version,
+            each.report.certificate_expires,
+        )
+        for each in fleet.replicas
+        if query.role in ("", each.report.role)
+    )
+    return page_by_name(query, rows, lambda each: f"{each.role}/{each.name}")

@@ -1,0 +1,183 @@
+"""All that is known of one object."""
+
+from typing import Any
+
+from dashboard.answers.conditions import ManagerConditions, by_manager
+from dashboard.answers.graph import Graph, object_graph
+from dashboard.answers.paging import Query
+from dashboard.answers.resources import Resource, locate, summary
+from dashboard.model.access import Viewer
+from dashboard.model.causes import Cause, Diagnosis
+from dashboard.model.entries import Entry
+from dashboard.model.masking import MASK, mask_object, mask_text
+from dashboard.model.ownership import field_paths
+from dashboard.model.values import Ref, Refusal, Shown
+from reconcilers.kube.core import Event
+from reconcilers.runtime.descriptor import CloudResource
+
+_MOST_EVENTS = 50
+_MOST_REACHED = 50
+
+
+class ObjectPath(Query, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+
+
+class ObjectEvent(Shown, frozen=True):
+    name: str
+    type: str
+    reason: str
+    message: str
+    count: int
+    source: str
+    time: str
+
+
+class ManagerFields(Shown, frozen=True):
+    manager: str
+    operation: str
+    subresource: str
+    time: str
+    controller: str
+    fields: list[str]
+
+
+class FieldComparison(Shown, frozen=True):
+    field: str
+    desired: str
+    actual: str
+    differs: bool
+
+
+class Actual(Shown, frozen=True):
+    """What the controller saw outside the cluster on its last pass, and the operation that runs there."""
+
+    operation: str
+    comparisons: list[FieldComparison]
+
+
+class ResourceDetail(Resource, frozen=True):
+    api_version: str
+    controllers: list[str]
+    # Whether you may reconcile, pause and resume it.
+    may_act: bool
+    causes: list[Cause]
+    graph: Graph
+    conditions: list[ManagerConditions]
+    fields: list[ManagerFields]
+    # Null if you may not list Events there.
+    events: list[ObjectEvent] | None
+    cloud_resources: list[CloudResource]
+    actual: Actual | None
+    object: dict[str, Any]
+
+
+async def get_resource(viewer: Viewer, path: ObjectPath) -> ResourceDetail:
+    """Show one object, with why it is not Ready. Write `-` as the namespace of a cluster-scoped one."""
+    model, entry = viewer.model, await require_entry(viewer, path)
+    operator = await viewer.is_operator()
+    obstacles = model.obstacles(operator)
+    visible = await _reachable(viewer, entry)
+    causes = Diagnosis(visible.get, obstacles).causes(entry)
+    project = model.fleet().project or "{project}"
+    cloud = [
+        CloudResource(each.service, each.kind, each.name.replace("{project}", project))
+        for each in entry.cloud_resources()
+    ]
+    sight = await viewer.sight()
+    dependents = [
+        each
+        for each in model.inventory.dependents(entry.ref)
+        if sight.covers(each.ref.kind, each.ref.namespace)
+    ]
+    brief = summary(entry)
+    return ResourceDetail(
+        **{name: getattr(brief, name) for name in brief.__struct_fields__},
+        api_version=entry.kind.kind.api_version,
+        controllers=[each.name for each in entry.kind.controllers],
+        may_act=await viewer.may("patch", entry.kind.kind, *entry.key),
+        causes=causes,
+        graph=object_graph(entry, visible, dependents, causes, cloud),
+        conditions=by_manager(entry, obstacles.fleet if operator else None),
+        fields=_fields(entry),
+        events=await _events(viewer, entry),
+        cloud_resources=cloud,
+        actual=await _actual(viewer, entry),
+        object=mask_object(entry.body(), entry.kind.sensitive),
+    )
+
+
+async def require_entry(viewer: Viewer, path: ObjectPath) -> Entry:
+    """Refuses before it looks, so that the answer does not tell whether the object exists."""
+    kind, ref = locate(viewer, path.kind, path.namespace, path.name)
+    if not await viewer.may_read(kind, ref):
+        raise viewer.forbidden("get", kind.kind, ref.namespace)
+    entry = viewer.model.inventory.entries.get(ref)
+    if entry is None:
+        raise Refusal(404, f"{ref} does not exist")
+    return entry
+
+
+async def _reachable(viewer: Viewer, start: Entry) -> dict[Ref, Entry]:
+    found, queue = {start.ref: start}, [start]
+    for entry in queue:
+        for ref, _ in entry.dependencies:
+            if ref not in found and len(found) < _MOST_REACHED and (target := await viewer.readable(ref)):
+                found[ref] = target
+                queue.append(target)
+    return found
+
+
+def _fields(entry: Entry) -> list[ManagerFields]:
+    return [
+        ManagerFields(
+            each.manager,
+            each.operation,
+            each.subresource,
+            each.time,
+            entry.kind.field_managers.get(each.manager, ""),
+            [mask_text(path) for path in field_paths(each.fields_v1)],
+        )
+        for each in entry.managed_fields()
+    ]
+
+
+async def _events(viewer: Viewer, entry: Entry) -> list[ObjectEvent] | None:
+    # Events about a cluster-scoped object are kept in `default`.
+    namespace = entry.ref.namespace or "default"
+    if not await viewer.may("list", Event.KIND, namespace):
+        return None
+    events = [
+        ObjectEvent(
+            each.metadata.name,
+            each.type,
+            each.reason,
+            mask_text(each.message),
+            each.count or 1,
+            each.source.component or each.reporting_component,
+            each.last_timestamp or each.event_time or each.metadata.creation_timestamp,
+        )
+        for each in sorted(viewer.model.events(entry), key=lambda each: -each.version)
+        if each.metadata.namespace == namespace
+    ]
+    return events[:_MOST_EVENTS]
+
+
+async def _actual(viewer: Viewer, entry: Entry) -> Actual | None:
+    model = viewer.model
+    for controller in () if entry.is_control_plane else entry.kind.controllers:
+        acting = model.fleet().acting(controller.name)
+        detail = await model.details.object(acting.replica, controller.name, entry.key) if acting else None
+        if detail and (detail.comparisons or detail.operation):
+            comparisons = [
+                FieldComparison(each.field, MASK, MASK, each.differs)
+                if {each.field, f"spec.{each.field}"}.intersection(controller.sensitive)
+                else FieldComparison(
+                    each.field, mask_text(each.desired), mask_text(each.actual), each.differs
+                )
+                for each in detail.comparisons
+            ]
+            return Actual(detail.operation, sorted(comparisons, key=lambda each: not each.differs))
+    return None

@@ -1,0 +1,115 @@
+"""Lists of objects."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from dashboard.answers.overview import diagnose
+from dashboard.answers.paging import Namespace, Page, Paged, Search, holds_words, page
+from dashboard.model.access import Sight, Viewer
+from dashboard.model.entries import Entry
+from dashboard.model.kinds import ShownKind
+from dashboard.model.values import Health, Ref, Refusal, Shown
+from reconcilers.kube.objects import Key
+
+
+class ObjectQuery(Paged, frozen=True):
+    kind: Annotated[str, Meta(max_length=320, description="Only this kind, such as Trigger or triggers.")] = (
+        ""
+    )
+    namespace: Namespace = ""
+    q: Search = ""
+
+
+class ResourceQuery(ObjectQuery, frozen=True):
+    health: Annotated[Health | None, Meta(description="Only objects in this state.")] = None
+    cause: Annotated[
+        str, Meta(max_length=700, description="Only objects whose root cause is this KIND/NAMESPACE/NAME.")
+    ] = ""
+
+
+class Resource(Shown, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    health: Health
+    paused: bool
+    reason: str
+    message: str
+    since: str
+    created: str
+
+
+async def list_resources(viewer: Viewer, query: ResourceQuery) -> Page[Resource]:
+    """List the objects that you may see, by kind, namespace and name."""
+    diagnosis = diagnose(viewer.model, await viewer.sight()) if query.cause else None
+    entries = await matching(viewer, query, query.health)
+    if diagnosis is not None:
+        entries = (
+            entry
+            for entry in entries
+            if entry.health is not Health.READY and diagnosis.causes(entry)[0].subject.path == query.cause
+        )
+    return page(query, entries, lambda each: each.ref.path, summary)
+
+
+async def matching(viewer: Viewer, query: ObjectQuery, health: Health | None = None) -> Iterator[Entry]:
+    """Use the result up before the next `await`: it reads the live inventory."""
+    model = viewer.model
+    kinds = [model.kinds.named(query.kind, 400)] if query.kind else list(model.kinds)
+    sight = await viewer.sight()
+    if query.namespace:
+        allowed = [
+            each for each in kinds if await viewer.may("list", each.kind, _inside(each, query.namespace))
+        ]
+        if not allowed:
+            raise viewer.forbidden("list", kinds[-1].kind, query.namespace)
+        places = frozenset((each.label, query.namespace) for each in allowed)
+        sight = Sight(frozenset(), places, sight.operator)
+    start, after = _start(viewer, query.after)
+    wanted = holds_words(query.q)
+    return (
+        entry
+        for kind in kinds
+        if kind.rank >= start
+        for entry in model.inventory.scan(
+            kind.label, sight.namespaces(kind.label), after if kind.rank == start else None, health
+        )
+        if not query.q or wanted(entry.search_text)
+    )
+
+
+def summary(entry: Entry) -> Resource:
+    verdict, deleted = entry.verdict, entry.metadata.deletion_timestamp
+    return Resource(
+        entry.ref.kind,
+        entry.ref.namespace,
+        entry.ref.name,
+        entry.health,
+        bool(entry.pauses),
+        verdict.reason if verdict else "",
+        verdict.message if verdict else "",
+        deleted or (verdict.last_transition_time if verdict else ""),
+        entry.metadata.creation_timestamp,
+    )
+
+
+def locate(viewer: Viewer, kind: str, namespace: str, name: str) -> tuple[ShownKind, Ref]:
+    found = viewer.model.kinds.named(kind)
+    return found, Ref(found.label, _inside(found, namespace), name)
+
+
+def _inside(kind: ShownKind, namespace: str) -> str:
+    # Asked with a namespace, the API server would count a Role in it towards a cluster-scoped kind.
+    return namespace if kind.kind.namespaced else ""
+
+
+def _start(viewer: Viewer, after: str) -> tuple[int, Key | None]:
+    if not after:
+        return 0, None
+    label, *key = after.split("/")
+    kind = viewer.model.kinds.get(label)
+    if kind is None or len(key) != 2:
+        raise Refusal(400, "after: this is no position in the list; take it from `next`")
+    return kind.rank, Key(*key)

@@ -1,0 +1,198 @@
+"""The targets-config, decoded, in the namespaces where the viewer may list Triggers."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from dashboard.answers.paging import Namespace, Page, Paged, Query, Search, holds_words, page
+from dashboard.model.access import Viewer
+from dashboard.model.changes import KEPT, Change
+from dashboard.model.cluster import ReadModel
+from dashboard.model.masking import mask_text
+from dashboard.model.values import Refusal, Shown
+from reconcilers.eventing.targets.model import Queue, Target, Tenant
+from reconcilers.eventing.types import Trigger
+
+
+class TargetQuery(Paged, frozen=True):
+    namespace: Namespace = ""
+    q: Search = ""
+
+
+class BrokerPath(Query, frozen=True):
+    namespace: str
+    broker: str
+
+
+class PubSubQueue(Shown, frozen=True):
+    topic: str
+    subscription: str
+    ready: bool
+
+
+class TargetEntry(Shown, frozen=True):
+    """A Trigger. `filters`, if not empty, overrides `filterAttributes`."""
+
+    name: str
+    id: str
+    ready: bool
+    address: str
+    filter_attributes: dict[str, str]
+    filters: list[dict[str, Any]]
+    retry_queue: PubSubQueue
+    # Null where there is no limit.
+    retries: int | None
+    dead_letter_address: str
+
+
+class TenantEntry(Shown, frozen=True):
+    """A Broker, with those of its `targetCount` Triggers that fall on this page."""
+
+    namespace: str
+    name: str
+    id: str
+    ready: bool
+    address: str
+    decouple_queue: PubSubQueue
+    target_count: int
+    targets: list[TargetEntry]
+
+
+class Storage(Shown, frozen=True):
+    version: str
+    bytes: int
+    limit: int
+    config_maps: int
+    problem: str
+
+
+class TargetsStatus(Shown, frozen=True):
+    """`storage` is null unless you may list Triggers everywhere. `changes` go back to this replica's start."""
+
+    brokers: int
+    targets: int
+    storage: Storage | None
+    changes: list[Change]
+
+
+async def list_targets(viewer: Viewer, query: TargetQuery) -> Page[TenantEntry]:
+    """List the targets-config by Broker. `limit` counts Triggers, so a Broker may go on in the next page."""
+    tenants = await _visible(viewer, query.namespace)
+    rows = page(
+        query, _rows(viewer.model, tenants, query), lambda row: f"{row[0].key}/{row[1]}", lambda row: row
+    )
+    entries = []
+    for _, group in groupby(rows.results, lambda row: row[0].key):
+        together = list(group)
+        tenant = together[0][0]
+        entries.append(
+            TenantEntry(
+                tenant.namespace,
+                tenant.name,
+                tenant.id,
+                tenant.ready,
+                mask_text(tenant.address),
+                _queue(tenant.decouple_queue),
+                len(tenant.targets),
+                [target_entry(tenant.targets[name]) for _, name in together if name],
+            )
+        )
+    return Page(entries, rows.next)
+
+
+async def get_targets_status(viewer: Viewer, query: Query) -> TargetsStatus:
+    """Show the targets-config's size against its limit, and what changed last."""
+    model = viewer.model
+    tenants = await _visible(viewer, "")
+    allowed = await viewer.listable(Trigger.KIND, model.changes.by_namespace)
+    latest_first = [
+        each for each in reversed(model.changes.by_namespace) if allowed is None or each in allowed
+    ]
+    changes = [change for each in latest_first[:KEPT] for change in model.changes.by_namespace[each]]
+    config = model.targets.config
+    storage = Storage(
+        config.version,
+        sum(config.sizes.values()),
+        model.targets_limit,
+        len(config.sizes),
+        model.targets.problem,
+    )
+    return TargetsStatus(
+        len(tenants),
+        sum(len(each.targets) for each in tenants),
+        storage if allowed is None else None,
+        sorted(changes, key=lambda each: each.time, reverse=True)[:KEPT],
+    )
+
+
+async def require_tenant(viewer: Viewer, path: BrokerPath) -> Tenant:
+    if not await viewer.may("list", Trigger.KIND, path.namespace):
+        raise viewer.forbidden("list", Trigger.KIND, path.namespace)
+    tenant = viewer.model.targets.config.tenants.get(f"{path.namespace}/{path.broker}")
+    if tenant is None:
+        raise Refusal(404, f"the targets-config has no Broker {path.namespace}/{path.broker}")
+    return tenant
+
+
+def target_entry(target: Target) -> TargetEntry:
+    return TargetEntry(
+        target.name,
+        target.id,
+        target.ready,
+        mask_text(target.address),
+        target.filter_attributes,
+        list(msgspec.to_builtins(target.filters)),
+        _queue(target.retry_queue),
+        target.delivery.retry,
+        mask_text(target.delivery.dead_letter_address),
+    )
+
+
+def names_in(model: ReadModel, tenant: Tenant) -> list[str]:
+    # The tenant is kept with its names, so that its id is not reused while they are remembered.
+    return model.shared(("targets", id(tenant)), lambda: (tenant, sorted(tenant.targets)))[1]
+
+
+def search_text(tenant: Tenant, target: Target | None) -> str:
+    if target is None:
+        return tenant.key
+    filters = msgspec.json.encode([target.filter_attributes, target.filters]).decode()
+    return (
+        f"{tenant.key} {target.name} {mask_text(target.address)} {filters} {target.retry_queue.topic}".lower()
+    )
+
+
+async def _visible(viewer: Viewer, namespace: str) -> list[Tenant]:
+    tenants = viewer.model.targets.config.tenants.values()
+    allowed = await viewer.listable(
+        Trigger.KIND, [namespace] if namespace else (each.namespace for each in tenants)
+    )
+    if namespace and allowed is not None and not allowed:
+        raise viewer.forbidden("list", Trigger.KIND, namespace)
+    return [
+        each
+        for each in tenants
+        if namespace in ("", each.namespace) and (allowed is None or each.namespace in allowed)
+    ]
+
+
+def _rows(model: ReadModel, tenants: Iterable[Tenant], query: TargetQuery) -> Iterator[tuple[Tenant, str]]:
+    """A Broker with no Trigger is one row, with an empty name."""
+    after_tenant, _, after_name = query.after.rpartition("/")
+    wanted = holds_words(query.q)
+    for tenant in tenants:
+        if tenant.key < after_tenant:
+            continue
+        names = names_in(model, tenant) or [""]
+        for index in range(
+            bisect.bisect_right(names, after_name) if tenant.key == after_tenant else 0, len(names)
+        ):
+            if not query.q or wanted(search_text(tenant, tenant.targets.get(names[index]))):
+                yield tenant, names[index]
+
+
+def _queue(queue: Queue) -> PubSubQueue:
+    return PubSubQueue(queue.topic, queue.subscription, queue.ready)

@@ -1,0 +1,25 @@
+"""All that runweb's own identity may do. It writes nothing, and never reads a Secret."""
+
+from dashboard.model.kinds import Kinds
+from reconcilers.kube.core import ConfigMap, Event, Lease
+from reconcilers.kube.objects import Kind
+from reconcilers.runtime.catalog import Registry
+from reconcilers.runtime.permissions import Grant
+
+_FOLLOW = ("list", "watch")
+# A review is a question in the form of a create. Nothing is stored.
+_REVIEWS = (
+    Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False),
+    Kind("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False),
+)
+
+
+def grants(registry: Registry) -> list[Grant]:
+    return [
+        *(Grant(each.kind, _FOLLOW) for each in Kinds(registry)),
+        Grant(Event.KIND, _FOLLOW),
+        Grant(Lease.KIND, _FOLLOW, own_namespace=True),
+        # The targets-config and its shards.
+        Grant(ConfigMap.KIND, ("get", *_FOLLOW), own_namespace=True),
+        *(Grant(kind, ("create",)) for kind in _REVIEWS),
+    ]

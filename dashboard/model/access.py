@@ -1,0 +1,112 @@
+"""Who is asking, and what RBAC lets them see. Every answer goes through a Viewer."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dashboard.model.cluster import ReadModel
+from dashboard.model.entries import Entry
+from dashboard.model.kinds import ShownKind
+from dashboard.model.values import Ref, Refusal
+from reconcilers.kube.errors import ApiError
+from reconcilers.kube.objects import Kind
+from reconcilers.kube.reviews import User
+from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
+
+LONGEST_TOKEN = 16_384
+_REVIEWS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Where a user may list each kind. Users with equal sights can share an answer."""
+
+    everywhere: frozenset[str]
+    # Pairs of kind and namespace.
+    places: frozenset[tuple[str, str]]
+    # Whether they may get the ControlPlane, and so know of controllers, gates and replicas.
+    operator: bool
+
+    def covers(self, kind: str, namespace: str) -> bool:
+        return kind in self.everywhere or (kind, namespace) in self.places
+
+    def namespaces(self, kind: str) -> list[str] | None:
+        """None stands for all."""
+        return (
+            None
+            if kind in self.everywhere
+            else [namespace for each, namespace in self.places if each == kind]
+        )
+
+
+@dataclass(frozen=True)
+class Viewer:
+    model: ReadModel
+    user: User
+    token: str = field(repr=False)
+
+    async def may(self, verb: str, kind: Kind, namespace: str = "", name: str = "") -> bool:
+        try:
+            return await self.model.reviewer.allowed(self.user, verb, kind, namespace, name)
+        except ApiError as error:
+            raise _cannot_ask(error) from None
+
+    async def is_operator(self) -> bool:
+        return await self.may("get", ControlPlane.KIND, name=CLUSTER.name)
+
+    async def require_operator(self) -> None:
+        if not await self.is_operator():
+            raise self.forbidden("get", ControlPlane.KIND)
+
+    def forbidden(self, verb: str, kind: Kind, namespace: str = "") -> Refusal:
+        where = f" in the namespace {namespace!r}" if namespace else ""
+        return Refusal(
+            403, f"{self.user.username} may not {verb} {kind.resource}{where}; ask for a role that allows it"
+        )
+
+    async def may_read(self, kind: ShownKind, ref: Ref) -> bool:
+        return await self.may("list", kind.kind, ref.namespace) or await self.may("get", kind.kind, *ref.key)
+
+    async def readable(self, ref: Ref) -> Entry | None:
+        entry = self.model.inventory.entries.get(ref)
+        return entry if entry is not None and await self.may_read(entry.kind, ref) else None
+
+    async def listable(self, kind: Kind, namespaces: Iterable[str]) -> set[str] | None:
+        """Those of `namespaces` in which they may list the kind, or None if they may in all."""
+        if await self.may("list", kind):
+            return None
+        asked, allowed = sorted(set(namespaces) - {""}), set[str]()
+        for start in range(0, len(asked), _REVIEWS_AT_ONCE):
+            batch = asked[start : start + _REVIEWS_AT_ONCE]
+            answers = await asyncio.gather(*(self.may("list", kind, each) for each in batch))
+            allowed.update(each for each, answer in zip(batch, answers, strict=True) if answer)
+        return allowed
+
+    async def sight(self) -> Sight:
+        operator = await self.is_operator()
+        everywhere, places = set[str](), set[tuple[str, str]]()
+        for each in self.model.kinds:
+            allowed = await self.listable(each.kind, self.model.inventory.counts(each.label))
+            # There is only one ControlPlane, so to get it is to list it.
+            if allowed is None or (operator and each.kind == ControlPlane.KIND):
+                everywhere.add(each.label)
+            else:
+                places.update((each.label, namespace) for namespace in allowed)
+        return Sight(frozenset(everywhere), frozenset(places), operator)
+
+
+async def identify(model: ReadModel, token: str) -> Viewer:
+    if not token:
+        raise Refusal(401, "sign in, or send a Kubernetes token as Authorization: Bearer TOKEN")
+    plausible = len(token) <= LONGEST_TOKEN and token.isascii() and token.isprintable()
+    try:
+        user = await model.reviewer.authenticate(token) if plausible else None
+    except ApiError as error:
+        raise _cannot_ask(error) from None
+    if user is None:
+        raise Refusal(401, "the cluster does not accept this token; it may have expired")
+    return Viewer(model, user, token)
+
+
+def _cannot_ask(error: ApiError) -> Refusal:
+    return Refusal(503, f"access cannot be checked, so nothing is shown: {error}")

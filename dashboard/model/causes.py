@@ -1,0 +1,241 @@
+"""Walks from an object to the deepest thing that is wrong. Pure: it sees only what its caller lets it."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from dashboard.model.entries import ROLL_UP, Dependency, Entry, condition_health
+from dashboard.model.obstacles import Obstacle, Obstacles
+from dashboard.model.ownership import finalizer_owners
+from dashboard.model.values import Health, Ref, Shown
+from reconcilers.kube.objects import Condition
+from reconcilers.runtime.conditions import NOT_CHECKED
+from reconcilers.runtime.descriptor import Descriptor
+
+CONTROLLER = "Controller"
+_DEEPEST = 16
+
+
+class Hop(Shown, frozen=True):
+    """An object on the way to a cause, and the condition that points onwards."""
+
+    resource: Ref
+    condition: str
+    reason: str
+    message: str
+
+
+class Cause(Shown, frozen=True):
+    """`subject` is what is wrong: an object, or with the kind `Controller`, a controller."""
+
+    subject: Ref
+    reason: str
+    message: str
+    next_step: str
+    # The controller or field manager that reported it or has to act.
+    owner: str
+    since: str
+    path: tuple[Hop, ...] = ()
+
+
+class Diagnosis:
+    """`find` gives an object if it exists and the asker may see it. Keep an instance for one moment only."""
+
+    def __init__(self, find: Callable[[Ref], Entry | None], obstacles: Obstacles) -> None:
+        self._find = find
+        self._obstacles = obstacles
+        self._known: dict[Ref, list[Cause]] = {}
+        self._walking: set[Ref] = set()
+
+    def causes(self, entry: Entry) -> list[Cause]:
+        """The one to mend first comes first. There are none if the object is Ready."""
+        if entry.ref not in self._known:
+            self._walking.add(entry.ref)
+            distinct: dict[tuple[Ref, str], Cause] = {}
+            for cause in self._walk(entry):
+                distinct.setdefault((cause.subject, cause.reason), cause)
+            self._known[entry.ref] = list(distinct.values())
+            self._walking.remove(entry.ref)
+        return self._known[entry.ref]
+
+    def _walk(self, entry: Entry) -> Iterator[Cause]:
+        if entry.health is Health.READY:
+            return
+        controllers = _responsible(entry)
+        # While nothing acts on the object its conditions are old news, and no other repair would show.
+        for obstacle in self._obstacles.before(entry, controllers):
+            yield _blocked(entry, obstacle)
+        for annotation in entry.pauses if controllers else ():
+            step = f"Resume it: {_kubectl('annotate', entry.ref)} {annotation}-"
+            yield Cause(
+                entry.ref, "Paused", f"The annotation {annotation} pauses it.", step, controllers[0].name, ""
+            )
+        failing = _failing(entry)
+        errors = list(self._obstacles.errors(entry, controllers))
+        if entry.health is Health.DELETING:
+            yield from self._finalizers(entry, failing, errors)
+            return
+        unreported = entry.behind or not failing
+        if unreported:
+            yield from (_blocked(entry, each) for each in errors)
+        for condition in failing:
+            yield from self._explain(entry, condition)
+        for dependency in entry.dependencies:
+            yield from self._through(entry, dependency, entry.verdict)
+        if unreported:
+            yield _unreported(entry)
+
+    def _explain(self, entry: Entry, condition: Condition) -> Iterator[Cause]:
+        """Blames the dependency that the condition is about, or else the object itself."""
+        candidates = [each for each in entry.dependencies if each.condition == condition.type]
+        named = [each for each in candidates if _names(condition, each.ref)]
+        sole = candidates if len(candidates) == 1 and condition.type != "Ready" else []
+        for dependency in named or sole:
+            if deeper := list(self._through(entry, dependency, condition)):
+                yield from deeper
+                return
+            if self._find(dependency.ref) is None:
+                yield _reported(entry, condition, dependency.ref)
+                return
+        yield _reported(entry, condition, entry.ref)
+
+    def _through(self, entry: Entry, dependency: Dependency, condition: Condition | None) -> Iterator[Cause]:
+        target = self._find(dependency.ref)
+        if target is not None and target.ref not in self._walking and len(self._walking) < _DEEPEST:
+            for cause in self.causes(target):
+                yield msgspec.structs.replace(cause, path=(_hop(entry, condition), *cause.path))
+
+    def _finalizers(self, entry: Entry, failing: list[Condition], errors: list[Obstacle]) -> Iterator[Cause]:
+        added_by = finalizer_owners(entry.managed_fields())
+        since = entry.metadata.deletion_timestamp
+        for index, finalizer in enumerate(entry.metadata.finalizers):
+            ours = _finalizing(entry, finalizer, added_by.get(finalizer, ""))
+            owner = ours.name if ours else added_by.get(finalizer, "")
+            message = f"Its deletion waits for the finalizer {finalizer}, of {owner or 'an unknown owner'}."
+            if ours is None:
+                guard = f'"path":"/metadata/finalizers/{index}"'
+                patch = f'[{{"op":"test",{guard},"value":"{finalizer}"}},{{"op":"remove",{guard}}}]'
+                step = (
+                    f"Check that {owner or 'its owner'} is running. If it is gone for good, skip its clean-up: "
+                    f"{_kubectl('patch', entry.ref)} --type=json -p '{patch}'"
+                )
+            elif errors or failing:
+                message += f" {errors[0].message if errors else failing[0].message}"
+                step = "Mend that, and the finalizer goes by itself. Removing it by hand would leak what it guards."
+                step = ours.next_steps.get(failing[0].reason, step) if failing else step
+            else:
+                step = f"Wait for the clean-up. If it takes long, look at the queue and the log of {owner}."
+            yield Cause(entry.ref, "FinalizerPending", message, step, owner, since)
+
+
+def _failing(entry: Entry) -> list[Condition]:
+    """False before Unknown, each in the controller's order. A summary counts only where it stands alone."""
+    advisory = {type for each in entry.kind.controllers for type in each.advisory_conditions}
+    order = [type for each in entry.kind.controllers for type in each.conditions]
+    bad = [
+        each
+        for each in entry.conditions
+        if condition_health(each) is not Health.READY and not each.severity and each.type not in advisory
+    ]
+    specific = [each for each in bad if each.type not in ("Ready", *ROLL_UP)]
+    # A step that was never reached has nothing to tell.
+    telling = [each for each in specific if each.message and each.reason != NOT_CHECKED]
+    # A fault outside any step, such as an invalid spec, turns `Ready` alone.
+    summary = [each for each in bad if each is entry.verdict]
+    apart = (
+        not entry.is_control_plane and summary and all(summary[0].reason != each.reason for each in telling)
+    )
+    ranked = sorted(
+        telling,
+        key=lambda each: (
+            condition_health(each) is not Health.FAILING,
+            order.index(each.type) if each.type in order else len(order),
+        ),
+    )
+    return [*summary, *ranked] if apart and summary[0].message else ranked or specific or summary
+
+
+def _responsible(entry: Entry) -> list[Descriptor[Any]]:
+    """Our controllers for its kind, unless someone else's is the one that reports on it."""
+    ours = {each.field_manager for each in entry.kind.controllers}
+    if entry.is_control_plane:
+        return [each for each in entry.kind.controllers if each.always_managed]
+    foreign = entry.conditions and entry.owners and ours.isdisjoint(each.manager for each in entry.owners)
+    held = any(each.finalizer in entry.metadata.finalizers for each in entry.kind.controllers)
+    if entry.health is Health.DELETING and not held:
+        return []
+    return [] if foreign and not held else list(entry.kind.controllers)
+
+
+def _finalizing(entry: Entry, finalizer: str, added_by: str) -> Descriptor[Any] | None:
+    """Other controllers may use the same finalizer name, so the field managers decide."""
+    managers = {added_by, *(each.manager for each in entry.owners)} - {""}
+    for each in entry.kind.controllers:
+        if finalizer in (each.finalizer, *each.inherited_finalizers) and (
+            not managers or each.field_manager in managers
+        ):
+            return each
+    return None
+
+
+def _names(condition: Condition, ref: Ref) -> bool:
+    if ref.kind.partition(".")[0].lower() not in f"{condition.reason} {condition.message}".lower():
+        return False
+    return ref.name in (word.rstrip(".") for word in re.findall(r"[\w.-]+", condition.message))
+
+
+def _reported(entry: Entry, condition: Condition, subject: Ref) -> Cause:
+    manager = next((each.manager for each in entry.owners if each.owns(condition.type)), "")
+    controller = next((each for each in entry.kind.controllers if each.field_manager == manager), None)
+    advisers = [controller] if controller else entry.kind.controllers
+    step = next(
+        (each.next_steps[condition.reason] for each in advisers if condition.reason in each.next_steps), ""
+    )
+    if not step and subject != entry.ref:
+        step = f"Create or mend {subject}, or make the {entry.ref.kind} refer to another."
+    elif not step and condition_health(condition) is Health.PROGRESSING:
+        step = f"Wait. If it does not move, read its Events: {_kubectl('describe', entry.ref)}"
+    elif not step:
+        step = f"Mend what the message names. Its spec and Events: {_kubectl('describe', entry.ref)}"
+    return Cause(
+        subject,
+        condition.reason or condition.type,
+        condition.message or f"{condition.type} is {condition.status}.",
+        step,
+        entry.kind.field_managers.get(manager, manager),
+        condition.last_transition_time,
+        (_hop(entry, condition),) if subject != entry.ref else (),
+    )
+
+
+def _blocked(entry: Entry, obstacle: Obstacle) -> Cause:
+    subject = Ref(CONTROLLER, "", obstacle.controller) if obstacle.controller else entry.ref
+    path = (_hop(entry, entry.verdict),) if obstacle.controller else ()
+    return Cause(subject, obstacle.reason, obstacle.message, obstacle.next_step, obstacle.owner, "", path)
+
+
+def _unreported(entry: Entry) -> Cause:
+    owner = entry.kind.controllers[0].name if entry.kind.controllers else ""
+    message = (
+        "No controller has reported on its latest spec."
+        if entry.behind
+        else "No controller has reported on it."
+    )
+    step = (
+        "Wait a few seconds. If nothing changes, check that it is meant for Pilothouse and not for "
+        f"another controller: {_kubectl('describe', entry.ref)}"
+    )
+    since = "" if entry.behind else entry.metadata.creation_timestamp
+    return Cause(entry.ref, "NotReconciled", message, step, owner, since)
+
+
+def _hop(entry: Entry, condition: Condition | None) -> Hop:
+    if condition is None:
+        return Hop(entry.ref, "", "", "")
+    return Hop(entry.ref, condition.type, condition.reason, condition.message)
+
+
+def _kubectl(verb: str, ref: Ref) -> str:
+    return f"kubectl {verb} {ref.kind.lower()} {ref.name}" + (f" -n {ref.namespace}" if ref.namespace else "")

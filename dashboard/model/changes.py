@@ -1,0 +1,63 @@
+"""What changed between successive targets-configs, since this process started."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from dashboard.model.values import Shown
+from reconcilers.eventing.targets.model import Target, TargetsConfig, Tenant
+
+KEPT = 10
+_MOST_NAMESPACES = 5000
+
+
+class Change(Shown, frozen=True):
+    """`trigger` is empty where the Broker's own entry changed."""
+
+    time: str
+    namespace: str
+    broker: str
+    trigger: str
+    what: Literal["added", "changed", "removed"]
+    fields: list[str]
+
+
+class ChangeLog:
+    """Kept for each namespace, so that a busy one does not push another's history out."""
+
+    def __init__(self) -> None:
+        self.by_namespace: dict[str, deque[Change]] = {}
+        self._last: TargetsConfig | None = None
+
+    def record(self, config: TargetsConfig, time: str) -> None:
+        for change in _differences(self._last, config, time) if self._last else ():
+            changes = self.by_namespace.pop(change.namespace, None) or deque(maxlen=KEPT)
+            changes.appendleft(change)
+            self.by_namespace[change.namespace] = changes
+            if len(self.by_namespace) > _MOST_NAMESPACES:
+                del self.by_namespace[next(iter(self.by_namespace))]
+        self._last = config
+
+
+def _differences(before: TargetsConfig, after: TargetsConfig, time: str) -> Iterator[Change]:
+    for key, tenant in {**before.tenants, **after.tenants}.items():
+        old, new = before.tenants.get(key), after.tenants.get(key)
+        was, now = old.targets if old else {}, new.targets if new else {}
+        pairs: list[tuple[str, Tenant | Target | None, Tenant | Target | None]] = [("", old, new)]
+        pairs += [
+            (name, was.get(name), now.get(name)) for name in {**was, **now} if was.get(name) != now.get(name)
+        ]
+        for name, one, other in pairs:
+            if one is None or other is None:
+                yield Change(time, tenant.namespace, tenant.name, name, "removed" if one else "added", [])
+            elif fields := _changed_fields(one, other):
+                yield Change(time, tenant.namespace, tenant.name, name, "changed", fields)
+
+
+def _changed_fields(one: msgspec.Struct, other: msgspec.Struct) -> list[str]:
+    names = zip(one.__struct_fields__, one.__struct_encode_fields__, strict=True)
+    return [
+        shown for name, shown in names if name != "targets" and getattr(one, name) != getattr(other, name)
+    ]

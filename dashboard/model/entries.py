@@ -1,0 +1,120 @@
+"""One object as the dashboard knows it. Each fact is worked out once for each version of the object."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import structlog
+
+from dashboard.model.kinds import Document, Kinds, ShownKind
+from dashboard.model.masking import mask_text
+from dashboard.model.ownership import Owner, condition_owners
+from dashboard.model.values import Health, Ref
+from reconcilers.kube.decoding import convert, salvage
+from reconcilers.kube.objects import Condition, ManagedFieldsEntry, Status
+from reconcilers.runtime.control_plane import ControlPlane
+from reconcilers.runtime.descriptor import PAUSED, CloudResource, Descriptor
+
+log = structlog.get_logger()
+
+V = TypeVar("V")
+
+ROLL_UP = ("Available", "Progressing", "Degraded")
+_decode_managed_fields = msgspec.json.Decoder(tuple[ManagedFieldsEntry, ...] | None).decode
+
+
+class Dependency(NamedTuple):
+    ref: Ref
+    # The dependent's condition that turns when this object is wrong.
+    condition: str
+
+
+def condition_health(condition: Condition) -> Health:
+    """By Kubernetes' convention, True is good unless the type ends in Degraded or Progressing."""
+    if condition.type.endswith("Progressing"):
+        return Health.READY if condition.status == "False" else Health.PROGRESSING
+    good, bad = ("False", "True") if condition.type.endswith("Degraded") else ("True", "False")
+    return {good: Health.READY, bad: Health.FAILING}.get(condition.status, Health.PROGRESSING)
+
+
+class Entry:
+    def __init__(self, kinds: Kinds, kind: ShownKind, document: Document) -> None:
+        self.kind = kind
+        self.document = document
+        self.metadata = document.metadata
+        self.key = document.key
+        self.ref = Ref(kind.label, *self.key)
+        body = self.body()
+        status, _ = salvage(Status, body["status"] if isinstance(body.get("status"), dict) else {})
+        self.conditions = tuple(_masked(each) for each in status.conditions)
+        self.behind = 0 < status.observed_generation < self.metadata.generation
+        self.health, self.verdict = self._judge()
+        references = self._declared(body, lambda controller: controller.refers_to)
+        self.dependencies = tuple(
+            dict.fromkeys(Dependency(kinds.ref(each), each.condition) for each in references)
+        )
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.kind.kind == ControlPlane.KIND
+
+    @property
+    def pauses(self) -> list[str]:
+        """The annotations that pause it now."""
+        switches = dict.fromkeys([self.kind.pause, (PAUSED, "true")])
+        return [name for name, value in switches if self.metadata.annotations.get(name) == value]
+
+    def body(self) -> dict[str, Any]:
+        """The object without `managedFields`. It is not masked."""
+        metadata = msgspec.structs.replace(self.metadata, managed_fields=Document().metadata.managed_fields)
+        parts = {"metadata": msgspec.to_builtins(metadata)}
+        for name, raw in (("spec", self.document.spec), ("status", self.document.status)):
+            if (value := msgspec.json.decode(raw)) is not None:
+                parts[name] = value
+        return {"apiVersion": self.kind.kind.api_version, "kind": self.kind.kind.name, **parts}
+
+    def managed_fields(self) -> tuple[ManagedFieldsEntry, ...]:
+        entries: tuple[ManagedFieldsEntry, ...] | None = _decode_managed_fields(self.metadata.managed_fields)
+        return entries or ()
+
+    @cached_property
+    def owners(self) -> tuple[Owner, ...]:
+        return condition_owners(self.managed_fields())
+
+    @cached_property
+    def search_text(self) -> str:
+        verdict = f"{self.verdict.reason} {self.verdict.message}" if self.verdict else ""
+        return f"{self.ref.key} {verdict}".lower()
+
+    def cloud_resources(self) -> list[CloudResource]:
+        return self._declared(self.body(), lambda controller: controller.cloud_resources)
+
+    def _declared(
+        self, body: dict[str, Any], hook: Callable[[Descriptor[Any]], Callable[[Any], Iterable[V]]]
+    ) -> list[V]:
+        found: list[V] = []
+        for controller in self.kind.controllers:
+            try:
+                found.extend(hook(controller)(convert(controller.kind, body)))
+            except Exception:
+                # The object that trips a controller's code is the very one that someone will come to look at.
+                log.exception(
+                    "a descriptor could not read an object", controller=controller.name, object=str(self.ref)
+                )
+        return found
+
+    def _judge(self) -> tuple[Health, Condition | None]:
+        """Its health, and the condition that says so."""
+        deciding = ("Degraded", "Available", "Progressing") if self.is_control_plane else ("Ready",)
+        found = [each for type in deciding for each in self.conditions if each.type == type]
+        verdict = min(found, key=lambda each: list(Health).index(condition_health(each)), default=None)
+        if self.document.deleting:
+            return Health.DELETING, verdict
+        health = condition_health(verdict) if verdict else Health.PROGRESSING
+        return (Health.PROGRESSING if health is Health.READY and self.behind else health), verdict
+
+
+def _masked(condition: Condition) -> Condition:
+    message = mask_text(condition.message)
+    return condition if message == condition.message else msgspec.structs.replace(condition, message=message)

@@ -1,0 +1,68 @@
+"""What the replicas' reports add up to: who leads, and what state each controller is really in."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from reconcilers.runtime.replicas import Replica
+from reconcilers.runtime.reports import ControllerReport
+from reconcilers.runtime.selection import State
+
+# Where replicas differ, the state that comes first here is the controller's.
+_PRECEDENCE = (
+    State.RUNNING,
+    State.FAILED,
+    State.WAITING,
+    State.STANDBY,
+    State.GATED,
+    State.SKIPPED,
+    State.DISABLED,
+)
+
+
+class Posting(NamedTuple):
+    """One controller on one replica."""
+
+    replica: Replica
+    report: ControllerReport
+
+
+class Fleet:
+    """The replicas at one moment. A stale one is listed, but nothing that it said is believed."""
+
+    def __init__(self, replicas: Iterable[Replica]) -> None:
+        self.replicas = sorted(replicas, key=lambda each: (each.report.role, each.identity))
+        self.stale = {each.identity for each in self.replicas if each.stale}
+        self.managers = self.live("manager")
+        self._postings: dict[str, list[Posting]] = {}
+        for replica in self.replicas:
+            for report in replica.report.controllers:
+                self._postings.setdefault(report.name, []).append(Posting(replica, report))
+
+    def live(self, role: str) -> list[Replica]:
+        return [
+            each for each in self.replicas if each.report.role == role and each.identity not in self.stale
+        ]
+
+    def postings(self, controller: str) -> list[Posting]:
+        return self._postings.get(controller, [])
+
+    def acting(self, controller: str) -> Posting | None:
+        """The posting that speaks for the controller. None if no live replica has it."""
+        live = (each for each in self.postings(controller) if each.replica.identity not in self.stale)
+        return min(
+            live,
+            key=lambda each: (
+                each.report.state is not State.RUNNING,
+                not each.replica.report.leader,
+                _PRECEDENCE.index(each.report.state),
+            ),
+            default=None,
+        )
+
+    def is_running(self, controller: str) -> bool:
+        acting = self.acting(controller)
+        return acting is not None and acting.report.state is State.RUNNING
+
+    @property
+    def project(self) -> str:
+        return next((each.report.project for each in self.managers if each.report.project), "")

@@ -1,0 +1,102 @@
+"""The kinds that the registry's controllers reconcile, under every name that a user may call them by."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dashboard.model.values import Ref, Refusal
+from reconcilers.kube.objects import Kind, Object, ObjectMeta, as_kind
+from reconcilers.runtime.catalog import Registry
+from reconcilers.runtime.descriptor import PAUSED, Descriptor, Reference
+from reconcilers.runtime.gates import suggestion
+
+_NOTHING = msgspec.Raw(b"null")
+
+
+class DocumentMeta(ObjectMeta, frozen=True):
+    managed_fields: msgspec.Raw = _NOTHING
+
+
+class Document(Object, frozen=True):
+    """An object with its large parts left as JSON, which takes a tenth of the memory of dictionaries."""
+
+    metadata: DocumentMeta = DocumentMeta()
+    spec: msgspec.Raw = _NOTHING
+    status: msgspec.Raw = _NOTHING
+
+
+@dataclass(frozen=True, eq=False)
+class ShownKind:
+    # The kind's name, with its group if another kind has the same name.
+    label: str
+    rank: int
+    kind: Kind
+    document: type[Document]
+    controllers: tuple[Descriptor[Any], ...]
+    # The controller behind each of our field managers.
+    field_managers: dict[str, str]
+
+    @property
+    def pause(self) -> tuple[str, str]:
+        return self.controllers[0].pause if self.controllers else (PAUSED, "true")
+
+    @property
+    def sensitive(self) -> list[str]:
+        return [path for each in self.controllers for path in each.sensitive]
+
+
+class Kinds:
+    def __init__(self, registry: Registry) -> None:
+        # Whatever a controller does with Secrets, we never read them.
+        kinds = list(
+            dict.fromkeys(shape.KIND for shape in registry.kinds if shape.KIND.resource != "secrets")
+        )
+        uses = Counter(kind.name for kind in kinds)
+        managers = {each.field_manager: each.name for each in registry.descriptors}
+        self._by_label: dict[str, ShownKind] = {}
+        for rank, kind in enumerate(kinds):
+            label = kind.name if uses[kind.name] == 1 else f"{kind.name}.{kind.group}"
+            controllers = tuple(each for each in registry.descriptors if kind == each.kind.KIND)
+            self._by_label[label] = ShownKind(
+                label, rank, kind, as_kind(Document, kind), controllers, managers
+            )
+        self._by_type = {(each.kind.group, each.kind.name): each for each in self}
+        self._by_spelling = {
+            spelling.lower(): each
+            for each in reversed(self._by_label.values())
+            for spelling in (
+                each.label,
+                each.kind.plural,
+                each.kind.resource,
+                f"{each.kind.name}.{each.kind.group}",
+            )
+        }
+
+    def __iter__(self) -> Iterator[ShownKind]:
+        return iter(self._by_label.values())
+
+    def get(self, label: str) -> ShownKind | None:
+        return self._by_label.get(label)
+
+    def of(self, kind: Kind) -> ShownKind | None:
+        return self._by_type.get((kind.group, kind.name))
+
+    def named(self, typed: str, status: int = 404) -> ShownKind:
+        """By kind, plural or `plural.group`, in any letter case."""
+        found = self._by_spelling.get(typed.lower())
+        if found is None:
+            hint = suggestion(typed[:100], self._by_label)
+            raise Refusal(status, f"no controller reconciles the kind {typed[:100]!r}{hint}")
+        return found
+
+    def ref(self, reference: Reference) -> Ref:
+        group = reference.api_version.rpartition("/")[0]
+        known = self._by_type.get((group, reference.kind))
+        if known is not None:
+            return Ref(known.label, reference.namespace if known.kind.namespaced else "", reference.name)
+        namesake = reference.kind.lower() in self._by_spelling
+        label = f"{reference.kind}.{group}" if namesake else reference.kind
+        return Ref(label, reference.namespace, reference.name)

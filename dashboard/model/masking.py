@@ -1,0 +1,58 @@
+"""Takes passwords out of objects and messages before anyone sees them."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from reconcilers.runtime.masking import mask_credentials
+
+MASK = "***"
+_SECRET_WORD = r"(?:password|passwd|secret|token|api[-_]?key|signature)"
+_SECRET_FIELD = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(
+    rf"""([?&](?:[\w.-]{{0,40}}{_SECRET_WORD}|key|sig|code)=)[^&#\s"']+""", re.IGNORECASE
+)
+
+
+def mask_text(text: str) -> str:
+    """Hides the user, the password and secret-looking query parameters of every URL in `text`."""
+    text = mask_credentials(text)
+    return _SECRET_PARAMETER.sub(rf"\1{MASK}", text) if "=" in text else text
+
+
+def mask_object(document: dict[str, Any], sensitive: Sequence[str]) -> dict[str, Any]:
+    """A masked copy. Annotations that repeat the object, as kubectl's last-applied one does, are masked too."""
+    paths = [tuple(path.split(".")) for path in sensitive]
+    masked: dict[str, Any] = _mask(document, paths)
+    for name, text in document.get("metadata", {}).get("annotations", {}).items():
+        if text.lstrip().startswith("{"):
+            masked["metadata"]["annotations"][name] = _mask_copy(text, paths)
+    return masked
+
+
+def _mask_copy(text: str, paths: list[tuple[str, ...]]) -> str:
+    try:
+        copy = json.loads(text)
+        # Some tools store the spec alone.
+        masked = _mask(copy, [*paths, *(path[1:] for path in paths if path[0] == "spec")])
+    except (ValueError, RecursionError):
+        return MASK if re.search(_SECRET_WORD, text, re.IGNORECASE) else mask_text(text)
+    return text if masked == copy else json.dumps(masked, separators=(",", ":"))
+
+
+def _mask(node: Any, paths: list[tuple[str, ...]]) -> Any:
+    if () in paths:
+        return MASK
+    if isinstance(node, str):
+        return mask_text(node)
+    if isinstance(node, list):
+        return [_mask(each, paths) for each in node]
+    if isinstance(node, dict):
+        return {
+            name: MASK
+            if isinstance(value, str) and _SECRET_FIELD.search(name)
+            else _mask(value, [path[1:] for path in paths if path[0] == name])
+            for name, value in node.items()
+        }
+    return node

@@ -1,0 +1,110 @@
+"""Why a controller does not act on an object: the causes that no condition on that object can tell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dashboard.model.entries import Entry
+from dashboard.model.fleet import Fleet
+from dashboard.model.masking import mask_text
+from reconcilers.runtime.descriptor import Descriptor
+from reconcilers.runtime.selection import State
+
+_GRANT = "Give the controller its permissions: pilothouse manifests | kubectl apply --server-side -f -"
+
+
+class Obstacle(NamedTuple):
+    # Empty where it is about the object itself.
+    controller: str
+    reason: str
+    message: str
+    next_step: str
+    owner: str
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    # None if the replicas' reports cannot be read.
+    fleet: Fleet | None
+    namespace: str
+    management_state: str = "Managed"
+    # Whether the asker may know of controllers, gates and replicas.
+    in_detail: bool = True
+
+    def before(self, entry: Entry, controllers: Sequence[Descriptor[Any]]) -> Iterator[Obstacle]:
+        for controller in controllers:
+            if found := self._stopped(entry, controller):
+                yield self._told(entry, controller, *found)
+
+    def errors(self, entry: Entry, controllers: Sequence[Descriptor[Any]]) -> Iterator[Obstacle]:
+        """Failed passes. One that was refused its writes could leave no condition behind."""
+        for controller in controllers:
+            acting = self.fleet.acting(controller.name) if self.fleet else None
+            failing = acting.report.failing if acting else ()
+            own = next((each for each in failing if (each.namespace, each.name) == entry.ref.key), None)
+            if own is not None and not _denied(own.message):
+                step = f"Mend what the message names; {controller.name} keeps trying."
+                yield Obstacle("", "ReconcileFailed", mask_text(own.message), step, controller.name)
+            elif own is not None:
+                # Without the object's name, all that one missing right holds up fall into one group.
+                message = own.message.replace(f' "{own.name}" is forbidden', " is forbidden")
+                yield self._told(entry, controller, "PermissionDenied", mask_text(message), _GRANT)
+
+    def _stopped(self, entry: Entry, controller: Descriptor[Any]) -> tuple[str, str, str] | None:
+        if self.fleet is None:
+            return None
+        name, pods = controller.name, f"kubectl get pods -n {self.namespace}"
+        acting = self.fleet.acting(name)
+        if not self.fleet.managers:
+            return (
+                "NoManager",
+                "No manager replica is reporting.",
+                f"Start runcontrollers, or see why it stopped: {pods}",
+            )
+        if acting is None:
+            return (
+                "UnknownController",
+                f"No running manager has {name}.",
+                f"Run one version everywhere: {pods}",
+            )
+        state, why = acting.report.state, mask_text(acting.report.reason)
+        message = f"{name} is {state.lower()}: {why}"
+        if state is State.GATED:
+            gates = ",".join(f"{gate.name}=true" for gate in controller.gates)
+            return "ControllerGated", message, f"Restart runcontrollers with --feature-gates={gates}"
+        if state is State.DISABLED:
+            return "ControllerDisabled", message, f"Restart runcontrollers with {name} in --controllers."
+        if state is State.SKIPPED:
+            return "ControllerSkipped", message, "Restart runcontrollers with --cloud-provider=gcp"
+        if state is State.STANDBY:
+            step = f"If it lasts over 15 seconds, see who holds the Lease: kubectl get leases -n {self.namespace}"
+            return "NoLeader", f"No replica that runs {name} is the leader.", step
+        if self.management_state != "Managed" and not controller.always_managed:
+            patch = """kubectl patch controlplane cluster --type=merge -p '{"spec":{"managementState":"Managed"}}'"""
+            message = f"The ControlPlane's managementState is {self.management_state}, so {name} is paused."
+            return self.management_state, message, f"Hand control back: {patch}"
+        if state is State.WAITING and _denied(why):
+            return "PermissionDenied", message, _GRANT
+        if state is State.WAITING:
+            return "ControllerWaiting", message, "Provide what it waits for. It then starts by itself."
+        if state is State.FAILED:
+            return "ControllerFailed", message, f"It is restarted by itself. Read the manager's log: {pods}"
+        watched = acting.replica.report.namespaces
+        if watched and entry.ref.namespace and entry.ref.namespace not in watched:
+            message = f"The manager does not watch the namespace {entry.ref.namespace}."
+            return "NamespaceNotWatched", message, "Add the namespace to those that runcontrollers watches."
+        return None
+
+    def _told(
+        self, entry: Entry, controller: Descriptor[Any], reason: str, message: str, step: str
+    ) -> Obstacle:
+        if self.in_detail:
+            return Obstacle(controller.name, reason, message, step, controller.name)
+        step = f"Ask whoever runs Pilothouse to run: pilothouse why {entry.ref.kind}/{entry.ref.name}"
+        step += f" -n {entry.ref.namespace}" if entry.ref.namespace else ""
+        return Obstacle("", "NotReconciled", "Its controller is not acting on it.", step, "")
+
+
+def _denied(message: str) -> bool:
+    """Whether it holds the API server's words for a refusal by RBAC."""
+    return "is forbidden: User" in message

@@ -1,0 +1,71 @@
+"""The small values that every answer shares, and the one way in which a request is refused."""
+
+import enum
+
+import msgspec
+
+from reconcilers.kube.objects import Key
+
+# Stands for the namespace of a cluster-scoped object in a URL.
+NO_NAMESPACE = "-"
+
+
+class Shown(msgspec.Struct, frozen=True, rename="camel"):
+    """Part of the public API. Unlike in a Kubernetes value, no field is ever left out."""
+
+
+class Ref(Shown, frozen=True, order=True):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.namespace, self.name)
+
+    @property
+    def path(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Health(enum.StrEnum):
+    FAILING = "Failing"
+    DELETING = "Deleting"
+    PROGRESSING = "Progressing"
+    READY = "Ready"
+
+
+class Problem(Shown, frozen=True):
+    status: int
+    code: str
+    message: str
+
+
+class Error(Shown, frozen=True):
+    """The body of every response that is not a success."""
+
+    error: Problem
+
+
+_CODES = {
+    400: "invalid",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    406: "not_acceptable",
+    409: "conflict",
+    411: "length_required",
+    413: "too_large",
+    503: "unavailable",
+}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = Error(Problem(status, _CODES.get(status, "error"), message))

@@ -1,0 +1,1 @@
+"""HTTP and WebSocket: thin views over the answers."""

@@ -1,0 +1,89 @@
+"""Pages. Each is a frame around one fragment, and that fragment is what the socket sends again."""
+
+import hashlib
+import json
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.utils.safestring import SafeString
+from django.views.decorators.http import require_POST, require_safe
+
+from dashboard.answers.actions import act
+from dashboard.model.values import Refusal
+from dashboard.web.credentials import viewer_of
+from dashboard.web.errors import refuse
+from dashboard.web.filters import resource_url
+from dashboard.web.questions import Question
+
+_REMEMBERED = 64
+_ACT = Question(act)
+
+
+class Fragments:
+    """Renders a value once, however many sockets show it. Equal values hold nothing of their viewers."""
+
+    def __init__(self) -> None:
+        self._rendered: OrderedDict[bytes, msgspec.Raw] = OrderedDict()
+
+    def render(self, template: str, value: Any) -> msgspec.Raw:
+        """The HTML, as a JSON string."""
+        key = hashlib.sha256(template.encode() + msgspec.json.encode(value)).digest()
+        if key not in self._rendered:
+            self._rendered[key] = msgspec.Raw(json.dumps(fragment(template, value)))
+            if len(self._rendered) > _REMEMBERED:
+                self._rendered.popitem(last=False)
+        return self._rendered[key]
+
+
+def fragment(template: str, value: dict[str, Any]) -> SafeString:
+    return SafeString(render_to_string(template, value))
+
+
+def page_view(question: Question) -> Callable[..., Awaitable[HttpResponse]]:
+    @require_safe
+    async def view(request: HttpRequest, **arguments: str) -> HttpResponse:
+        user = ""
+        try:
+            viewer = await viewer_of(request)
+            user = viewer.user.username
+            value = await question.ask(viewer, request.path, arguments, request.GET)
+            operator = await viewer.is_operator()
+        except Refusal as refusal:
+            return refuse(request, refusal, user)
+        context = {
+            "title": value["title"],
+            "fragment": fragment(question.template, value),
+            "user": user,
+            "operator": operator,
+            "stale": viewer.model.staleness(),
+            "live": True,
+        }
+        return render(request, "frame.html", context)
+
+    view.question = question  # type: ignore[attr-defined]
+    return view
+
+
+@require_POST
+async def take_action(request: HttpRequest, **arguments: str) -> HttpResponse:
+    """What a button does where scripts are off. The script calls the API instead."""
+    try:
+        result = await _ACT.ask(await viewer_of(request), request.path, arguments, QueryDict())
+    except Refusal as refusal:
+        return refuse(request, refusal)
+    return HttpResponseRedirect(resource_url(result.resource), status=303)
+
+
+@require_safe
+async def api_reference(request: HttpRequest) -> HttpResponse:
+    try:
+        viewer = await viewer_of(request)
+        context = {"title": "API", "user": viewer.user.username, "operator": await viewer.is_operator()}
+    except Refusal as refusal:
+        return refuse(request, refusal)
+    return render(request, "api.html", context)

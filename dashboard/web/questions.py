@@ -1,0 +1,84 @@
+"""Ties an answer to its URL, so that a request and a socket that watches that URL get the very same value."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_type_hints
+
+import msgspec
+from django.http import QueryDict
+
+from dashboard.answers.paging import Page, Query
+from dashboard.model.access import Viewer
+from dashboard.model.values import Refusal
+
+_WHERE = re.compile(r"(?P<what>.*) - at `\$\.(?P<name>.*)`", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Question:
+    """The annotations of `answer` say which parameters it takes and what it gives."""
+
+    answer: Callable[[Viewer, Any], Awaitable[Any]]
+    # For a page: the template that renders the value.
+    template: str = ""
+
+    @cached_property
+    def shapes(self) -> tuple[type[Query], Any]:
+        _viewer, query, result = get_type_hints(self.answer).values()
+        return query, result
+
+    async def ask(
+        self, viewer: Viewer, path: str, arguments: Mapping[str, str], parameters: QueryDict
+    ) -> Any:
+        value = await self.answer(viewer, self._query(arguments, parameters))
+        if isinstance(value, Page) and value.next:
+            return msgspec.structs.replace(value, next=path + value.next)
+        return value
+
+    def _query(self, arguments: Mapping[str, str], parameters: QueryDict) -> Query:
+        shape = self.shapes[0]
+        known = [name for name in shape.__struct_encode_fields__ if name not in arguments]
+        # A form sends its empty fields too.
+        given = {name: value for name, value in parameters.items() if value}
+        # A link to a page may have picked up a tracking parameter. In a script, a stray one is a typing error.
+        if not self.template and (unknown := [name for name in given if name not in known]):
+            hint = f"use {', '.join(known)}" if known else "this route takes none"
+            raise Refusal(400, f"unknown parameter {unknown[0][:100]!r}; {hint}")
+        try:
+            return msgspec.convert(
+                {**{name: given[name] for name in known if name in given}, **arguments}, shape, strict=False
+            )
+        except msgspec.ValidationError as error:
+            raise Refusal(400, _explain(shape, str(error))) from None
+
+
+def _explain(shape: type[Query], error: str) -> str:
+    where = _WHERE.fullmatch(error)
+    if where is None:
+        return error[:300]
+    allowed = parameter_schemas(shape)[where["name"]].get("enum")
+    return f"{where['name']}: " + (
+        f"write one of {', '.join(allowed)}" if allowed else where["what"][:200].lower()
+    )
+
+
+def parameter_schemas(shape: type[Query]) -> dict[str, dict[str, Any]]:
+    """Each parameter's JSON Schema, with enums written out and without the null that stands for "not given"."""
+    definitions = msgspec.json.schema(shape)["$defs"]
+    schemas = {}
+    for name, schema in definitions[shape.__name__]["properties"].items():
+        flat = {
+            **schema,
+            **next((each for each in schema.get("anyOf", ()) if each.get("type") != "null"), {}),
+        }
+        if "$ref" in flat:
+            flat["enum"] = definitions[flat["$ref"].rpartition("/")[2]]["enum"]
+        kept = {
+            key: value
+            for key, value in flat.items()
+            if key not in ("anyOf", "$ref") and value not in (None, "")
+        }
+        schemas[name] = {"type": "string", **kept}
+    return schemas

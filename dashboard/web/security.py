@@ -1,0 +1,55 @@
+"""The headers and limits that hold for every route."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from django.http import HttpRequest, HttpResponse
+from django.utils.decorators import async_only_middleware
+
+from dashboard.model.values import Refusal
+
+Handler = Callable[[HttpRequest], Awaitable[HttpResponse]]
+Application = Callable[[Any, Any, Any], Awaitable[None]]
+
+LARGEST_BODY = 64 * 1024
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+@async_only_middleware
+def protect(get_response: Handler) -> Handler:
+    async def middleware(request: HttpRequest) -> HttpResponse:
+        response = await get_response(request)
+        response["Content-Security-Policy"] = _POLICY
+        response["X-Content-Type-Options"] = "nosniff"
+        response["Referrer-Policy"] = "same-origin"
+        response["Cross-Origin-Opener-Policy"] = "same-origin"
+        # An answer is one user's, and must be checked again before each use.
+        response.setdefault("Cache-Control", "private, no-cache")
+        for cookie in response.cookies.values():
+            cookie["secure"] = request.is_secure()
+        return response
+
+    return middleware
+
+
+def limit_bodies(application: Application) -> Application:
+    """Django stores a whole body before any view runs, so the size is checked in front of it."""
+
+    async def limited(scope: Any, receive: Any, send: Any) -> None:
+        headers = dict(scope["headers"])
+        if b"transfer-encoding" in headers:
+            refusal = Refusal(411, "send the body with a Content-Length")
+        elif int(headers.get(b"content-length", 0)) > LARGEST_BODY:
+            refusal = Refusal(413, f"a request's body may have {LARGEST_BODY} bytes at most")
+        else:
+            await application(scope, receive, send)
+            return
+        answer = [(b"content-type", b"application/json"), (b"connection", b"close")]
+        await send({"type": "http.response.start", "status": refusal.status, "headers": answer})
+        await send({"type": "http.response.body", "body": msgspec.json.encode(refusal.body)})
+
+    return limited

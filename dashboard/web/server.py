@@ -1,0 +1,79 @@
+"""Runs an ASGI application under uvicorn, on the caller's event loop."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import structlog
+import uvicorn
+
+from dashboard.web.feed import SEND_SECONDS
+from dashboard.web.security import Application
+from reconcilers.kube.errors import ConfigurationError
+
+log = structlog.get_logger()
+
+_LARGEST_CLIENT_MESSAGE = 4096
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command owns the signals."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    application: Application, host: str, port: int, certificate: str | None = None, key: str | None = None
+) -> AsyncIterator[str]:
+    """Yields the server's URL. Requests are not logged: the sign-in link's code is in its URL."""
+    config = uvicorn.Config(
+        application,
+        interface="asgi3",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        ws="websockets-sansio",
+        ws_max_size=_LARGEST_CLIENT_MESSAGE,
+        ws_ping_interval=SEND_SECONDS / 2,
+        ws_ping_timeout=SEND_SECONDS,
+        timeout_graceful_shutdown=3,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot use the certificate {certificate} with the key {key}: {error}"
+        ) from None
+    server = _Server(config)
+    with _listen(host, port) as listener:
+        serving = asyncio.create_task(server.serve([listener]))
+        shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        address = f"{shown}:{listener.getsockname()[1]}"
+        log.info("listening", address=address)
+        try:
+            yield f"{'https' if certificate else 'http'}://{address}"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot listen on {host}:{port}: {error.strerror}; change --address"
+        ) from None
+    # A close waits for the buffer to drain, so only the kernel can end a connection whose peer never reads.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2 * SEND_SECONDS * 1000)
+    return listener
