@@ -1,0 +1,16 @@
+"""The demo is a list of parts. To show a new feature, write a part in a file of its own and list it here."""
+
+from controlplane.sandbox.demo import examples, faults, processes, shop
+from controlplane.sandbox.demo.stage import Part, Stage
+
+# Run in this order. A part that adds to `stage.flags`, `stage.env` or `stage.adapters` goes before their user.
+PARTS: list[Part] = [
+    shop.subscribers,
+    processes.start,
+    examples.apply,
+    faults.apply,
+    shop.trickle,
+    processes.sign_in,
+]
+
+__all__ = ["PARTS", "Stage"]
