@@ -17,7 +17,7 @@ INSTANCE_TYPES = ("PRIMARY", "READ_POOL", "SECONDARY")
 DAYS = ("MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY", "SUNDAY")
 # The client's enum, which a test holds this to. The webhook does not pay for importing the client.
 DATABASE_VERSIONS = tuple(f"POSTGRES_{major}" for major in range(13, 20))
-_INT32 = 2**31 - 1
+INT32 = 2**31 - 1
 
 
 class Refers(enum.Enum):
@@ -90,9 +90,9 @@ INSTANCE_FIELDS = (
     AVAILABILITY_TYPE,
     _leaf("gceZone", readable=False),
     _leaf("databaseFlags"),
-    _leaf("machineConfig.cpuCount", between=(1, _INT32)),
+    _leaf("machineConfig.cpuCount", between=(1, INT32)),
     _leaf("machineConfig.machineType"),
-    _leaf("readPoolConfig.nodeCount", between=(1, _INT32)),
+    _leaf("readPoolConfig.nodeCount", between=(1, INT32)),
     _leaf("networkConfig.enablePublicIp"),
     _leaf("networkConfig.enableOutboundPublicIp"),
     _leaf("networkConfig.authorizedExternalNetworks"),
@@ -105,7 +105,7 @@ INSTANCE_FIELDS = (
     _leaf("observabilityConfig.enabled"),
     _leaf("observabilityConfig.preserveComments"),
     _leaf("observabilityConfig.trackWaitEvents"),
-    _leaf("observabilityConfig.maxQueryStringLength", between=(1, _INT32)),
+    _leaf("observabilityConfig.maxQueryStringLength", between=(1, INT32)),
     _leaf("observabilityConfig.recordApplicationTags"),
     _leaf("observabilityConfig.queryPlansPerMinute", between=(0, 200)),
     _leaf("observabilityConfig.trackActiveQueries"),
@@ -145,7 +145,7 @@ CLUSTER_FIELDS = (
     ),
     _part(
         "automatedBackupPolicy.quantityBasedRetention.count",
-        between=(1, _INT32),
+        between=(1, INT32),
         displaces="automatedBackupPolicy.timeBasedRetention",
     ),
     _part("automatedBackupPolicy.weeklySchedule.daysOfWeek", canonical=set),

@@ -33,8 +33,9 @@ class _Loader(yaml.CSafeLoader):
 
 
 # To Kubernetes a date is text, and so is a lone `=`.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+_Loader.yaml_constructors = _Loader.yaml_constructors | {
+    f"tag:yaml.org,2002:{tag}": _Loader.construct_yaml_str for tag in ("timestamp", "value")
+}
 
 
 def read_documents(source: str, content: bytes) -> list[Document]:

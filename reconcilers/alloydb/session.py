@@ -76,8 +76,7 @@ class Session:
 
         It is never held while an operation runs: from then on the cloud itself shows that it is busy.
         """
-        cluster = names.without_project(names.cluster_of(name))
-        lock = self.ctx.use(cloud).turns.setdefault(cluster, asyncio.Lock())
+        lock = self.ctx.use(cloud).turns.setdefault(names.cluster_of(name), asyncio.Lock())
         async with AsyncExitStack() as stack:
             taking = stack.enter_async_context(lock)
             await (self.ctx.park(taking) if lock.locked() else taking)

@@ -7,7 +7,7 @@ from typing import Any
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.annotations import annotation_errors
-from reconcilers.alloydb.fields import DAYS, INSTANCE_TYPE, INSTANCE_TYPES, Refers, seconds
+from reconcilers.alloydb.fields import DAYS, INSTANCE_TYPE, INSTANCE_TYPES, INT32, Refers, seconds
 from reconcilers.alloydb.mapping import cloud_labels, path_in, written
 from reconcilers.alloydb.types import (
     AlloyDBCluster,
@@ -97,7 +97,9 @@ def _shared_errors(obj: Database) -> Errors:
         elif field.choices and field is not INSTANCE_TYPE:
             yield from _choice(field.path, value, field.choices)
         elif field.between and not field.between[0] <= value <= field.between[1]:
-            yield FieldError(field.path, "{} is out of range; write {} to {}".format(value, *field.between))
+            least, most = field.between
+            bounds = f"at least {least}" if most == INT32 and value < least else f"{least} to {most}"
+            yield FieldError(field.path, f"{value} is out of range; write {bounds}")
 
 
 def _ref(path: str, ref: Ref | None, external: re.Pattern[str], form: str) -> Errors:

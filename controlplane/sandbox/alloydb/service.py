@@ -70,7 +70,7 @@ class AlloyDBEmulator(Emulator):
     def fail_operation(self, matching: str, code: str, message: str) -> None:
         """The next such operation ends with this error, and changes nothing."""
         with self.lock:
-            self.operations.doomed[matching] = Code[code], message
+            self.operations.doomed[matching] = getattr(Code, code), message
 
     def _method(self, method: str, handler: Callable[[Any], Any]) -> None:
         def up_to_date(request: Any) -> Any:
@@ -87,7 +87,9 @@ class AlloyDBEmulator(Emulator):
             if request.validate_only:
                 operation = self.operations.describe(work)
                 operation.done = True
-                operation.response.Pack(Empty())
+                operation.response.Pack(
+                    Empty() if work.verb == "delete" else self._message({"name": work.target})
+                )
                 return operation
             self.accepted.append(Accepted(work.verb, work.target, work.mask))
             return self.operations.begin(work, request.request_id)

@@ -1,0 +1,389 @@
+import json
+
+import pytest
+
+from controlplane.sandbox.waiting import eventually
+from reconcilers.alloydb.fields import CLUSTER_FIELDS, INSTANCE_FIELDS, LABELS
+from reconcilers.alloydb.mapping import put
+from tests.reconcilers.alloydb.tenant import CLUSTER, CNRM, INSTANCE, POOL, Tenant, secondary_of
+
+KEY = "projects/keys/locations/us-east1/keyRings/ring/cryptoKeys/key"
+FROM_SECRET = {
+    "user": "postgres",
+    "password": {"valueFrom": {"secretKeyRef": {"name": "pg", "key": "password"}}},
+}
+
+# For each mutable field: a value that is not the default, and the mask path that it must send.
+INSTANCE_EDITS = {
+    "annotations": ({"owner": "me"}, "annotations"),
+    "displayName": ("Orders", "display_name"),
+    "availabilityType": ("ZONAL", "availability_type"),
+    "gceZone": ("us-east1-b", "gce_zone"),
+    "databaseFlags": ({"work_mem": "8192"}, "database_flags"),
+    "machineConfig.cpuCount": (8, "machine_config.cpu_count"),
+    "machineConfig.machineType": ("n2-highmem-4", "machine_config.machine_type"),
+    "readPoolConfig.nodeCount": (4, "read_pool_config.node_count"),
+    "networkConfig.enablePublicIp": (True, "network_config.enable_public_ip"),
+    "networkConfig.enableOutboundPublicIp": (True, "network_config.enable_outbound_public_ip"),
+    "networkConfig.authorizedExternalNetworks": (
+        [{"cidrRange": "203.0.113.0/24"}],
+        "network_config.authorized_external_networks",
+    ),
+    "connectionPoolConfig.enabled": (True, "connection_pool_config.enabled"),
+    "connectionPoolConfig.flags": ({"pool_mode": "session"}, "connection_pool_config.flags"),
+    "queryInsightsConfig.queryStringLength": (2048, "query_insights_config.query_string_length"),
+    "queryInsightsConfig.queryPlansPerMinute": (0, "query_insights_config.query_plans_per_minute"),
+    "queryInsightsConfig.recordApplicationTags": (True, "query_insights_config.record_application_tags"),
+    "queryInsightsConfig.recordClientAddress": (True, "query_insights_config.record_client_address"),
+    "observabilityConfig.enabled": (True, "observability_config.enabled"),
+    "observabilityConfig.preserveComments": (True, "observability_config.preserve_comments"),
+    "observabilityConfig.trackWaitEvents": (False, "observability_config.track_wait_events"),
+    "observabilityConfig.maxQueryStringLength": (2048, "observability_config.max_query_string_length"),
+    "observabilityConfig.recordApplicationTags": (True, "observability_config.record_application_tags"),
+    "observabilityConfig.queryPlansPerMinute": (100, "observability_config.query_plans_per_minute"),
+    "observabilityConfig.trackActiveQueries": (True, "observability_config.track_active_queries"),
+    "observabilityConfig.trackClientAddress": (True, "observability_config.track_client_address"),
+    "observabilityConfig.assistiveExperiencesEnabled": (
+        True,
+        "observability_config.assistive_experiences_enabled",
+    ),
+}
+BACKUPS, CONTINUOUS = "automated_backup_policy", "continuous_backup_config"
+CLUSTER_EDITS = {
+    "displayName": ("Orders", "display_name"),
+    "initialUser.user": ("admin", "initial_user"),
+    "initialUser.password": ({"value": "second"}, "initial_user"),
+    "automatedBackupPolicy.enabled": (True, BACKUPS),
+    "automatedBackupPolicy.backupWindow": ("600.0s", BACKUPS),
+    "automatedBackupPolicy.labels": ({"tier": "gold"}, BACKUPS),
+    "automatedBackupPolicy.encryptionConfig.kmsKeyNameRef": ({"external": KEY}, BACKUPS),
+    "automatedBackupPolicy.timeBasedRetention.retentionPeriod": ("86400s", BACKUPS),
+    "automatedBackupPolicy.quantityBasedRetention.count": (3, BACKUPS),
+    "automatedBackupPolicy.weeklySchedule.daysOfWeek": (["FRIDAY", "MONDAY"], BACKUPS),
+    "automatedBackupPolicy.weeklySchedule.startTimes": ([{"hours": 0}], BACKUPS),
+    "continuousBackupConfig.enabled": (False, CONTINUOUS),
+    "continuousBackupConfig.recoveryWindowDays": (7, CONTINUOUS),
+    "continuousBackupConfig.encryptionConfig.kmsKeyNameRef": ({"external": KEY}, CONTINUOUS),
+    "maintenanceUpdatePolicy.maintenanceWindows": (
+        [{"day": "SUNDAY", "startTime": {"hours": 3}}],
+        "maintenance_update_policy",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "table", "edits"),
+    [(INSTANCE, INSTANCE_FIELDS, INSTANCE_EDITS), (CLUSTER, CLUSTER_FIELDS, CLUSTER_EDITS)],
+    ids=["instance", "cluster"],
+)
+def test_each_mutable_field_sends_exactly_its_mask_path_and_its_drift_is_repaired(
+    world, manager, kind, table, edits
+):
+    mutable = {
+        field.path.removeprefix("spec."): field for field in table if field.mask and field is not LABELS
+    }
+    # The location has one valid value, so it cannot change.
+    assert set(edits) == set(mutable) - {"automatedBackupPolicy.location"}
+    tenants = {path: Tenant(world) for path in edits}
+    before = {}
+    for path, tenant in tenants.items():
+        tenant.seed_cluster()
+        if kind == CLUSTER:
+            schedule = {"weeklySchedule": {"startTimes": [{"hours": 23}]}}
+            tenant.cluster(
+                resourceID="db",
+                name="it",
+                initialUser={"password": {"value": "first"}},
+                automatedBackupPolicy=schedule,
+            )
+            continue
+        tenant.seed_instance("main" if "readPool" in path else "it")
+        if "readPool" in path:
+            tenant.seed_instance("it", instance_type="READ_POOL", read_pool_config={"node_count": 1})
+        tenant.instance("it", clusterRef={"external": tenant.path()}, **POOL if "readPool" in path else {})
+    for path, tenant in tenants.items():
+        name = tenant.ready(kind, "it")["status"]["externalRef"]
+        before[path] = name, json.dumps(world.alloydb.resources[name])
+        patch = {}
+        put(patch, path, edits[path][0])
+        tenant.edit(kind, "it", **patch)
+    for path, tenant in tenants.items():
+        tenant.ready(kind, "it")
+        assert tenant.accepted == [("update", "it" if kind == INSTANCE else "db", edits[path][1])], path
+        world.alloydb.resources[before[path][0]] = json.loads(before[path][1])
+        tenant.poke(kind, "it")
+    for path, tenant in tenants.items():
+        if mutable[path].readable:
+            eventually(lambda tenant=tenant: len(tenant.accepted) > 1, message=path)
+    for path, tenant in tenants.items():
+        tenant.ready(kind, "it")
+        tenant.another_pass(kind, "it")
+        assert tenant.accepted == tenant.accepted[:1] * (2 if mutable[path].readable else 1), path
+
+
+def test_resources_are_created_in_order_with_no_refused_call_and_report_their_state(tenant):
+    objects = tenant.four_shapes()
+    assert tenant.mutating_calls == len(tenant.accepted) == 7
+    assert ("createsecondary", "standby") in tenant.accepted
+    status = tenant.get(INSTANCE, "main")["status"]
+    actual = tenant.cloud.resources[tenant.path("db", "main")]
+    assert (status["externalRef"], status["uid"], status["state"]) == (actual["name"], actual["uid"], "READY")
+    assert (status["ipAddress"], status["publicIpAddress"]) == (
+        actual["ip_address"],
+        actual["public_ip_address"],
+    )
+    observed = tenant.get(CLUSTER, "copy")["status"]["observedState"]
+    assert observed == {"clusterType": "SECONDARY", "databaseVersion": "POSTGRES_16"}
+
+    versions = [tenant.get(*each)["status"] for each in objects]
+    for each in objects:
+        tenant.another_pass(*each)
+    assert tenant.mutating_calls == 7
+    assert versions == [tenant.get(*each)["status"] for each in objects]
+
+
+def test_a_label_edit_reaches_the_cloud_and_a_field_that_is_removed_sends_nothing(tenant):
+    tenant.ready_pair(databaseFlags={"work_mem": "64"}, networkConfig={"enablePublicIp": False})
+    labels = {"team": "shop", "app.kubernetes.io/name": "Shop"}
+    tenant.api.patch(
+        INSTANCE, "main", tenant.name, {"metadata": {"labels": labels}, "spec": {"databaseFlags": None}}
+    )
+    tenant.ready(INSTANCE, "main")
+    actual = tenant.cloud.resources[tenant.path("db", "main")]
+    assert tenant.accepted[2:] == [("update", "main", "labels")]
+    assert actual["labels"] == {"team": "shop", "managed-by-cnrm": "true"}
+    assert actual["database_flags"] == {"work_mem": "64"}
+
+
+def test_a_cluster_update_keeps_the_settings_that_the_spec_leaves_unset(tenant):
+    denied = [{"start_date": {"month": 12, "day": 1}, "end_date": {"month": 12, "day": 31}}]
+    tenant.seed_cluster(
+        automated_backup_policy={"enabled": True},
+        maintenance_update_policy={"deny_maintenance_periods": denied},
+    )
+    windows = [{"day": "MONDAY", "startTime": {"hours": 1}}]
+    tenant.cluster(
+        automatedBackupPolicy={"backupWindow": "900s"},
+        maintenanceUpdatePolicy={"maintenanceWindows": windows},
+    )
+    tenant.ready(CLUSTER, "db")
+    actual = tenant.cloud.resources[tenant.path()]
+    assert actual["automated_backup_policy"]["enabled"] is True
+    assert actual["automated_backup_policy"]["backup_window"] == "900s"
+    assert actual["maintenance_update_policy"]["deny_maintenance_periods"] == denied
+
+
+def test_a_running_operation_is_stored_and_its_cluster_takes_no_second_mutation(tenant):
+    tenant.ready_pair()
+    with tenant.cloud.hold(tenant.name):
+        tenant.edit(INSTANCE, "main", displayName="One")
+        message = tenant.says(INSTANCE, "main", "Updating", "updating display_name")
+        assert (
+            json.loads(tenant.get(INSTANCE, "main")["metadata"]["annotations"]["pilothouse.dev/operation"])[
+                "name"
+            ]
+            in message
+        )
+        tenant.edit(CLUSTER, "db", displayName="Two")
+        tenant.instance("pool", **POOL)
+        tenant.says(CLUSTER, "db", "Updating", "waiting for its turn: instance main")
+        tenant.says(INSTANCE, "pool", "Updating", "waiting for its turn: instance main")
+    tenant.ready(CLUSTER, "db")
+    tenant.ready(INSTANCE, "pool")
+    assert "pilothouse.dev/operation" not in tenant.ready(INSTANCE, "main")["metadata"]["annotations"]
+    assert tenant.mutating_calls == len(tenant.accepted) == 5
+
+
+def test_more_operations_than_workers_run_at_once(tenant):
+    with tenant.cloud.hold(tenant.name):
+        for number in range(20):
+            tenant.cluster(f"db{number}")
+        eventually(lambda: len(tenant.accepted) == 20)
+
+
+def test_a_failed_create_shows_googles_text_leaves_the_name_free_and_is_tried_again(tenant):
+    tenant.cloud.fail_operation(tenant.name, "FAILED_PRECONDITION", "the network has no peering")
+    with tenant.cloud.fail(
+        "CreateCluster",
+        "RESOURCE_EXHAUSTED",
+        "quota of 3 clusters",
+        matching=f"{tenant.name}/locations/us-east1/db",
+    ):
+        tenant.cluster()
+        tenant.says(CLUSTER, "db", "UpdateFailed", "RESOURCE_EXHAUSTED: quota of 3 clusters")
+        tenant.edit(CLUSTER, "db", resourceID="other")
+        tenant.says(CLUSTER, "db", "UpdateFailed", "the network has no peering")
+    assert tenant.ready(CLUSTER, "db")["status"]["externalRef"] == tenant.path("other")
+    assert tenant.accepted == [("create", "other")] * 2
+
+
+def test_a_failed_get_is_never_taken_for_an_absent_resource(tenant):
+    with tenant.cloud.fail(
+        "GetCluster", "PERMISSION_DENIED", "lacks alloydb.clusters.get", matching=tenant.name
+    ):
+        tenant.cluster()
+        tenant.says(CLUSTER, "db", "UpdateFailed", "lacks alloydb.clusters.get")
+        assert tenant.mutating_calls == 0
+    tenant.ready(CLUSTER, "db")
+
+
+def test_an_update_that_does_not_take_is_reported_and_backs_off(tenant):
+    tenant.ready_pair()
+    tenant.cloud.resources[tenant.path("db", "main")]["observability_config"]["enabled"] = True
+    tenant.edit(INSTANCE, "main", queryInsightsConfig={"queryStringLength": 512})
+    tenant.says(INSTANCE, "main", "UpdateFailed", "still reports another value for query_insights_config")
+
+
+def test_an_operation_that_the_service_forgot_is_dropped(tenant):
+    with tenant.cloud.hold(tenant.name):
+        tenant.cluster()
+        name = tenant.says(CLUSTER, "db", "Updating", "/operations/").rpartition(" ")[2]
+        with tenant.cloud.lock:
+            del tenant.cloud.operations.by_name[name]
+    tenant.ready(CLUSTER, "db")
+    assert tenant.accepted == [("create", "db")]
+
+
+def test_a_resource_that_was_deleted_behind_our_back_is_made_again(tenant):
+    first = tenant.ready_pair()["status"]["uid"]
+    del tenant.cloud.resources[tenant.path("db", "main")]
+    tenant.poke(INSTANCE, "main")
+    eventually(lambda: tenant.ready(INSTANCE, "main")["status"]["uid"] != first)
+
+
+def test_an_instance_that_matches_but_has_failed_is_not_ready(tenant):
+    tenant.ready_pair()
+    tenant.cloud.resources[tenant.path("db", "main")]["state"] = "FAILED"
+    tenant.poke(INSTANCE, "main")
+    tenant.says(INSTANCE, "main", "UpdateFailed", "its state is FAILED")
+    assert tenant.get(INSTANCE, "main")["status"]["state"] == "FAILED"
+
+
+def test_a_password_follows_its_secret_and_shows_nowhere(tenant, manager):
+    tenant.cluster(initialUser=FROM_SECRET)
+    tenant.says(CLUSTER, "db", "DependencyNotFound", "Secret")
+    tenant.secret(other="x")
+    tenant.says(CLUSTER, "db", "DependencyInvalid", "'password'")
+    tenant.secret(password="hunter-one\n")
+    tenant.ready(CLUSTER, "db")
+    assert tenant.cloud.resources[tenant.path()]["initial_user"]["password"] == "hunter-one\n"
+
+    tenant.cloud.fail(
+        "UpdateCluster", "INVALID_ARGUMENT", "hunter-two is weak", matching=tenant.name, times=1
+    )
+    tenant.cloud.fail_operation(tenant.name, "INVALID_ARGUMENT", "hunter-two was used before")
+    tenant.secret(password="hunter-two")
+    tenant.says(CLUSTER, "db", "UpdateFailed", "(sensitive) is weak")
+    tenant.says(CLUSTER, "db", "UpdateFailed", "(sensitive) was used before")
+    shown = json.dumps([tenant.get(CLUSTER, "db"), tenant.api.list("v1/Event", tenant.name)])
+    tenant.ready(CLUSTER, "db")
+    assert tenant.cloud.resources[tenant.path()]["initial_user"]["password"] == "hunter-two"
+    assert "hunter" not in shown + manager.log
+
+
+def test_a_paused_object_shows_its_drift_and_is_neither_changed_nor_deleted(tenant):
+    tenant.ready_pair()
+    tenant.annotate(INSTANCE, "main", {CNRM + "actuation-mode": "Paused"})
+    tenant.edit(INSTANCE, "main", machineConfig={"cpuCount": 8})
+    tenant.says(INSTANCE, "main", "Paused", "spec.machineConfig.cpuCount")
+    tenant.delete(INSTANCE, "main")
+    tenant.says(INSTANCE, "main", "Paused", "the deletion")
+    assert tenant.mutating_calls == 2
+    tenant.annotate(INSTANCE, "main", {CNRM + "actuation-mode": None})
+    tenant.gone(INSTANCE, "main")
+    assert tenant.accepted[2:] == [("delete", "main")]
+
+
+def test_the_interval_sets_how_often_drift_is_repaired_and_zero_leaves_only_edits(tenant):
+    interval = CNRM + "reconcile-interval-in-seconds"
+    for name, seconds in (("never", "0"), ("often", "1")):
+        tenant.cluster(
+            name, {"annotations": {interval: seconds}}, continuousBackupConfig={"recoveryWindowDays": 7}
+        )
+    for name in ("never", "often"):
+        tenant.ready(CLUSTER, name)
+        tenant.cloud.resources[tenant.path(name)]["continuous_backup_config"]["recovery_window_days"] = 1
+    tenant.poke(CLUSTER, "never")
+    eventually(lambda: len(tenant.accepted) > 2)
+    tenant.ready(CLUSTER, "often")
+    assert tenant.accepted[2:] == [("update", "often", CONTINUOUS)]
+    tenant.api.patch(CLUSTER, "never", tenant.name, {"metadata": {"labels": {"team": "a"}}})
+    eventually(lambda: ("update", "never", "labels", CONTINUOUS) in tenant.accepted)
+    tenant.annotate(CLUSTER, "often", {interval: None})
+
+
+def test_without_the_webhook_a_wrong_field_is_named_and_nothing_is_sent(tenant):
+    tenant.cluster("restored", restoreBackupSource={"backupNameRef": {"name": "b"}})
+    tenant.cluster("keyed", encryptionConfig={"kmsKeyNameRef": {"name": "key"}})
+    tenant.instance("orphan", "nowhere")
+    tenant.instance("wrong", availabilityType="zonal")
+    tenant.says(CLUSTER, "restored", "UpdateFailed", "spec.restoreBackupSource: is not supported")
+    tenant.says(CLUSTER, "keyed", "DependencyNotFound", "use external")
+    tenant.says(INSTANCE, "orphan", "DependencyNotFound", "spec.clusterRef")
+    tenant.says(INSTANCE, "wrong", "UpdateFailed", "spec.availabilityType")
+    assert tenant.mutating_calls == 0
+
+
+def test_once_the_resource_exists_its_name_and_immutable_fields_are_locked(tenant):
+    tenant.ready_pair()
+    tenant.edit(INSTANCE, "main", resourceID="other")
+    tenant.says(INSTANCE, "main", "UpdateFailed", "spec.resourceID: is immutable")
+    tenant.edit(INSTANCE, "main", resourceID="main", clusterRef={"name": None, "external": tenant.path()})
+    tenant.ready(INSTANCE, "main")
+    tenant.edit(CLUSTER, "db", databaseVersion="POSTGRES_17", displayName="held back too")
+    tenant.says(CLUSTER, "db", "UpdateFailed", "spec.databaseVersion: is immutable")
+    tenant.edit(
+        CLUSTER,
+        "db",
+        databaseVersion="POSTGRES_16",
+        displayName=None,
+        networkConfig=None,
+        networkRef={"name": "default"},
+    )
+    tenant.ready(CLUSTER, "db")
+    assert tenant.mutating_calls == 2
+
+
+def test_a_secondary_instance_waits_for_the_primary_instance_and_says_so(tenant):
+    tenant.cluster()
+    tenant.cluster("copy", **secondary_of("db"))
+    tenant.instance("standby", "copy", instanceType="SECONDARY")
+    tenant.says(INSTANCE, "standby", "DependencyNotReady", "cluster db to have a PRIMARY instance")
+    tenant.seed_instance()
+    tenant.ready(INSTANCE, "standby")
+
+
+def test_config_connectors_projects_networks_and_keys_are_read_where_they_are_installed(tenant):
+    def install(group, kind):
+        group += ".cnrm.cloud.google.com"
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        spec = {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+        }
+        crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+        tenant.sandbox.install_crds([crd | {"metadata": {"name": f"{kind.lower()}s.{group}"}}])
+        return {
+            "apiVersion": f"{group}/v1beta1",
+            "kind": kind,
+            "metadata": {"name": "it", "namespace": tenant.name},
+        }
+
+    # Last in the module: the other tests rely on the absence of these kinds.
+    link = "https://www.googleapis.com/compute/v1/projects/host/global/networks/shared"
+    tenant.api.apply(install("compute", "ComputeNetwork") | {"status": {"selfLink": link}})
+    tenant.api.apply(install("resourcemanager", "Project") | {"spec": {"resourceID": tenant.name}})
+    key = tenant.api.apply(install("kms", "KMSCryptoKey"))
+    tenant.cluster(
+        projectRef={"name": "it"},
+        encryptionConfig={"kmsKeyNameRef": {"name": "it"}},
+        networkConfig={"networkRef": {"name": "it"}},
+    )
+    tenant.says(CLUSTER, "db", "DependencyNotReady", "KMSCryptoKey")
+    tenant.api.patch(key["kind"], "it", tenant.name, {"status": {"selfLink": KEY}})
+    status = tenant.ready(CLUSTER, "db")["status"]
+    assert status["externalRef"] == tenant.path()
+    assert tenant.cloud.resources[tenant.path()]["network"].endswith("/networks/shared")
+    assert status["encryptionInfo"][0]["kmsKeyVersions"] == [f"{KEY}/cryptoKeyVersions/1"]
