@@ -30,6 +30,8 @@ class Explanation(Shown, frozen=True):
     resource: Ref
     health: Health
     causes: list[Cause]
+    # Bad conditions that are left out of `Ready`, such as a Broker's whose data plane is down.
+    warnings: list[str]
     # What the caller may not read, and so was left out of the search.
     unseen: list[str]
 
@@ -61,9 +63,13 @@ async def explain(client: Client, kinds: Kinds, start: Ref, own_namespace: str) 
     except Forbidden:
         obstacles = Obstacles(None, own_namespace)
         unseen.append("the controllers' states")
-    return Explanation(
-        start, found[start].health, Diagnosis(found.get, obstacles).causes(found[start]), unseen
-    )
+    entry = found[start]
+    warnings = [
+        f"{each.type}: {each.message}"
+        for each in entry.conditions
+        if entry.is_advisory(each) and each.status == "False"
+    ]
+    return Explanation(start, entry.health, Diagnosis(found.get, obstacles).causes(entry), warnings, unseen)
 
 
 def render(explanation: Explanation) -> list[Text | Tree]:
@@ -85,6 +91,7 @@ def render(explanation: Explanation) -> list[Text | Tree]:
         )
         if cause.path:
             parts += [Text(), _trail(cause, colour)]
+    parts += [_text(("\nWarning: ", "bold yellow"), (each, "")) for each in explanation.warnings]
     if explanation.unseen:
         parts.append(
             _text((f"\nNot checked, as you may not read them: {', '.join(explanation.unseen)}", "dim"))

@@ -8,7 +8,7 @@ from msgspec import Meta
 from dashboard.answers.paging import Page, page
 from dashboard.answers.resources import ObjectQuery, matching
 from dashboard.model.access import Viewer
-from dashboard.model.entries import Entry, condition_health
+from dashboard.model.entries import ROLL_UP, Entry, condition_health
 from dashboard.model.fleet import Fleet
 from dashboard.model.ownership import Owner
 from dashboard.model.values import Health, Ref, Shown
@@ -81,13 +81,14 @@ def by_manager(
 ) -> list[ManagerConditions]:
     """Without `fleet`, nothing is said of whether an owner runs."""
     groups = []
-    for owner in (*sorted(entry.owners, key=lambda each: each[:2]), _UNKNOWN):
+    summaries_first = sorted(entry.conditions, key=lambda each: each.type not in ("Ready", *ROLL_UP))
+    for owner in (*sorted(entry.owners, key=lambda each: (not each.owns("Available"), each[:2])), _UNKNOWN):
         if manager and owner.manager != manager:
             continue
         controller = entry.kind.field_managers.get(owner.manager, "")
         of_owner = _owner_flags(owner, controller, fleet)
         owned = []
-        for condition in entry.conditions:
+        for condition in summaries_first:
             owners = [each for each in entry.owners if each.owns(condition.type)] or [_UNKNOWN]
             flags = of_owner | _condition_flags(entry, condition, owners)
             if owner in owners and (flag is None or flag in flags):

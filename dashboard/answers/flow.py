@@ -1,8 +1,8 @@
 """Events on their way from one Broker through its Triggers to their subscribers, summed over the data plane."""
 
 import asyncio
+from functools import partial
 from itertools import chain, islice
-from urllib.parse import urlsplit
 
 from dashboard.answers.graph import Edge, Graph, Node
 from dashboard.answers.paging import Search, holds_words
@@ -93,10 +93,9 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
 
 
 async def _traffic(model: ReadModel, namespace: str) -> Traffic:
+    if not model.traffic().omitted:
+        return model.traffic()
     replicas = model.fleet().live("broker")
-    summed = model.shared("traffic", lambda: total(traffic_of(each.report) for each in replicas))
-    if not summed.omitted:
-        return summed
     asked = await asyncio.gather(*(model.details.traffic(each, namespace) for each in replicas))
     return total(answer or traffic_of(each.report) for each, answer in zip(replicas, asked, strict=True))
 
@@ -140,11 +139,11 @@ def _graph(broker: Ref, tenant: Tenant, intake: BrokerTraffic, triggers: list[Tr
 
 
 def _subscriber(address: str, flows: list[TriggerFlow]) -> Node:
-    url = urlsplit(address)
-    name = url.netloc.partition(".svc.")[0] + url.path.rstrip("/")
+    host, _, path = address.partition("://")[2].partition("?")[0].partition("/")
+    host = host.partition(".svc.")[0]
+    node = partial(Node, address, 2, *((host, f"/{path}") if path else ("Subscriber", host)))
     if failing := sum(each.failure_rate for each in flows):
-        return Node(address, 2, "Subscriber", name, Health.FAILING, f"{rate(failing)} failing")
+        return node(Health.FAILING, f"{rate(failing)} failing")
     if any(each.delivered for each in flows):
-        slowest = max(each.latency_seconds for each in flows)
-        return Node(address, 2, "Subscriber", name, Health.READY, f"Answers in {duration(slowest)}")
-    return Node(address, 2, "Subscriber", name, None, "Nothing delivered yet")
+        return node(Health.READY, f"Answers in {duration(max(each.latency_seconds for each in flows))}")
+    return node(None, "Nothing delivered yet")

@@ -11,6 +11,7 @@ from dashboard.model.values import Health, Ref, Shown
 
 _MOST_GROUPS = 50
 _EXAMPLES = 3
+_MOST_BROKERS = 5
 
 
 class KindCount(Shown, frozen=True):
@@ -34,18 +35,28 @@ class CauseGroup(Shown, frozen=True):
     examples: list[Ref]
 
 
+class BrokerActivity(Shown, frozen=True):
+    """A Trigger stays Ready while its subscriber fails, so that shows here."""
+
+    broker: Ref
+    rate: float
+    failing_triggers: int
+
+
 class Overview(Shown, frozen=True):
     kinds: list[KindCount]
     # The first 50 of `causeCount`: failures first, then by how many objects each holds up.
     causes: list[CauseGroup]
     cause_count: int
+    # The Brokers with failing deliveries, then the busiest.
+    traffic: list[BrokerActivity]
 
 
 async def get_overview(viewer: Viewer, query: Query) -> Overview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
     sight, model = await viewer.sight(), viewer.model
     groups = cause_groups(model, sight)
-    return Overview(kind_counts(model, sight), groups[:_MOST_GROUPS], len(groups))
+    return Overview(kind_counts(model, sight), groups[:_MOST_GROUPS], len(groups), _activity(model, sight))
 
 
 def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[KindCount]:
@@ -73,6 +84,19 @@ def diagnose(model: ReadModel, sight: Sight) -> Diagnosis:
         return model.inventory.entries.get(ref) if sight.covers(ref.kind, ref.namespace) else None
 
     return Diagnosis(find, model.obstacles(sight.operator))
+
+
+def _activity(model: ReadModel, sight: Sight) -> list[BrokerActivity]:
+    traffic = model.traffic()
+    failing = Counter((each.namespace, each.broker) for each in traffic.triggers if each.failure_rate)
+    rates = {(each.namespace, each.name): each.rate for each in traffic.brokers if each.accepted}
+    visible = [
+        key
+        for key in {*failing, *rates}
+        if sight.covers("Trigger", key[0]) and "/".join(key) in model.targets.config.tenants
+    ]
+    chosen = sorted(visible, key=lambda key: (-failing[key], -rates.get(key, 0), key))[:_MOST_BROKERS]
+    return [BrokerActivity(Ref("Broker", *key), rates.get(key, 0), failing[key]) for key in sorted(chosen)]
 
 
 def _group(model: ReadModel, sight: Sight) -> list[CauseGroup]:

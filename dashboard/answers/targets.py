@@ -152,8 +152,7 @@ def target_entry(target: Target) -> TargetEntry:
 
 
 def names_in(model: ReadModel, tenant: Tenant) -> list[str]:
-    # The tenant is kept with its names, so that its id is not reused while they are remembered.
-    return model.shared(("targets", id(tenant)), lambda: (tenant, sorted(tenant.targets)))[1]
+    return model.derived(tenant, "names", lambda: sorted(tenant.targets))
 
 
 def search_text(tenant: Tenant, target: Target | None) -> str:

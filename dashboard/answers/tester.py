@@ -47,7 +47,12 @@ async def match_event(viewer: Viewer, query: EventQuery) -> Trial:
     tenant = await require_tenant(viewer, query)
     attributes = parse_event(query.event)
     # Thousands of SQL filters take a while, and other viewers should not wait for them.
-    return await asyncio.to_thread(_try, tenant, attributes)
+    trial = viewer.model.derived(
+        tenant,
+        ("event", query.event),
+        lambda: asyncio.create_task(asyncio.to_thread(_try, tenant, attributes)),
+    )
+    return await asyncio.shield(trial)
 
 
 def parse_event(text: str) -> dict[str, str]:

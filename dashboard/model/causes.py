@@ -68,13 +68,10 @@ class Diagnosis:
         for obstacle in self._obstacles.before(entry, controllers):
             yield _blocked(entry, obstacle)
         for annotation in entry.pauses if controllers else ():
-            step = f"Resume it: {_kubectl('annotate', entry.ref)} {annotation}-"
-            yield Cause(
-                entry.ref, "Paused", f"The annotation {annotation} pauses it.", step, controllers[0].name, ""
-            )
+            yield _paused(entry, annotation, controllers[0].name)
         failing = _failing(entry)
         errors = list(self._obstacles.errors(entry, controllers))
-        if entry.health is Health.DELETING:
+        if entry.health is Health.DELETING and entry.metadata.finalizers:
             yield from self._finalizers(entry, failing, errors)
             return
         unreported = entry.behind or not failing
@@ -91,8 +88,13 @@ class Diagnosis:
         """Blames the dependency that the condition is about, or else the object itself."""
         candidates = [each for each in entry.dependencies if each.condition == condition.type]
         named = [each for each in candidates if _names(condition, each.ref)]
-        sole = candidates if len(candidates) == 1 and condition.type != "Ready" else []
-        for dependency in named or sole:
+        if condition.type != "Ready":
+            likely = candidates if len(candidates) == 1 else []
+        else:
+            # `Ready` turns for any fault, so only Config Connector's reasons tell that it is another's.
+            known = [each for each in candidates if self._find(each.ref)]
+            likely = known if condition.reason == "DependencyNotReady" else []
+        for dependency in named or likely:
             if deeper := list(self._through(entry, dependency, condition)):
                 yield from deeper
                 return
@@ -132,12 +134,11 @@ class Diagnosis:
 
 def _failing(entry: Entry) -> list[Condition]:
     """False before Unknown, each in the controller's order. A summary counts only where it stands alone."""
-    advisory = {type for each in entry.kind.controllers for type in each.advisory_conditions}
     order = [type for each in entry.kind.controllers for type in each.conditions]
     bad = [
         each
         for each in entry.conditions
-        if condition_health(each) is not Health.READY and not each.severity and each.type not in advisory
+        if condition_health(each) is not Health.READY and not entry.is_advisory(each)
     ]
     specific = [each for each in bad if each.type not in ("Ready", *ROLL_UP)]
     # A step that was never reached has nothing to tell.
@@ -193,6 +194,9 @@ def _reported(entry: Entry, condition: Condition, subject: Ref) -> Cause:
     step = next(
         (each.next_steps[condition.reason] for each in advisers if condition.reason in each.next_steps), ""
     )
+    if entry.is_control_plane and manager in entry.kind.field_managers:
+        subject = Ref(CONTROLLER, "", entry.kind.field_managers[manager])
+        step = step or f"Mend what the message names. The page of {subject.name} lists all that fails."
     if not step and subject != entry.ref:
         step = f"Create or mend {subject}, or make the {entry.ref.kind} refer to another."
     elif not step and condition_health(condition) is Health.PROGRESSING:
@@ -214,6 +218,13 @@ def _blocked(entry: Entry, obstacle: Obstacle) -> Cause:
     subject = Ref(CONTROLLER, "", obstacle.controller) if obstacle.controller else entry.ref
     path = (_hop(entry, entry.verdict),) if obstacle.controller else ()
     return Cause(subject, obstacle.reason, obstacle.message, obstacle.next_step, obstacle.owner, "", path)
+
+
+def _paused(entry: Entry, annotation: str, owner: str) -> Cause:
+    told = entry.verdict if entry.verdict and entry.verdict.reason == "Paused" else None
+    message = told.message if told else f"The annotation {annotation} pauses it."
+    step = f"Resume it: {_kubectl('annotate', entry.ref)} {annotation}-"
+    return Cause(entry.ref, "Paused", message, step, owner, told.last_transition_time if told else "")
 
 
 def _unreported(entry: Entry) -> Cause:

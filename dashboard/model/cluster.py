@@ -19,8 +19,9 @@ from dashboard.model.kinds import Document, Kinds, ShownKind
 from dashboard.model.obstacles import Obstacles
 from dashboard.model.values import Ref
 from reconcilers.eventing.targets.layout import ROOT
-from reconcilers.eventing.targets.model import TargetsConfig
+from reconcilers.eventing.targets.model import TargetsConfig, Tenant
 from reconcilers.eventing.targets.reader import SIZE_LIMIT, TargetsReader
+from reconcilers.eventing.traffic import Traffic, total, traffic_of
 from reconcilers.kube.cache import Cache, Scope
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import ConfigMap, Event, Lease
@@ -41,6 +42,7 @@ _FOLD_SECONDS = 0.2
 # Reports grow stale and rights are withdrawn with no event to say so.
 _LONGEST_QUIET = 2.0
 _SHARDS_SECONDS = 10
+_MOST_DERIVED = 1000
 
 
 class ReadModel:
@@ -63,6 +65,7 @@ class ReadModel:
         self._cache = cache
         self._replicas: dict[Key, Replica] = {}
         self._shared: dict[Hashable, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
         self._changed = asyncio.Event()
         self._ticked = asyncio.Event()
 
@@ -120,6 +123,23 @@ class ReadModel:
         answer: V = self._shared[question]
         return answer
 
+    def derived(self, tenant: Tenant, question: Hashable, compute: Callable[[], V]) -> V:
+        """Computes something costly from one Broker's entry once, until the targets-config changes."""
+        key = (id(tenant), question)
+        if key not in self._derived:
+            if len(self._derived) >= _MOST_DERIVED:
+                self._derived.clear()
+            # The tenant is kept, so that no other can have its id.
+            self._derived[key] = (tenant, compute())
+        answer: V = self._derived[key][1]
+        return answer
+
+    def traffic(self) -> Traffic:
+        """As far as the Leases have room for it."""
+        return self.shared(
+            "traffic", lambda: total(traffic_of(each.report) for each in self.fleet().live("broker"))
+        )
+
     def fleet(self) -> Fleet:
         return self.shared("fleet", lambda: Fleet(self._replicas.values()))
 
@@ -159,15 +179,15 @@ class ReadModel:
 
     def _take_targets(self, config: TargetsConfig) -> None:
         self.changes.record(config, clock.timestamp())
+        self._derived.clear()
         self._changed.set()
 
     def _take_lease(self, old: Lease | None, new: Lease | None) -> None:
         before = self._replicas.pop(old.key, None) if old else None
         if new is not None and (after := read_replica(new)):
             self._replicas[new.key] = after
-            earlier = {each.name: each for each in before.report.controllers} if before else {}
-            for report in after.report.controllers:
-                self.history.record(earlier.get(report.name, report), report, time.time())
+            if before is not None:
+                self.history.record(before, after, time.time())
         self._shared.pop("fleet", None)
         self._changed.set()
 

@@ -1,5 +1,6 @@
 """One object as the dashboard knows it. Each fact is worked out once for each version of the object."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +22,8 @@ log = structlog.get_logger()
 V = TypeVar("V")
 
 ROLL_UP = ("Available", "Progressing", "Degraded")
+# Config Connector's kinds say False, not Unknown, while all is well but takes time.
+_UNDER_WAY = ("Updating", "DependencyNotReady")
 _decode_managed_fields = msgspec.json.Decoder(tuple[ManagedFieldsEntry, ...] | None).decode
 
 
@@ -32,6 +35,8 @@ class Dependency(NamedTuple):
 
 def condition_health(condition: Condition) -> Health:
     """By Kubernetes' convention, True is good unless the type ends in Degraded or Progressing."""
+    if condition.status == "False" and condition.reason in _UNDER_WAY:
+        return Health.PROGRESSING
     if condition.type.endswith("Progressing"):
         return Health.READY if condition.status == "False" else Health.PROGRESSING
     good, bad = ("False", "True") if condition.type.endswith("Degraded") else ("True", "False")
@@ -65,13 +70,19 @@ class Entry:
         switches = dict.fromkeys([self.kind.pause, (PAUSED, "true")])
         return [name for name, value in switches if self.metadata.annotations.get(name) == value]
 
+    def is_advisory(self, condition: Condition) -> bool:
+        declared = any(condition.type in each.advisory_conditions for each in self.kind.controllers)
+        return declared or condition.severity in ("Warning", "Info")
+
     def body(self) -> dict[str, Any]:
         """The object without `managedFields`. It is not masked."""
         metadata = msgspec.structs.replace(self.metadata, managed_fields=Document().metadata.managed_fields)
         parts = {"metadata": msgspec.to_builtins(metadata)}
         for name, raw in (("spec", self.document.spec), ("status", self.document.status)):
-            if (value := msgspec.json.decode(raw)) is not None:
-                parts[name] = value
+            # A schema that keeps unknown fields lets them nest deeper than Python can follow.
+            with contextlib.suppress(RecursionError, msgspec.DecodeError):
+                if (value := msgspec.json.decode(raw)) is not None:
+                    parts[name] = value
         return {"apiVersion": self.kind.kind.api_version, "kind": self.kind.kind.name, **parts}
 
     def managed_fields(self) -> tuple[ManagedFieldsEntry, ...]:

@@ -4,14 +4,16 @@ from collections import deque
 from dataclasses import dataclass
 
 from dashboard.model.values import Shown
-from reconcilers.runtime.reports import ControllerReport
+from reconcilers.runtime import clock
+from reconcilers.runtime.replicas import Replica
+from reconcilers.runtime.selection import State
 
 STEP_SECONDS = 10
 STEPS = 90
 
 
 class Sample(Shown, frozen=True):
-    """Ten seconds of a controller's work, over all replicas. `time` is their start, in Unix seconds."""
+    """Ten seconds of a controller's work, where it runs. `time` is their start, in Unix seconds."""
 
     time: int
     reconciles_per_second: float
@@ -23,6 +25,8 @@ class Sample(Shown, frozen=True):
 @dataclass
 class _Step:
     time: int
+    # The time that its reports cover, by the reporter's own clock. They do not arrive in step with ours.
+    covered: float = 0
     reconciles: int = 0
     errors: int = 0
     seconds: float = 0
@@ -33,24 +37,30 @@ class History:
     def __init__(self) -> None:
         self._steps: dict[str, deque[_Step]] = {}
 
-    def record(self, before: ControllerReport, after: ControllerReport, now: float) -> None:
-        """Two successive reports of one controller on one replica."""
-        steps = self._steps.setdefault(after.name, deque(maxlen=STEPS))
+    def record(self, before: Replica, after: Replica, now: float) -> None:
+        """Two successive reports of one replica."""
+        covered = clock.seconds_since(before.renewed) - clock.seconds_since(after.renewed)
+        earlier = {each.name: each for each in before.report.controllers}
         time = int(now // STEP_SECONDS * STEP_SECONDS)
-        if not steps or steps[-1].time != time:
-            steps.append(_Step(time))
-        step = steps[-1]
-        step.reconciles += max(0, after.reconciles - before.reconciles)
-        step.errors += max(0, after.errors - before.errors)
-        step.seconds += max(0, after.seconds - before.seconds)
-        step.queue_depth = max(step.queue_depth, after.queue_depth)
+        for report in after.report.controllers if covered > 0 else ():
+            if report.state is not State.RUNNING or (old := earlier.get(report.name)) is None:
+                continue
+            steps = self._steps.setdefault(report.name, deque(maxlen=STEPS))
+            if not steps or steps[-1].time != time:
+                steps.append(_Step(time))
+            step = steps[-1]
+            step.covered += covered
+            step.reconciles += max(0, report.reconciles - old.reconciles)
+            step.errors += max(0, report.errors - old.errors)
+            step.seconds += max(0, report.seconds - old.seconds)
+            step.queue_depth = max(step.queue_depth, report.queue_depth)
 
     def samples(self, controller: str, now: float) -> list[Sample]:
         return [
             Sample(
                 each.time,
-                each.reconciles / STEP_SECONDS,
-                each.errors / STEP_SECONDS,
+                round(each.reconciles / each.covered, 3),
+                round(each.errors / each.covered, 3),
                 round(each.seconds / each.reconciles, 6) if each.reconciles else 0,
                 each.queue_depth,
             )

@@ -8,6 +8,7 @@ from typing import Any
 from reconcilers.runtime.masking import mask_credentials
 
 MASK = "***"
+_DEEPEST = 64
 _SECRET_WORD = r"(?:password|passwd|secret|token|api[-_]?key|signature)"
 _SECRET_FIELD = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
 _SECRET_PARAMETER = re.compile(
@@ -41,18 +42,18 @@ def _mask_copy(text: str, paths: list[tuple[str, ...]]) -> str:
     return text if masked == copy else json.dumps(masked, separators=(",", ":"))
 
 
-def _mask(node: Any, paths: list[tuple[str, ...]]) -> Any:
-    if () in paths:
+def _mask(node: Any, paths: list[tuple[str, ...]], depth: int = 0) -> Any:
+    if () in paths or depth > _DEEPEST:
         return MASK
     if isinstance(node, str):
         return mask_text(node)
     if isinstance(node, list):
-        return [_mask(each, paths) for each in node]
+        return [_mask(each, paths, depth + 1) for each in node]
     if isinstance(node, dict):
         return {
             name: MASK
             if isinstance(value, str) and _SECRET_FIELD.search(name)
-            else _mask(value, [path[1:] for path in paths if path[0] == name])
+            else _mask(value, [path[1:] for path in paths if path[0] == name], depth + 1)
             for name, value in node.items()
         }
     return node

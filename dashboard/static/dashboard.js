@@ -177,6 +177,9 @@ for (const type of ["selectionchange", "focusout"]) {
 document.addEventListener("DOMContentLoaded", () => {
   showAges(document);
   setInterval(showAges, 1000, document);
+  // On a phone the links scroll sideways.
+  const current = document.querySelector(".side [aria-current]");
+  if (current) current.parentNode.scrollLeft = current.offsetLeft - 120;
   if (byId("view")?.hasAttribute("data-live")) connect();
   if (byId("api-reference")) {
     const requestInterceptor = (request) => ({ ...request, headers: { ...request.headers, "X-CSRFToken": csrfToken() } });

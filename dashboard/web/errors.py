@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from dashboard.model.values import Refusal
+from dashboard.web.credentials import COOKIE
 
 API = "/api/v1/"
 
@@ -15,7 +16,7 @@ def refuse(request: HttpRequest, refusal: Refusal, user: str = "") -> HttpRespon
     if request.path.startswith(API):
         response = HttpResponse(msgspec.json.encode(refusal.body), "application/json", refusal.status)
     elif refusal.status == 401:
-        had_token = bool(request.COOKIES.get("pilothouse-token"))
+        had_token = bool(request.COOKIES.get(COOKIE))
         back = request.get_full_path() if request.method == "GET" else "/"
         context = {"next": back, "problem": str(refusal) if had_token else ""}
         response = render(request, "sign_in.html", context, status=401)

@@ -4,6 +4,7 @@ Nothing is queued: the next message is made only when the last has left, from th
 """
 
 import asyncio
+import contextlib
 import time
 from typing import Any
 from urllib.parse import unquote
@@ -55,7 +56,7 @@ class Feed(AsyncWebsocketConsumer):
             await self._decline(refusal)
             return
         await self.accept()
-        self._pushing = self._tasks.create_task(self._push())
+        self._pushing = self._tasks.create_task(self._serve())
 
     async def disconnect(self, code: int) -> None:
         if self._pushing is not None:
@@ -83,6 +84,15 @@ class Feed(AsyncWebsocketConsumer):
             {"type": "websocket.http.response.body", "body": msgspec.json.encode(refusal.body)}
         )
 
+    async def _serve(self) -> None:
+        # An OSError means that the client has gone.
+        with contextlib.suppress(OSError):
+            try:
+                await self._push()
+            except TimeoutError:
+                log.info("dropped a socket that reads too slowly", path=self._path)
+                await self.close(_CLOSE + 408)
+
     async def _push(self) -> None:
         last, sent = b"", 0.0
         while True:
@@ -90,12 +100,11 @@ class Feed(AsyncWebsocketConsumer):
             try:
                 message = msgspec.json.encode(await self._message(await identify(self._model, self._token)))
             except Refusal as refusal:
-                if await self._deliver(msgspec.json.encode({"type": "error", "error": refusal.body.error})):
-                    await self.close(_CLOSE + refusal.status)
+                await self._deliver(msgspec.json.encode({"type": "error", "error": refusal.body.error}))
+                await self.close(_CLOSE + refusal.status)
                 return
             if message != last or time.monotonic() - sent > _HEARTBEAT_SECONDS:
-                if not await self._deliver(message if message != last else b'{"type":"heartbeat"}'):
-                    return
+                await self._deliver(message if message != last else b'{"type":"heartbeat"}')
                 last, sent = message, time.monotonic()
             await tick.wait()
 
@@ -118,17 +127,9 @@ class Feed(AsyncWebsocketConsumer):
             else {**message, "data": value}
         )
 
-    async def _deliver(self, message: bytes) -> bool:
-        """False if the client has gone, or reads too slowly. The server's pings then end the connection."""
-        try:
-            async with asyncio.timeout(SEND_SECONDS):
-                await self.send(message.decode())
-        except TimeoutError:
-            log.info("dropped a socket that reads too slowly", path=self._path)
-            return False
-        except OSError:
-            return False
-        return True
+    async def _deliver(self, message: bytes) -> None:
+        async with asyncio.timeout(SEND_SECONDS):
+            await self.send(message.decode())
 
 
 def _check_origin(headers: dict[str, str]) -> None:

@@ -133,6 +133,8 @@ def filter_rules(target: TargetEntry) -> list[str]:
 
 @register.filter
 def as_yaml(document: dict[str, Any]) -> SafeString:
-    lines = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1000).splitlines()
+    lines = yaml.dump(
+        document, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=1000
+    ).splitlines()
     parts = (match.groups() if (match := _YAML_KEY.fullmatch(line)) else (line, "", "") for line in lines)
     return format_html_join("", "<span>{}<b>{}</b>{}\n</span>", parts)

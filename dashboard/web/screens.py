@@ -59,6 +59,7 @@ async def overview_screen(viewer: Viewer, query: Query) -> Screen:
             "total": states.total(),
             "managers": len(fleet.managers),
             "leader": any(each.report.leader for each in fleet.managers),
+            "no_data_plane": bool(viewer.model.targets.config.tenants) and not fleet.live("broker"),
             "live": len(fleet.replicas) - len(fleet.stale),
             "stale": len(fleet.stale),
         }
