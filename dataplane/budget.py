@@ -1,4 +1,4 @@
-"""Bounds on memory. Past half of one, only those who hold little get more, so one tenant cannot take it all."""
+"""Bounds on memory. Nobody gets more who holds as much as is still free, so one tenant cannot take it all."""
 
 from collections.abc import Hashable
 
@@ -21,9 +21,7 @@ class Budget:
         self._held: dict[Hashable, int] = {}
 
     def has_room(self, holder: Hashable) -> bool:
-        if self.used < self.limit // 2:
-            return True
-        return self.used < self.limit and self._held.get(holder, 0) < self.limit // 8
+        return self._held.get(holder, 0) < self.limit - self.used
 
     def take(self, holder: Hashable, size: int) -> None:
         self.used += size

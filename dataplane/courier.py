@@ -22,6 +22,8 @@ log = structlog.get_logger()
 _LOG_EVERY_SECONDS = 10
 # Past this, a Trigger that has a delivery in flight gets no other.
 _MOST_CONNECTIONS = 5000
+_STUCK_SECONDS = 2
+_SIDELINE_SECONDS = 60
 
 
 class Courier:
@@ -44,8 +46,8 @@ class Courier:
         if not route.target.ready and not route.had_queue:
             return None  # it has never been Ready, and there is nowhere to park
         size = len(event.data)
-        crowded = not patient and self._in_flight >= _MOST_CONNECTIONS and route.lane.in_flight > 0
-        if not route.target.ready or crowded or not await route.lane.enter(size, patient):
+        admissible = route.target.ready and (patient or self._has_room_for(route))
+        if not admissible or not await route.lane.enter(size, patient):
             return await self._park(route, event, progress)
         self._in_flight += 1
         try:
@@ -53,6 +55,7 @@ class Courier:
         except Interrupted:
             if patient:
                 raise
+            route.sidelined_until = time.monotonic() + _SIDELINE_SECONDS
             later = event, progress
         finally:
             self._in_flight -= 1
@@ -63,9 +66,17 @@ class Courier:
             await self._queue(route, *later)
         return None
 
+    def make_room(self, broker: BrokerRoutes) -> None:
+        """Parks the deliveries that are stuck. Their subscribers may get those events twice; others do not wait."""
+        self._sender.interrupt_slow(broker, _STUCK_SECONDS)
+
     def drop(self, route: Route, reason: str) -> None:
         route.tally.dropped += 1
         self._complain(route, f"dropped an event: {reason}")
+
+    def _has_room_for(self, route: Route) -> bool:
+        crowded = self._in_flight >= _MOST_CONNECTIONS and route.lane.in_flight > 0
+        return not crowded and time.monotonic() >= route.sidelined_until
 
     async def _attempt(
         self, route: Route, event: Event, progress: Progress, patient: bool
@@ -77,10 +88,10 @@ class Courier:
         if route.gone or not target.ready:  # while it waited for its turn
             return event, progress
         if progress.sink_attempts:
-            return await self._give_up(route, event, progress, "its dead-letter sink was removed")
+            return await self._give_up(route, event, progress, patient, "its dead-letter sink was removed")
 
         began = time.monotonic()
-        answer = await self._send(route, target.address, target.ca_certs, event, wants_reply=True)
+        answer = await self._send(route, target.address, target.ca_certs, event, patient, wants_reply=True)
         seconds = time.monotonic() - began
         tally.observe(seconds)
         route.lane.observe(seconds)
@@ -99,11 +110,11 @@ class Courier:
         tally.note(answer.error)
         letter = policy.dead_letter(event, target.address, answer)
         return await self._give_up(
-            route, letter, progress, f"{answer.error}, and there is no dead-letter sink"
+            route, letter, progress, patient, f"{answer.error}, and there is no dead-letter sink"
         )
 
     async def _give_up(
-        self, route: Route, letter: Event, progress: Progress, if_no_sink: str
+        self, route: Route, letter: Event, progress: Progress, patient: bool, if_no_sink: str
     ) -> tuple[Event, Progress] | None:
         delivery = route.target.delivery
         if not delivery.dead_letter_address:
@@ -113,7 +124,7 @@ class Courier:
             answer = await self._send_to_topic(delivery.dead_letter_address[9:].rstrip("/"), letter)
         else:
             answer = await self._send(
-                route, delivery.dead_letter_address, delivery.dead_letter_ca_certs, letter
+                route, delivery.dead_letter_address, delivery.dead_letter_ca_certs, letter, patient
             )
         if answer.error:
             self._complain(route, f"dead-letter sink: {answer.error}")
@@ -122,7 +133,7 @@ class Courier:
         return None
 
     async def _send(
-        self, route: Route, url: str, authorities: str, event: Event, wants_reply: bool = False
+        self, route: Route, url: str, authorities: str, event: Event, patient: bool, wants_reply: bool = False
     ) -> Answer:
         # A Broker of the same namespace needs no token this way, and a ring of Brokers runs out of hops.
         broker = self._routes.by_address.get(url.rstrip("/"))
@@ -137,6 +148,7 @@ class Courier:
             timeout=delivery.timeout_seconds or policy.DEFAULT_TIMEOUT,
             as_json=delivery.structured,
             reply_to=route.broker if wants_reply else None,
+            group=None if patient else route.broker,
         )
 
     async def _pass_on(self, route: Route, broker: BrokerRoutes, event: Event, cause: Event) -> str:

@@ -1,6 +1,7 @@
 """Pulls each Broker's queue, and hands every event to the Triggers that it matches."""
 
 import asyncio
+from functools import partial
 
 import structlog
 
@@ -51,7 +52,14 @@ class Fanout:
             queue = broker.tenant.decouple_queue
             if queue.ready and broker not in self._pullers and not self._stopped:
                 handler = _Spreader(broker, self._courier, self._freshness).handle
-                puller = Puller(self._connection, queue.subscription, handler, self._budget, _WINDOW)
+                puller = Puller(
+                    self._connection,
+                    queue.subscription,
+                    handler,
+                    self._budget,
+                    _WINDOW,
+                    make_room=partial(self._courier.make_room, broker),
+                )
                 self._pullers[broker] = puller
                 self._tasks.create_task(puller.run())
 

@@ -159,12 +159,12 @@ class _Visit:
             retrier.courier.drop(route, f"a message in the retry queue is no CloudEvent: {error}")
             return None
         progress = messages.progress_in(message.attributes, message.publish_time.seconds)
-        wait = progress.not_before - time.time()
-        if wait > _HOLD_SECONDS:
-            retrier.wake(route, time.time() + min(wait, policy.LONGEST_WAIT))
-            # When the deadline passes, the subscription's own backoff comes on top.
-            early = route.target.delivery.backoff_seconds + _HOLD_SECONDS / 2
-            return int(min(max(wait - early, 1), policy.LONGEST_WAIT))
+        wait = min(progress.not_before - time.time(), policy.LONGEST_WAIT)
+        # When a deadline passes, the subscription's own backoff comes on top, and must not make it much later.
+        extra = min(route.target.delivery.backoff_seconds, policy.LONGEST_WAIT)
+        if wait > max(_HOLD_SECONDS, extra - _HOLD_SECONDS):
+            retrier.wake(route, time.time() + wait)
+            return max(int(wait - extra - _HOLD_SECONDS / 2), 1)
         if wait > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):

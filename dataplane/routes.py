@@ -21,6 +21,8 @@ class Route:
         self.broker = broker
         self.gone = False
         self.had_queue = False
+        # Until then, fanout leaves all its events to the retry role.
+        self.sidelined_until = 0.0
         self.lane = Lane(DEFAULT_IN_FLIGHT)
         self.update(target)
 

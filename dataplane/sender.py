@@ -34,14 +34,14 @@ class Answer(NamedTuple):
 
 
 class Interrupted(Exception):
-    """We are shutting down, and gave up on the answer."""
+    """We gave up on the answer, through no fault of the delivery."""
 
 
 class Sender:
     def __init__(self, allow_loopback: bool, replies: Budget) -> None:
         self._replies = replies
-        self._deadlines: set[asyncio.Timeout] = set()
-        self._interrupted = False
+        self._under_way: dict[asyncio.Timeout, tuple[Hashable, float]] = {}
+        self._closed = False
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=guarded_sockets(allow_loopback)
@@ -57,16 +57,35 @@ class Sender:
         await self._session.close()
 
     def interrupt(self) -> None:
-        self._interrupted = True
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(0)
+        """Give up on every request, now and later."""
+        self._closed = True
+        for deadline in list(self._under_way):
+            self._cut(deadline)
+
+    def interrupt_slow(self, group: Hashable, seconds: float) -> None:
+        long_ago = time.monotonic() - seconds
+        for deadline, (its_group, began) in list(self._under_way.items()):
+            if its_group is group and began < long_ago:
+                self._cut(deadline)
+
+    def _cut(self, deadline: asyncio.Timeout) -> None:
+        if not deadline.expired():
+            del self._under_way[deadline]
+            deadline.reschedule(0)
 
     async def post(
-        self, url: str, event: Event, *, authorities: str, timeout: float, as_json: bool, reply_to: Hashable
+        self,
+        url: str,
+        event: Event,
+        *,
+        authorities: str,
+        timeout: float,
+        as_json: bool,
+        reply_to: Hashable,
+        group: Hashable,
     ) -> Answer:
         """`reply_to` is whose share of memory a reply takes, or None if none is wanted."""
-        if self._interrupted:
+        if self._closed:
             raise Interrupted
         headers, body = binding.encode(event, as_json)
         if reply_to:
@@ -74,7 +93,7 @@ class Sender:
         deadline = asyncio.timeout(timeout)
         try:
             async with deadline:
-                self._deadlines.add(deadline)
+                self._under_way[deadline] = group, time.monotonic()
                 trust = _trusting(authorities) if authorities else True
                 async with self._session.post(
                     url, data=body, headers=headers, allow_redirects=False, ssl=trust
@@ -89,11 +108,11 @@ class Sender:
         except (InvalidEvent, TooLarge, Overloaded) as error:
             return Answer(error=f"its reply cannot be taken: {error}")
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            if self._interrupted:
+            if deadline not in self._under_way:
                 raise Interrupted from None
             return Answer(error=f"no answer within {timeout:g} s" if deadline.expired() else _describe(error))
         finally:
-            self._deadlines.discard(deadline)
+            self._under_way.pop(deadline, None)
 
 
 def seconds_to_wait(retry_after: str, now: float) -> float:

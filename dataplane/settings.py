@@ -6,8 +6,8 @@ from reconcilers.runtime.settings import Setting, boolean, count
 
 
 def _mebibytes(text: str) -> int:
-    if count(text) < 64:
-        raise ValueError("write 64 or more")
+    if count(text) < 128:
+        raise ValueError("write 128 or more")
     return int(text) << 20
 
 

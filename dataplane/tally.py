@@ -52,4 +52,7 @@ class TriggerTally:
         self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += 1
 
     def note(self, error: str) -> None:
-        self.last_error, self.last_error_time = error[:200], clock.timestamp()
+        self.last_error, self.last_error_time = (
+            error.encode(errors="replace")[:200].decode(errors="ignore"),
+            clock.timestamp(),
+        )

@@ -59,14 +59,16 @@ class Puller:
         budget: Budget,
         window: Window,
         wants_more: Callable[[], bool] = lambda: True,
+        make_room: Callable[[], None] = lambda: None,
     ) -> None:
         self.last_message = 0.0
-        self.error = ""
+        self._error = ""
         self._connection = connection
         self._name = connection.subscription(subscription)
         self._handler = handler
         self._window = window
         self._wants_more = wants_more
+        self._make_room = make_room
         self._tasks = asyncio.TaskGroup()
         self._leases = Leases(connection, self._name, budget, self._tasks)
         self.stopping = asyncio.Event()
@@ -103,9 +105,9 @@ class Puller:
                 await self._pause(backoff(failures, 0.05, 5) if failures else 0.01)
 
     def _complain(self, error: str) -> None:
-        if error != self.error:
+        if error != self._error:
             log.warning("cannot pull", subscription=self._name, error=error)
-        self.error = error
+        self._error = error
 
     def _has_room(self) -> bool:
         return self._leases.has_room and self.holding < self._window.most_held
@@ -146,7 +148,7 @@ class Puller:
 
     def _dispatch(self, response: Any) -> None:
         for lease in self._leases.take(response):
-            self.last_message, self.error = lease.received, ""
+            self.last_message, self._error = lease.received, ""
             if self.stopping.is_set():
                 self._leases.settle(lease, 0)
             else:
@@ -167,13 +169,15 @@ class Puller:
             self._stream.put_off_bytes += lease.size
 
     async def _tend(self) -> None:
-        while self.holding:
+        while self._tending:
             await asyncio.sleep(_TICK_SECONDS)
             self._leases.extend()
+            if not self._has_room():
+                self._make_room()
             # Flow control counts for each stream, so a new one gets past messages that are going nowhere.
             if self._stream and self._clogged(self._stream) and self._wants_more():
                 self._stream.close()
-        self._tending = False
+            self._tending = self.holding > 0
 
     def _clogged(self, stream: _Stream) -> bool:
         long_ago = time.monotonic() - 1.5

@@ -93,6 +93,7 @@ class Rig(Eventing):
         super().__init__(sandbox, sandbox.create_namespace(f"flow-{secrets.token_hex(4)}"), manage)
         self.subscribers = subscribers
         self.replica = None
+        self.replicas = []
 
     def run_broker(self, *flags, **env):
         self.replica = self._manage(
@@ -102,6 +103,7 @@ class Rig(Eventing):
             env={"PILOTHOUSE_NAMESPACE": self.namespace, **env},
             sandbox=self.sandbox,
         )
+        self.replicas.append(self.replica)
         return self.replica
 
     def new_bus(self, **spec):

@@ -4,6 +4,7 @@ import base64
 import json
 import socket
 import ssl
+import time
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from itertools import pairwise
@@ -260,6 +261,30 @@ def test_stuck_deliveries_that_fill_the_streams_window_hold_up_nobody(bus):
     assert bus.ids("stuck") == ["0", "1"]
 
 
+def test_stuck_deliveries_that_fill_the_brokers_memory_are_parked(bus):
+    gate = Gate()
+    for name in "abcd":
+        bus.trigger(name, gate, filter={"attributes": {"type": name}})
+    bus.trigger("good", filter={"attributes": {"type": "test"}})
+    for name in "abcd":
+        bus.publish([name], b"x" * 9_000_000, type=name)
+    bus.wait("d")
+    bus.send()
+    bus.wait("good")
+    gate.open = True
+    bus.settle()
+    assert (bus.count("a", "parked"), bus.count("a", "delivered"), bus.ids("good")) == (1, 1, ["1"])
+
+
+def test_retries_that_are_not_due_do_not_hide_one_that_is(rig, bus):
+    bus.trigger("a", annotations={"pilothouse.dev/max-in-flight": "1"})
+    later = {"pilothouse-progress": json.dumps([time.time(), 9, time.time() + 500])}
+    for id in range(50):
+        rig.pubsub.publish(bus.retry_queues["a"], b"", {**event_headers(str(id)), **later})
+    rig.pubsub.publish(bus.retry_queues["a"], b"", event_headers("due"))
+    assert [each.id for each in bus.wait("a")] == ["due"]
+
+
 def test_a_failing_retry_topic_loses_nothing_and_duplicates_nothing(rig, bus, eventually):
     answers = iter([500, 200])
     bus.trigger("bad", lambda _: next(answers), delivery=QUICK)
@@ -348,8 +373,9 @@ def test_a_closed_stream_is_opened_again_and_a_lost_ack_is_sent_again(rig, bus):
 def test_a_slow_delivery_has_its_deadline_extended(rig, bus, eventually):
     gate = Gate()
     bus.trigger("a", gate)
-    bus.send()
-    eventually(lambda: rig.pubsub.count("ModifyAckDeadline", bus.queue))
+    with rig.pubsub.delay("ModifyAckDeadline", 0, matching=bus.queue, after=True) as extensions:
+        bus.send()
+        eventually(lambda: extensions.hits)
     rig.pubsub.advance(13)  # past the first deadline, and short of the second
     gate.open = True
     bus.settle()

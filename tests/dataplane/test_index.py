@@ -1,0 +1,103 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dataplane.clues import choices_for
+from dataplane.index import Index
+from dataplane.routes import BrokerRoutes, Routes
+from reconcilers.eventing.matching import explain
+from reconcilers.eventing.targets.model import Target, TargetsConfig, Tenant
+from reconcilers.eventing.types import Filter
+
+names = st.sampled_from("xy")
+values = st.sampled_from(["a", "ab", "b", "1", "01", "true"])
+pairs = st.dictionaries(names, values, min_size=1)
+forms = [
+    "{0} = '{1}'",
+    "'{1}' = {0}",
+    "{0} != '{1}'",
+    "{0} = 1",
+    "1 = {0}",
+    "{0} = TRUE",
+    "{0} IN ('{1}', 'b')",
+]
+forms += [
+    "{0} IN (1, y)",
+    "'a' IN ('{1}', {0})",
+    "{0} LIKE '{1}%'",
+    "{0} LIKE '_{1}'",
+    "EXISTS {0}",
+    "TRUE XOR {0}",
+]
+sql = st.recursive(
+    st.builds(str.format, st.sampled_from(forms), names, values),
+    lambda inner: st.builds(
+        str.format, st.sampled_from(["({}) AND ({})", "({}) OR ({})", "NOT ({})"]), inner, inner
+    ),
+    max_leaves=3,
+)
+filters = st.recursive(
+    st.builds(
+        lambda dialect, pair: Filter(**{dialect: pair}), st.sampled_from(["exact", "prefix", "suffix"]), pairs
+    )
+    | sql.map(lambda text: Filter(cesql=text)),
+    lambda inner: (
+        st.tuples(inner, inner).map(lambda two: Filter(all=two))
+        | st.tuples(inner, inner).map(lambda two: Filter(any=two))
+        | inner.map(lambda one: Filter(not_=one))
+    ),
+    max_leaves=3,
+)
+specs = filters.map(lambda one: {"filters": (one,)}) | st.fixed_dictionaries(
+    {"filter_attributes": st.dictionaries(names, values | st.just(""))}
+)
+VALUES = [None, "", "a", "ab", "b", "1", "01", "true"]
+EVENTS = [{k: v for k, v in (("x", x), ("y", y)) if v is not None} for x in VALUES for y in VALUES]
+
+
+def target(name, id="uid", **spec):
+    return Target(id, str(name), "ns", "b", **spec)
+
+
+def tenant(*targets, id="uid"):
+    return Tenant(id, "b", "ns", targets={each.name: each for each in targets})
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(specs, min_size=1, max_size=5))
+def test_the_index_finds_exactly_what_trying_every_filter_finds(drawn):
+    targets = [target(number, **spec) for number, spec in enumerate(drawn)]
+    broker = BrokerRoutes(tenant(*targets))
+    for event in EVENTS:
+        found = sorted(route.target.name for route in broker.matching(event))
+        assert found == [each.name for each in targets if explain(each, event) is None]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: Filter(exact={"type": "shared", "subject": f"<{n}>"}),
+        lambda n: Filter(all=(Filter(exact={"type": "shared"}), Filter(prefix={"subject": f"<{n}>"}))),
+        lambda n: Filter(any=(Filter(suffix={"subject": f"<{n}>"}), Filter(exact={"type": f"{n}"}))),
+        lambda n: Filter(cesql=f"type = 'shared' AND subject LIKE '%<{n}>'"),
+        lambda n: Filter(cesql=f"subject IN ('<{n}>', '{n}') OR type = '{n}'"),
+        lambda n: Filter(cesql=f"shard = {n}"),
+    ],
+)
+def test_triggers_that_do_not_match_are_not_even_tried(make):
+    index = Index((n, choices_for(target(n, filters=(make(n),)))) for n in range(300))
+    assert list(index.candidates({"type": "shared", "subject": "<7>", "shard": "007"})) == [7]
+
+
+def test_a_new_config_keeps_a_triggers_counts_unless_it_is_a_new_object():
+    routes = Routes()
+    routes.update(TargetsConfig({"ns/b": tenant(target("kept"), target("replaced"), target("deleted"))}))
+    kept, replaced, deleted = routes
+    kept.tally.delivered = replaced.tally.delivered = 3
+    changed = target("kept", filter_attributes={"type": "a"}, max_in_flight=2)
+    routes.update(TargetsConfig({"ns/b": tenant(changed, target("replaced", id="other"))}))
+    assert [route.tally.delivered for route in routes] == [3, 0]
+    assert (kept.gone, replaced.gone, deleted.gone, kept.lane.limit) == (False, True, True, 2)
+    assert kept not in routes.brokers["ns/b"].matching({"type": "b"})
+    routes.update(TargetsConfig({"ns/b": tenant(changed, id="other")}))
+    assert kept.gone

@@ -1,0 +1,72 @@
+import pytest
+
+from dataplane.addresses import refusal
+from dataplane.messages import Progress
+from dataplane.policy import next_attempt, next_sink_attempt
+from dataplane.sender import Answer, seconds_to_wait
+from reconcilers.eventing.targets.model import Delivery
+
+WEEK = 7 * 86400
+
+
+def test_which_statuses_are_retried():
+    statuses = [0, *range(300, 700)]
+    retried = [each for each in statuses if next_attempt(Delivery(), Progress(0), Answer(each), 0)]
+    assert retried == [0, 404, 408, 409, 429, *range(500, 600)]
+
+
+@pytest.mark.parametrize(
+    ("delivery", "waits"),
+    [
+        (Delivery(retry=0), []),
+        (Delivery(retry=3, backoff_seconds=2, linear=True), [2, 4, 6]),
+        (Delivery(retry=5, backoff_seconds=100), [100, 200, 400, 600, 600]),
+        (Delivery(retry=2, backoff_seconds=0), [0, 0]),
+    ],
+)
+def test_the_waits_between_attempts(delivery, waits):
+    progress, found = Progress(0), []
+    while progress := next_attempt(delivery, progress, Answer(500), 0):
+        found.append(progress.not_before)
+    assert found == waits
+
+
+def test_without_a_count_retries_go_on_for_a_week_and_never_spin():
+    assert next_attempt(Delivery(), Progress(0, 5000), Answer(500), WEEK - 1).not_before == WEEK + 599
+    assert next_attempt(Delivery(), Progress(0, 5000), Answer(500), WEEK) is None
+    assert next_attempt(Delivery(backoff_seconds=0), Progress(0), Answer(500), 0).not_before > 0
+
+
+def test_a_sink_is_retried_whatever_it_answers_and_however_long():
+    later = next_sink_attempt(Delivery(retry=0), Progress(0, 1, 0, 2), Answer(400), 2 * WEEK)
+    assert later == Progress(0, 1, 2 * WEEK + 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("header", "wait"),
+    [("30", 30), ("9" * 5000, 600), ("Thu, 01 Jan 1970 00:02:00 GMT", 120), ("0", 1), ("-5", 1), ("soon", 1)],
+    ids=lambda each: str(each)[:10],
+)
+def test_retry_after_lengthens_the_wait_within_the_cap(header, wait):
+    answer = Answer(503, retry_after=seconds_to_wait(header, 0))
+    assert next_attempt(Delivery(), Progress(0), answer, 0).not_before == wait
+
+
+@pytest.mark.parametrize(
+    ("hosts", "refused", "refused_if_loopback_is_allowed"),
+    [
+        (["10.0.0.1", "192.0.2.1", "2001:db8::1", "::ffff:10.0.0.1"], False, False),
+        (["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "0.0.0.0", "::"], True, False),
+        (
+            ["169.254.1.1", "fe80::1%eth0", "::ffff:169.254.1.1", "64:ff9b::a9fe:101", "fd20:ce::254"],
+            True,
+            True,
+        ),
+    ],
+)
+def test_the_address_rule(hosts, refused, refused_if_loopback_is_allowed):
+    for host in hosts:
+        assert (bool(refusal(host, False)), bool(refusal(host, True))) == (
+            refused,
+            refused_if_loopback_is_allowed,
+        )
