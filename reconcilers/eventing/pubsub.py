@@ -128,9 +128,9 @@ class PubSubAdmin:
 
         if self._budget is not None:
             await self._budget.acquire()
-        self._leadership.check()
+        deadline = min(self._leadership.check(), _CALL_SECONDS)
         try:
-            answer = await method(request=request, retry=None, timeout=_CALL_SECONDS)
+            answer = await method(request=request, retry=None, timeout=deadline)
         except exceptions.GoogleAPICallError as error:
             code = error.grpc_status_code.name if error.grpc_status_code else str(error.code)
             kind = {"NOT_FOUND": Missing, "ALREADY_EXISTS": Exists}.get(code, PubSubError)
@@ -197,11 +197,15 @@ async def pubsub_admin(env: Environment) -> AsyncIterator[PubSubAdmin]:
     if kube_system is None:
         raise ConfigurationError("the namespace kube-system does not exist, and its uid names this cluster")
     async with AsyncExitStack() as stack:
-        publishing = pubsub.PublisherAsyncClient.get_transport_class("grpc_asyncio")
-        subscribing = pubsub.SubscriberAsyncClient.get_transport_class("grpc_asyncio")
-        channel = await stack.enter_async_context(await _channel(env.settings[PUBSUB_EMULATOR], publishing))
-        publisher = pubsub.PublisherAsyncClient(transport=publishing(channel=channel))
-        subscriber = pubsub.SubscriberAsyncClient(transport=subscribing(channel=channel))
+        clients = []
+        # A channel each: a transport adds an interceptor to its channel, which the other's calls would pay for.
+        for client in (pubsub.PublisherAsyncClient, pubsub.SubscriberAsyncClient):
+            transport = client.get_transport_class("grpc_asyncio")
+            channel = await stack.enter_async_context(
+                await _channel(env.settings[PUBSUB_EMULATOR], transport)
+            )
+            clients.append(client(transport=transport(channel=channel)))
+        publisher, subscriber = clients
         yield PubSubAdmin(env, pubsub.types, publisher, subscriber, kube_system.metadata.uid)
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from reconcilers.kube.connection import Connection, Credentials, open_connection
 from reconcilers.kube.decoding import decode, shallow
@@ -87,14 +88,14 @@ class Client:
         self.requests: Counter[tuple[str, str]] = Counter()
         self._credentials = connection.credentials
         self._session = connection.session
-        self._before_write: Callable[[], None] | None = None
+        self._before_write: Callable[[], object] | None = None
 
     def derive(
         self,
         *,
         field_manager: str | None = None,
         credentials: Credentials | None = None,
-        before_write: Callable[[], None] | None = None,
+        before_write: Callable[[], object] | None = None,
     ) -> Self:
         """A client on the same connections with another identity. `before_write` may raise to stop a write."""
         other = copy.copy(self)
@@ -244,7 +245,7 @@ class Client:
         try:
             async with self._session.request(
                 method,
-                self.connection.host + path,
+                URL(self.connection.host + path, encoded=True),
                 params=params,
                 data=data,
                 headers=headers,

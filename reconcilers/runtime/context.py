@@ -97,9 +97,9 @@ class Context(Reader):
         """Offer desired against actual, and the running operation, to the dashboard."""
         self.detail = ObjectDetail(tuple(comparisons), operation)
 
-    def check_leadership(self) -> None:
-        """Call it right before a write outside Kubernetes. Writes to Kubernetes check by themselves."""
-        self.env.leadership.check()
+    def check_leadership(self) -> float:
+        """Call it right before a write outside Kubernetes, and keep that write's deadline within the result."""
+        return self.env.leadership.check()
 
     async def park(self, awaitable: Awaitable[R]) -> R:
         """Wait without holding a worker. The key stays in its pass, and the deadline runs on."""

@@ -61,10 +61,16 @@ class Leadership:
     def leading(self) -> bool:
         return time.monotonic() < self._valid_until
 
-    def check(self) -> None:
-        """Call it right before any write. A process that was frozen past its Lease stops here."""
+    def check(self) -> float:
+        """Call it right before any write. A process that was frozen past its Lease stops here.
+
+        Returns the seconds until another replica could lead. As a call's deadline, that keeps the call from
+        landing after its successor's.
+        """
         if not self.leading:
             raise LeadershipLost("the leader's Lease was not renewed in time")
+        margin = self._timing.lease_seconds - self._timing.renew_deadline if self._timing else 0
+        return self._valid_until + margin - time.monotonic()
 
     async def run(self) -> None:
         """Stand for election, then keep renewing. Raises LeadershipLost."""

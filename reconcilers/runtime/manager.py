@@ -118,7 +118,7 @@ class Manager:
             for each in self._selection.enabled
             if self._options.use_service_account_credentials and not each.requires_special_handling
         }
-        services, discovery = Services(), Discovery(self._client)
+        services, discovery, status_turn = Services(), Discovery(self._client), asyncio.Lock()
         for descriptor in self._selection.registry.descriptors:
             env = Environment(
                 client=self._client.derive(
@@ -133,7 +133,9 @@ class Manager:
                 tokens=tokens,
                 progress=self._progress,
             )
-            supervisor = Supervisor(descriptor, env, services, self.metrics, self.heartbeat.publish_soon)
+            supervisor = Supervisor(
+                descriptor, env, services, self.metrics, status_turn, self.heartbeat.publish_soon
+            )
             self.supervisors[descriptor.name] = supervisor
 
     def _progress(self) -> dict[str, Progress]:

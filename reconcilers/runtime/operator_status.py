@@ -55,18 +55,24 @@ def _type(condition: Condition) -> str:
 
 
 class OperatorStatus:
-    """`wanted` gives all of the manager's conditions, or None while they are not known yet."""
+    """`wanted` gives all of the manager's conditions, or None while they are not known yet.
+
+    Controllers of one process share `turn`. Applies that overlap are just as safe, but the API server then
+    redoes each one that lost the race, at a cost that grows with the square of their number.
+    """
 
     def __init__(
         self,
         client: Client,
         control_plane: Informer[ControlPlane],
         wanted: Callable[[], Sequence[Condition] | None],
+        turn: asyncio.Lock,
         pause: float = 0,
     ) -> None:
         self._client = client
         self._control_plane = control_plane
         self._wanted = wanted
+        self._turn = turn
         self._pause = pause
         self._changed = asyncio.Event()
 
@@ -99,14 +105,15 @@ class OperatorStatus:
 
     async def sync(self) -> bool:
         """Apply the wanted conditions. False if there was nothing to send."""
-        if (body := self._difference()) is None:
-            return False
-        try:
-            applied = await self._client.apply(ControlPlane, CLUSTER, body, subresource="status")
-        except NotFound:
-            return False
-        self._control_plane.observe(applied)
-        return True
+        async with self._turn:
+            if (body := self._difference()) is None:
+                return False
+            try:
+                applied = await self._client.apply(ControlPlane, CLUSTER, body, subresource="status")
+            except NotFound:
+                return False
+            self._control_plane.observe(applied)
+            return True
 
     def _difference(self) -> dict[str, Any] | None:
         live, wanted = self._control_plane.get(CLUSTER), self._wanted()

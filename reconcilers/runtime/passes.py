@@ -121,5 +121,6 @@ async def _write_status(descriptor: Descriptor[Any], ctx: Context) -> None:
     await ctx.apply_status(status)
     ready = marks[READY]
     news = status.condition(READY) != stored.condition(READY)
-    if news and ready.status == "False" and not all(isinstance(each, Waiting) for each in ctx.errors):
+    only_waiting = ctx.errors and all(isinstance(each, Waiting) for each in ctx.errors)
+    if news and ready.status == "False" and not only_waiting:
         ctx.event(ready.reason, ready.message)

@@ -40,6 +40,7 @@ class Supervisor:
         env: Environment,
         services: Services,
         metrics: Metrics,
+        status_turn: asyncio.Lock,
         on_change: Callable[[], None],
     ) -> None:
         self.descriptor = descriptor
@@ -53,7 +54,9 @@ class Supervisor:
         self._decision = chosen if chosen.state.off else _SYNCING
         self._metrics = None if chosen.state.off else ControllerMetrics(metrics, descriptor.name)
         pause = 0 if descriptor.is_operator else _AGGREGATE_SECONDS
-        self._status = OperatorStatus(env.client, env.control_plane, self._wanted_conditions, pause)
+        self._status = OperatorStatus(
+            env.client, env.control_plane, self._wanted_conditions, status_turn, pause
+        )
         self.results = Results(descriptor, self._status.changed)
         self._controller: Controller | None = None
         self._informers: list[Informer[Any]] = []

@@ -89,6 +89,6 @@ def _chunks(records: Mapping[Slot, bytes], slots: list[Slot], size: int) -> list
 
 def _encode(records: Mapping[Slot, bytes], slots: Iterable[Slot]) -> bytes:
     pieces: dict[str, list[bytes]] = {}
-    for slot in slots:
+    for slot in sorted(slots):
         pieces.setdefault(slot.tenant, []).append(records[slot])
     return wire.assemble(pieces)

@@ -53,6 +53,8 @@ _SCHEMA = {
         8: "int32 type",
     },
     "TargetsConfig": {1: "{CellTenant} cell_tenants"},
+    # The same on the wire, for tenants that are encoded already.
+    "EncodedConfig": {1: "{bytes} cell_tenants"},
 }
 
 
@@ -135,10 +137,8 @@ def encode_target(target: Target) -> bytes:
 
 
 def assemble(pieces: Mapping[str, Iterable[bytes]]) -> bytes:
-    """A TargetsConfig from each tenant's encoded header and targets."""
-    config = _message("TargetsConfig")()
-    for key, encoded in pieces.items():
-        config.cell_tenants[key].MergeFromString(b"".join(encoded))
+    """A TargetsConfig from each tenant's encoded header and targets, in the order given. Nothing is parsed."""
+    config = _message("EncodedConfig")(cell_tenants={key: b"".join(each) for key, each in pieces.items()})
     return bytes(config.SerializeToString(deterministic=True))
 
 

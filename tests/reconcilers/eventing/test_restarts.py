@@ -1,0 +1,178 @@
+"""What needs a manager of its own: restarts, limits, budgets, adoption and orphans."""
+
+import time
+import urllib.request
+
+import pytest
+
+from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
+from tests.reconcilers.eventing.cluster import Eventing, queue_id
+
+LARGE = {"attributes": {"padding": "x" * 60_000}}
+
+
+@pytest.fixture
+def e(sandbox, namespace, manage):
+    return Eventing(sandbox, namespace, manage)
+
+
+def versions(e):
+    objects = (each for kind in ("Broker", "Trigger", "ConfigMap") for each in e.api.list(kind, e.namespace))
+    return {(each["metadata"]["name"], each["metadata"]["resourceVersion"]) for each in objects}
+
+
+def shards(e):
+    return e.api.list("ConfigMap", e.namespace, labelSelector=SHARD_LABEL)
+
+
+def passes(e):
+    with urllib.request.urlopen(f"{e.manager.url}/metrics") as response:
+        lines = response.read().decode().splitlines()
+    return sum(
+        float(each.split()[-1])
+        for each in lines
+        if each.startswith("controller_runtime_reconcile_total") and "trigger-" in each
+    )
+
+
+def test_config_past_one_configmap_is_sharded_repaired_kept_over_a_restart_and_folded_back(e, eventually):
+    e.start().broker()
+    names = {f"t{number}" for number in range(24)}
+    for name in names:
+        e.trigger(name, filter=LARGE)
+    for name in names:
+        e.wait("Trigger", name)
+    assert set(eventually(e.tenant).targets) == names
+    assert "targets" not in e.api.get("ConfigMap", ROOT, e.namespace)["binaryData"]
+
+    eventually(lambda: len(shards(e)) == len(e.config().sizes) - 1)
+    e.api.delete("ConfigMap", shards(e)[0]["metadata"]["name"], e.namespace)
+    assert set(eventually(e.tenant).targets) == names
+
+    eventually(lambda: len(shards(e)) == len(e.config().sizes) - 1)
+    e.manager.stop()
+    before, calls = versions(e), e.pubsub.count(matching=e.namespace)
+    e.start()
+    eventually(lambda: passes(e) >= len(names))
+    e.manager.stop()
+    assert (versions(e), e.pubsub.count(matching=e.namespace)) == (before, calls)
+
+    for name in sorted(names)[1:]:
+        e.api.delete("Trigger", name, e.namespace)
+    e.start()
+    eventually(
+        lambda: set(e.config().sizes) == {ROOT} and set(e.tenant().targets) == {"t0"} and not shards(e)
+    )
+
+
+def test_past_the_limit_the_triggers_that_do_not_fit_say_so_and_the_rest_work(e):
+    e.start(PILOTHOUSE_TARGETS_LIMIT="100000").broker()
+    e.trigger("fits", filter=LARGE)
+    e.wait("Trigger", "fits")
+    e.trigger("too-much", filter=LARGE)
+    e.wait("Trigger", "too-much", status="False", reason="TargetsConfigFull")
+    e.trigger("small")
+    e.wait("Trigger", "small")
+    assert set(e.tenant().targets) == {"fits", "small"}
+
+
+def test_start_drops_what_vanished_and_never_stores_a_broker_without_its_triggers(e, eventually):
+    e.start().broker()
+    for name in ("kept", "paused", "vanished"):
+        e.trigger(name)
+        e.wait("Trigger", name)
+    e.manager.stop()
+    e.api.patch("Trigger", "vanished", e.namespace, {"metadata": {"finalizers": None}})
+    e.delete("Trigger", "vanished")
+    e.start()
+    eventually(lambda: set(e.tenant().targets) == {"kept", "paused"})
+
+    e.manager.stop()
+    # A paused Trigger has no pass, so only the whole rebuild of its Broker's entry can bring it back.
+    e.trigger("paused", annotations={"pilothouse.dev/paused": "true"})
+    e.api.delete("ConfigMap", ROOT, e.namespace)
+    e.start()
+    targets = eventually(e.tenant).targets
+    assert set(targets) == {"kept", "paused"} and targets["paused"].retry_queue.ready
+
+
+def test_objects_of_knative_gcp_are_adopted_and_nothing_is_recreated(e, eventually):
+    documents = {"Broker": e.broker(), "Trigger": e.trigger("old")}
+    for (kind, document), finalizer in zip(
+        documents.items(), ("brokers.eventing.knative.dev", "googlecloud"), strict=True
+    ):
+        name, id = document["metadata"]["name"], queue_id(document)
+        e.api.patch(kind, name, e.namespace, {"metadata": {"finalizers": [finalizer]}})
+        conditions = [
+            {"type": type, "status": "True"} for type in ("Ready", "SubscriptionReady", "TopicReady")
+        ]
+        e.api.patch_status(kind, name, e.namespace, {"conditions": conditions, "observedGeneration": 1})
+        e.pubsub.create_topic(id)
+        e.pubsub.create_subscription(id, id)
+        e.pubsub.publish(id, b"queued")
+    owner = {
+        "apiVersion": "internal.events.cloud.google.com/v1alpha1",
+        "kind": "BrokerCell",
+        "name": "default",
+        "uid": "1",
+    }
+    metadata = {"name": ROOT, "namespace": e.namespace, "ownerReferences": [owner]}
+    e.api.apply(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": {"targets": ""}}
+    )
+
+    e.start()
+    for kind, document in documents.items():
+        e.wait(kind, document["metadata"]["name"], type="TargetsConfigReady")
+        assert [each.data for each in e.pubsub.backlog(queue_id(document))] == [b"queued"]
+        assert "cluster" in e.pubsub.subscription(queue_id(document)).labels
+    assert e.pubsub.count("Create*", e.namespace) == e.pubsub.count("Delete*", e.namespace) == 0
+    assert "ownerReferences" not in e.api.get("ConfigMap", ROOT, e.namespace)["metadata"]
+    e.delete("Trigger", "old")
+    assert e.has_queue(documents["Trigger"]) == (False, False)
+
+
+def test_admin_calls_stay_within_the_budget(e):
+    e.broker()
+    for number in range(10):
+        e.trigger(f"t{number}")
+    e.start(PILOTHOUSE_PUBSUB_ADMIN_RATE="480").manager.wait_for("listening")
+    started, calls = time.monotonic(), e.pubsub.calls.total()
+    for number in range(10):
+        e.wait("Trigger", f"t{number}")
+    # Eight a second, after a first burst of eight.
+    assert 22 <= e.pubsub.calls.total() - calls <= 8 + 8 * (time.monotonic() - started) + 1
+
+
+def test_orphans_are_reported_and_deleted_only_when_told_and_after_the_grace_period(e, eventually):
+    def policy(**fields):
+        e.api.patch("ControlPlane", "cluster", "", {"spec": {"pubsubOrphans": fields or None}})
+
+    def found():
+        return e.api.condition("ControlPlane", "cluster", "", "PubSubOrphansFound")
+
+    e.start("--controllers=pubsub-orphan-controller").broker()
+    live, lost = e.trigger("live"), e.trigger("lost")
+    e.wait("Trigger", "live"), e.wait("Trigger", "lost")
+    foreign = f"cre-tgr_{e.namespace}_foreign_1"
+    e.pubsub.create_topic(foreign)
+    e.pubsub.topic(foreign).labels.update({"cluster": "another", "namespace": e.namespace})
+    e.trigger("lost", annotations={"pilothouse.dev/paused": "true"})
+    e.api.patch("Trigger", "lost", e.namespace, {"metadata": {"finalizers": None}})
+    e.delete("Trigger", "lost")
+    try:
+        policy(intervalSeconds=1, graceSeconds=1)
+        eventually(
+            lambda: (
+                queue_id(lost) in found()["message"] and "Set spec.pubsubOrphans.delete" in found()["message"]
+            )
+        )
+        policy(delete=True, graceSeconds=3600)
+        eventually(lambda: "after 3600 s" in found()["message"])
+        assert e.has_queue(lost) == (True, True)
+        policy(graceSeconds=1)
+        eventually(lambda: found()["status"] == "False")
+    finally:
+        policy()
+    assert (e.has_queue(lost), e.has_queue(live)) == ((False, False), (True, True))
+    assert e.pubsub.topic(foreign)
