@@ -1,0 +1,1 @@
+"""N waiting Triggers from process start to all Ready: Pilothouse, kopf and the floor."""
