@@ -56,7 +56,7 @@ def _changed(obj: Database, old: Database) -> Iterator[FieldError]:
             new, before = new or _type_ref(obj), before or _type_ref(old)
         if field.mask or new == before or (field is DATABASE_VERSION and new is None):
             continue
-        if memory:
+        if memory and memory.fixed:
             actual = memory.fixed.get(field.path)
         else:
             actual = old.status.observed_state.get(field.api) or _literal(before)

@@ -43,19 +43,24 @@ async def finalize(ctx: Context, obj: Database) -> None:
     session = await Session.open(ctx)
     session.check_project(name)
     with reported("DeleteFailed"):
-        await _await_operation(session)
+        deleted = await _await_operation(session)
         async with session.turn(name):
-            await _delete(session, name)
+            await _delete(session, name, deleted)
 
 
-async def _await_operation(session: Session) -> None:
+async def _await_operation(session: Session) -> bool:
+    """Whether a delete of ours has run to its end."""
     operation = operation_of(session.obj)
-    if operation and operation.name and await operations.poll(session, operation) == "running":
+    if operation is None or not operation.name:
+        return False
+    state = await operations.poll(session, operation)
+    if state == "running":
         session.ctx.compare((), operation.name)
         raise operations.running(session, operation)
+    return state == "done" and operation.verb == "delete"
 
 
-async def _delete(session: Session, name: str) -> None:
+async def _delete(session: Session, name: str, deleted: bool) -> None:
     ctx, obj = session.ctx, session.obj
     actual = await session.api.get(name)
     if actual is None:
@@ -63,6 +68,9 @@ async def _delete(session: Session, name: str) -> None:
         if operation and operation.creates and operations.may_still_land(operation):
             raise operations.waiting(session, "Deleting", "waiting to see whether an unanswered create lands")
         ctx.event("Deleted", f"{name} is gone", warning=False)
+        return
+    if deleted and actual.get("uid") != obj.status.uid:
+        ctx.event("Deleted", f"{name} was deleted; the new resource of that name is left as it is")
         return
     if owner := await owner_before(session.resolver, obj, name, actual.get("uid", "")):
         ctx.event("Abandoned", f"{name} is left as it is: {owner.KIND.name} {owner.key} manages it")

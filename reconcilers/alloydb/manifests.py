@@ -1,5 +1,7 @@
 """Reads the files that `plan` is given, as kubectl would. An error never quotes a line: it may hold a password."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,8 @@ Document = dict[str, Any]
 MOST_BYTES = 4 << 20
 _MOST_NODES = 500_000
 _DEEPEST = 64
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
+_ESCAPE = re.compile(rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\)", re.IGNORECASE)
 
 
 class _Loader(yaml.CSafeLoader):
@@ -31,16 +35,25 @@ class _Loader(yaml.CSafeLoader):
             if value is not None
         }
 
+    def construct_yaml_float(self, node: yaml.ScalarNode) -> float:
+        number = super().construct_yaml_float(node)
+        return int(number) if number.is_integer() else number
 
-# To Kubernetes a date is text, and so is a lone `=`.
+
+# To Kubernetes a date is text, so is a lone `=`, and 4.0 is a whole number.
 _Loader.yaml_constructors = _Loader.yaml_constructors | {
-    f"tag:yaml.org,2002:{tag}": _Loader.construct_yaml_str for tag in ("timestamp", "value")
+    "tag:yaml.org,2002:timestamp": _Loader.construct_yaml_str,
+    "tag:yaml.org,2002:value": _Loader.construct_yaml_str,
+    "tag:yaml.org,2002:float": _Loader.construct_yaml_float,
 }
 
 
 def read_documents(source: str, content: bytes) -> list[Document]:
     if len(content) > MOST_BYTES:
         raise ConfigurationError(f"{source} is larger than {MOST_BYTES >> 20} MiB; split it")
+    if _JSON_START.match(content):
+        # YAML reads all JSON, except a character that is escaped as a surrogate pair.
+        content = _ESCAPE.sub(lambda found: b"\\U%08x" % ord(json.loads(b'"%b"' % found[0].lower())), content)
     try:
         _check_size(content)
         documents = list(yaml.load_all(content, _Loader))
@@ -48,6 +61,8 @@ def read_documents(source: str, content: bytes) -> list[Document]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         # An unquoted password that starts with ! reads as a tag, which the problem would repeat.
         problem = "a value starts with !; quote it" if "the tag" in str(error.problem) else error.problem
+        if "cannot start any token" in str(problem):
+            problem = "a tab, ` or @ starts a key or a value; indent with spaces, and quote such a value"
         raise ConfigurationError(f"{source}{line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise ConfigurationError(f"{source} holds bytes that are not text; save it as UTF-8") from None

@@ -94,8 +94,9 @@ async def _enter(
 ) -> Step | tuple[Database, Database | None] | None:
     version, kind, metadata = document["apiVersion"], document["kind"], document.get("metadata")
     if (version, kind) == ("v1", "Secret"):
-        await preview.apply(Secret, document, namespace)
-        return None
+        secret, _ = await preview.apply(Secret, document, namespace)
+        faults = tuple(f"! {fault}" for fault in secret.faults)
+        return Step(f"Secret {secret.key}", "refuse", lines=faults) if faults else None
     if kind in _SHAPES and version == AlloyDBCluster.KIND.api_version:
         return await preview.apply(_SHAPES[kind], document, namespace)
     subject = f"{kind} {metadata.get('name', '') if isinstance(metadata, dict) else ''}".rstrip()

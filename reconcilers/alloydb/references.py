@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from reconcilers.alloydb import names
@@ -146,11 +147,8 @@ async def password_of(objects: Objects, cluster: AlloyDBCluster) -> tuple[str, s
     """The password, and a mark that changes when it does but does not give it away."""
     path, source = "spec.initialUser.password", cluster.spec.secret_key_ref
     if source is None:
-        value, salt = cluster.spec.password.value or "", cluster.metadata.uid.encode()
-        digest = await asyncio.to_thread(
-            hashlib.scrypt, value.encode(), salt=salt, n=2**14, r=8, p=1, dklen=16
-        )
-        return value, f"scrypt:{digest.hex()}"
+        value = cluster.spec.password.value or ""
+        return value, await asyncio.to_thread(_slow_hash, value, cluster.metadata.uid)
     key = Key(cluster.metadata.namespace, source.name)
     secret = await objects.get(Secret, key)
     if secret is None:
@@ -162,6 +160,13 @@ async def password_of(objects: Objects, cluster: AlloyDBCluster) -> tuple[str, s
     except UnicodeDecodeError:
         raise Stalled("DependencyInvalid", f"{path}: {source.key!r} of Secret {key} is not UTF-8") from None
     return value, f"secret:{secret.metadata.uid}:{secret.metadata.resource_version}:{source.key}"
+
+
+@lru_cache(maxsize=1024)  # slow by design, and wanted on every pass
+def _slow_hash(password: str, salt: str) -> str:
+    return (
+        "scrypt:" + hashlib.scrypt(password.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
+    )
 
 
 def foreign_namespace(path: str, what: str) -> Stalled:

@@ -75,6 +75,7 @@ def test_plan_names_each_refusal_and_goes_on_to_the_other_objects(world, plan, t
         cluster("unseen"),
         document(INSTANCE, "pool", instance_spec(**POOL), tenant.name),
         document("alloydbinstance", "lower", {}),
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pin"}, "stringData": {"password": 1234}},
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "\x1b[2J"}},
     ]
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(documents))
@@ -91,7 +92,8 @@ def test_plan_names_each_refusal_and_goes_on_to_the_other_objects(world, plan, t
         "not at once: waiting for cluster db to have a PRIMARY instance",
         "write AlloyDBInstance in",
         "ConfigMap \\x1b[2J: skip",
-        "Plan: 1 create, 1 adopt, 5 refuse, 1 unknown, 1 skip.",
+        "Secret default/pin: refuse",
+        "Plan: 1 create, 1 adopt, 6 refuse, 1 unknown, 1 skip.",
     ):
         assert expected in output
     assert tenant.mutating_calls == 0

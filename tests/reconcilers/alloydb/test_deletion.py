@@ -113,6 +113,31 @@ def test_an_object_deleted_while_its_create_runs_leaks_nothing(tenant):
     assert tenant.accepted == [("create", "db"), ("delete", "db")]
 
 
+def test_a_resource_made_under_the_same_name_after_our_delete_is_not_deleted_too(tenant):
+    tenant.cluster()
+    tenant.ready(CLUSTER, "db")
+    with tenant.cloud.hold(tenant.name):
+        tenant.delete(CLUSTER, "db")
+        tenant.says(CLUSTER, "db", "Deleting", "/operations/")
+        unseen = tenant.cloud.fail("GetCluster", matching=tenant.name)
+    with unseen:
+        eventually(lambda: tenant.resources == [])
+        tenant.seed_cluster()
+    tenant.gone(CLUSTER, "db")
+    assert tenant.resources == ["db"]
+
+
+def test_a_create_that_got_no_answer_holds_the_deletion_since_it_may_yet_land(tenant):
+    with tenant.cloud.fail("CreateCluster", "DEADLINE_EXCEEDED", matching=tenant.name):
+        tenant.cluster()
+        tenant.says(CLUSTER, "db", "UpdateFailed", "DEADLINE_EXCEEDED")
+        tenant.delete(CLUSTER, "db")
+        tenant.says(CLUSTER, "db", "Deleting", "unanswered create")
+    tenant.seed_cluster()
+    tenant.gone(CLUSTER, "db")
+    assert tenant.resources == []
+
+
 def test_a_resource_that_merely_shares_the_name_is_not_adopted_and_so_not_deleted(tenant):
     tenant.seed_cluster(network="projects/other/global/networks/theirs", labels={})
     tenant.cluster()

@@ -24,6 +24,12 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
     assert read_documents("f", content) == [OBJECT]
 
 
+def test_json_escapes_and_whole_numbers_read_as_kubectl_reads_them():
+    obj = OBJECT | {"text": "\U0001f600 \\ud83d\\ude00", "count": 4.0}
+    (read,) = read_documents("f", json.dumps(obj).encode())
+    assert read == obj and isinstance(read["count"], int)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -31,6 +37,7 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
         (b"password: !hunter2\n", "quote it"),
         (b"password: *hunter2\n", "line 1"),
         (b"kind: A\nkind: B\n", "line 2: not valid YAML: the key 'kind' is repeated"),
+        (b"a:\n\tb: c\n", "line 2.*indent with spaces"),
         (b"- a\n", "needs apiVersion and kind"),
         (b"a: caf\xe9\n", "UTF-8"),
         (b"[" * 100 + b"]" * 100, "levels"),
