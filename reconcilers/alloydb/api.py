@@ -70,7 +70,7 @@ class AlloyDB:
             return _progress(await self._client.get_operation({"name": operation}, **self._once))
         return None
 
-    async def send(self, mutation: Mutation, request_id: str) -> Progress:
+    async def send(self, mutation: Mutation, request_id: str, timeout: float) -> Progress:
         from google.protobuf.json_format import ParseDict
 
         noun = "instance" if names.is_instance(mutation.target) else "cluster"
@@ -89,7 +89,7 @@ class AlloyDB:
             }
         call = getattr(self._client, f"{mutation.verb.replace('secondary', '_secondary')}_{noun}")
         with _translated(value_at(mutation.body, "initialUser.password") or ""):
-            return _progress((await call(request, **self._once)).operation)
+            return _progress((await call(request, timeout=timeout, retry=None)).operation)
 
 
 @asynccontextmanager

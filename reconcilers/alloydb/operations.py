@@ -131,9 +131,10 @@ async def begin(session: Session, mutation: Mutation, digest: str, sends: Mappin
     )
     # This write is guarded by the resourceVersion, so it also proves that we act on the object as it is.
     await store(session, operation)
-    session.ctx.check_leadership()
+    # The call must not land once a successor may be leading.
+    timeout = min(session.ctx.check_leadership(), CALL_SECONDS)
     try:
-        progress = await session.api.send(mutation, operation.request_id)
+        progress = await session.api.send(mutation, operation.request_id, timeout)
     except CloudError as error:
         if error.undecided:
             raise
