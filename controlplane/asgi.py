@@ -16,7 +16,7 @@ def application(site: Site) -> Application:
     # Imports every view now, and not in the middle of the first request.
     get_resolver().resolve("/")
     sockets: list[Any] = [path("ws/", Feed.as_asgi(fragments=Fragments())), re_path("", _no_such_socket)]  # type: ignore[arg-type]
-    router = ProtocolTypeRouter({"http": limit_bodies(ASGIHandler()), "websocket": URLRouter(sockets)})
+    router: Any = ProtocolTypeRouter({"http": limit_bodies(ASGIHandler()), "websocket": URLRouter(sockets)})
 
     async def with_site(scope: Any, receive: Any, send: Any) -> None:
         await router({**scope, "site": site}, receive, send)

@@ -28,7 +28,9 @@ Answer = Callable[[Any, Any], Awaitable[Any]]
 
 def _api(route: str, answer: Answer, base: type[api.Reading | api.Acting] = api.Reading) -> URLPattern:
     question = Question(answer)
-    view = described(route, question)(type(answer.__name__, (base,), {"question": question}))
+    view: type[api.Reading | api.Acting] = described(route, question)(
+        type(answer.__name__, (base,), {"question": question})
+    )
     return path(f"api/v1/{route}", view.as_view())
 
 

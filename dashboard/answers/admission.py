@@ -64,7 +64,7 @@ def _types(registry: Registry) -> list[AdmittedType]:
                 kind.plural,
                 "Namespaced" if kind.namespaced else "Cluster",
                 ["CREATE", "UPDATE"],
-                bool(sections) or (rule is not None and rule.default is not Admission.default),
+                bool(sections) or (rule is not None and rule.default is not vars(Admission)["default"]),
                 rule.match if rule else "",
                 {f"spec.{each.name}": each.summary for each in sections},
             )

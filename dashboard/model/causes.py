@@ -101,7 +101,9 @@ class Diagnosis:
             if self._find(dependency.ref) is None:
                 yield _reported(entry, condition, dependency.ref)
                 return
-        yield _reported(entry, condition, entry.ref)
+        reporter = _reporter(entry, condition)[1]
+        denial = self._obstacles.denial(entry, reporter, condition.message) if reporter else None
+        yield _blocked(entry, denial) if denial else _reported(entry, condition, entry.ref)
 
     def _through(self, entry: Entry, dependency: Dependency, condition: Condition | None) -> Iterator[Cause]:
         target = self._find(dependency.ref)
@@ -187,9 +189,15 @@ def _names(condition: Condition, ref: Ref) -> bool:
     return ref.name in (word.rstrip(".") for word in re.findall(r"[\w.-]+", condition.message))
 
 
-def _reported(entry: Entry, condition: Condition, subject: Ref) -> Cause:
+def _reporter(entry: Entry, condition: Condition) -> tuple[str, Descriptor[Any] | None]:
+    """The field manager that owns the condition, and its controller if it is one of ours."""
     manager = next((each.manager for each in entry.owners if each.owns(condition.type)), "")
     controller = next((each for each in entry.kind.controllers if each.field_manager == manager), None)
+    return manager, controller
+
+
+def _reported(entry: Entry, condition: Condition, subject: Ref) -> Cause:
+    manager, controller = _reporter(entry, condition)
     advisers = [controller] if controller else entry.kind.controllers
     step = next(
         (each.next_steps[condition.reason] for each in advisers if condition.reason in each.next_steps), ""

@@ -10,6 +10,7 @@ from dashboard.model.masking import mask_text
 from reconcilers.runtime.descriptor import Descriptor
 from reconcilers.runtime.selection import State
 
+_DENIED = "is forbidden: User"
 _GRANT = "Give the controller its permissions: pilothouse manifests | kubectl apply --server-side -f -"
 
 
@@ -40,15 +41,26 @@ class Obstacles:
         """Failed passes. One that was refused its writes could leave no condition behind."""
         for controller in controllers:
             acting = self.fleet.acting(controller.name) if self.fleet else None
-            failing = acting.report.failing if acting else ()
-            own = next((each for each in failing if (each.namespace, each.name) == entry.ref.key), None)
-            if own is not None and not _denied(own.message):
+            if acting is None:
+                continue
+            failing = acting.report.failing
+            own = next((each for each in failing if (each.namespace, each.name) == entry.key), None)
+            if own is not None:
                 step = f"Mend what the message names; {controller.name} keeps trying."
-                yield Obstacle("", "ReconcileFailed", mask_text(own.message), step, controller.name)
-            elif own is not None:
-                # Without the object's name, all that one missing right holds up fall into one group.
-                message = own.message.replace(f' "{own.name}" is forbidden', " is forbidden")
-                yield self._told(entry, controller, "PermissionDenied", mask_text(message), _GRANT)
+                failed = Obstacle("", "ReconcileFailed", mask_text(own.message), step, controller.name)
+                yield self.denial(entry, controller, own.message) or failed
+            elif acting.report.failing_count > len(failing):
+                # The report has room for a few keys only, but RBAC treats a whole namespace alike.
+                alike = (each.message for each in failing if each.namespace == entry.ref.namespace)
+                yield from filter(None, (self.denial(entry, controller, each) for each in alike))
+
+    def denial(self, entry: Entry, controller: Descriptor[Any], message: str) -> Obstacle | None:
+        """If `message` holds the API server's words for a refusal by RBAC."""
+        if _DENIED not in message:
+            return None
+        # Without the object's name, it is true of all that the missing right holds up.
+        refusal = "User" + message.partition(_DENIED)[2]
+        return self._told(entry, controller, "PermissionDenied", mask_text(refusal), _GRANT)
 
     def _stopped(self, entry: Entry, controller: Descriptor[Any]) -> tuple[str, str, str] | None:
         if self.fleet is None:
@@ -83,7 +95,7 @@ class Obstacles:
             patch = """kubectl patch controlplane cluster --type=merge -p '{"spec":{"managementState":"Managed"}}'"""
             message = f"The ControlPlane's managementState is {self.management_state}, so {name} is paused."
             return self.management_state, message, f"Hand control back: {patch}"
-        if state is State.WAITING and _denied(why):
+        if state is State.WAITING and _DENIED in why:
             return "PermissionDenied", message, _GRANT
         if state is State.WAITING:
             return "ControllerWaiting", message, "Provide what it waits for. It then starts by itself."
@@ -103,8 +115,3 @@ class Obstacles:
         step = f"Ask whoever runs Pilothouse to run: pilothouse why {entry.ref.kind}/{entry.ref.name}"
         step += f" -n {entry.ref.namespace}" if entry.ref.namespace else ""
         return Obstacle("", "NotReconciled", "Its controller is not acting on it.", step, "")
-
-
-def _denied(message: str) -> bool:
-    """Whether it holds the API server's words for a refusal by RBAC."""
-    return "is forbidden: User" in message

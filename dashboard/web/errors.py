@@ -18,7 +18,7 @@ def refuse(request: HttpRequest, refusal: Refusal, user: str = "") -> HttpRespon
     elif refusal.status == 401:
         had_token = bool(request.COOKIES.get(COOKIE))
         back = request.get_full_path() if request.method == "GET" else "/"
-        context = {"next": back, "problem": str(refusal) if had_token else ""}
+        context: dict[str, Any] = {"next": back, "problem": str(refusal) if had_token else ""}
         response = render(request, "sign_in.html", context, status=401)
     else:
         context = {"error": refusal.body.error, "user": user, "live": bool(user) and request.method == "GET"}

@@ -78,11 +78,12 @@ class Feed(AsyncWebsocketConsumer):
         self._question, self._arguments = question, match.kwargs
 
     async def _decline(self, refusal: Refusal) -> None:
-        start = {"status": refusal.status, "headers": [(b"content-type", b"application/json")]}
-        await self.base_send({"type": "websocket.http.response.start", **start})
+        headers = [(b"content-type", b"application/json")]
         await self.base_send(
-            {"type": "websocket.http.response.body", "body": msgspec.json.encode(refusal.body)}
+            {"type": "websocket.http.response.start", "status": refusal.status, "headers": headers}
         )
+        body = msgspec.json.encode(refusal.body)
+        await self.base_send({"type": "websocket.http.response.body", "body": body, "more_body": False})
 
     async def _serve(self) -> None:
         # An OSError means that the client has gone.

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -44,7 +44,7 @@ def fragment(template: str, value: dict[str, Any]) -> SafeString:
     return SafeString(render_to_string(template, value))
 
 
-def page_view(question: Question) -> Callable[..., Awaitable[HttpResponse]]:
+def page_view(question: Question) -> Callable[..., Any]:
     @require_safe
     async def view(request: HttpRequest, **arguments: str) -> HttpResponse:
         user = ""

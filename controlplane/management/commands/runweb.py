@@ -36,8 +36,9 @@ class Command(AsyncCommand):
             connect(flags.kubeconfig, "pilothouse-dashboard") as client,
             follow(client, registry.load(), Settings(os.environ)) as model,
         ):
+            host, port = flags.address
             stop = stop_on_signals()
-            async with serve(application(Site(model, link)), *flags.address, *tls) as url:
+            async with serve(application(Site(model, link)), host, port, *tls) as url:
                 self.stdout.write(
                     f"Sign in: {url}/sign-in/?code={link.code}" if link else f"Dashboard: {url}/"
                 )
