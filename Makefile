@@ -24,3 +24,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.triggers $(ARGS)
+
+soak: install
+	$(BIN)/python -m tests.faults.run --rounds 200
+	$(BIN)/python -m benchmarks.churn

@@ -26,17 +26,8 @@ def one(number):
 
 def test_bytes_are_knative_gcps_by_field_number():
     queue = text(1, "q") + text(2, "s") + one(3)
-    target = b"".join(
-        [
-            text(1, "tid"),
-            text(2, "t"),
-            text(3, "n"),
-            text(4, "b"),
-            text(5, "to"),
-            text(6, text(1, "k") + text(2, "v")),
-        ]
-        + [text(7, queue), one(8), one(9), text(10, "at")]
-    )
+    target = text(1, "tid") + text(2, "t") + text(3, "n") + text(4, "b") + text(5, "to")
+    target += text(6, text(1, "k") + text(2, "v")) + text(7, queue) + one(8) + one(9) + text(10, "at")
     header = text(1, "bid") + text(2, "b") + text(3, "n") + text(4, "at") + text(5, queue)
     targets, tail = text(6, text(1, "t") + text(2, target)), one(7) + one(8)
     ready = Queue("q", "s", True)

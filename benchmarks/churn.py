@@ -1,0 +1,55 @@
+"""The manager's memory while Triggers, their subscribers and their names keep changing."""
+
+import argparse
+import statistics
+import sys
+import time
+
+import psutil
+
+from benchmarks.triggers.stage import NAMESPACE, staged
+
+STANDING = 500
+# Growth from the second quarter of the run to the last. The first is warm-up.
+MOST_GROWTH = 0.03
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.churn", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--rate", type=float, default=10, help="Triggers replaced each second")
+    flags = parser.parse_args(argv)
+
+    with staged(STANDING) as stage:
+        api, manager = stage.sandbox.api, stage.start_pilothouse("*")
+        stage.wait_ready(STANDING, manager)
+        memory, started, replaced = psutil.Process(manager.pid), time.monotonic(), 0
+        quarters: list[list[float]] = [[], [], [], []]
+        while (elapsed := time.monotonic() - started) < flags.minutes * 60:
+            stage.create_trigger(STANDING + replaced)
+            api.delete("Trigger", f"trigger-{replaced}", NAMESPACE)
+            if (
+                replaced % 5 == 0
+            ):  # some fail for the rest of their life, with a watch and an Event of their own
+                ref = {"apiVersion": "v1", "kind": "Service", "name": f"missing-{replaced}"}
+                patch = {"spec": {"subscriber": {"uri": None, "ref": ref}}}
+                api.patch("Trigger", f"trigger-{replaced + STANDING // 2}", NAMESPACE, patch)
+            replaced += 1
+            quarters[int(elapsed / flags.minutes / 15)].append(memory.memory_info().rss / 2**20)
+            time.sleep(max(0, started + replaced / flags.rate - time.monotonic()))
+        stage.wait_ready(STANDING + replaced, manager, timeout=300)
+
+    medians = [statistics.median(each) for each in quarters]
+    growth = medians[3] / medians[1] - 1
+    print(
+        "| Minutes | Triggers replaced | Median MiB in each quarter | Growth, second to last |\n|---|---|---|---|"
+    )
+    print(
+        f"| {flags.minutes:g} | {replaced:,} | {', '.join(f'{each:.1f}' for each in medians)} | {growth:+.1%} |"
+    )
+    if growth > MOST_GROWTH:
+        sys.exit(f"memory grew by more than {MOST_GROWTH:.0%}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

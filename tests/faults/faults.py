@@ -1,0 +1,179 @@
+"""The faults. Each strikes while the world changes, checks that it had an effect, and then ends."""
+
+import json
+import signal
+from contextlib import ExitStack
+
+from controlplane.sandbox.waiting import eventually
+from tests.faults.world import ANCHOR
+
+_FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
+
+
+def kill_the_leader(run):
+    leader = run.fleet.leader()
+    run.world.change(8)
+    run.fleet.managers[leader].kill()
+    run.world.change(8)
+
+
+def freeze_the_leader(run):
+    fleet, audit = run.fleet, run.sandbox.cluster.audit_log
+    fleet.standby()
+    slot = fleet.leader()
+    frozen = fleet.managers[slot]
+    run.world.change(8)
+    frozen.signal(signal.SIGSTOP)
+    run.world.change(8)
+    # Made while it was frozen, so no write of its to this Trigger can have been in flight.
+    bait = run.world.create_trigger(ANCHOR)
+    fleet.leader(other_than=slot)
+    run.settle(lambda: run.sandbox.api.condition("Trigger", bait, run.world.namespace, "TargetsConfigReady"))
+    offset = audit.stat().st_size
+
+    def writes_to_the_bait():
+        with audit.open() as log:
+            log.seek(offset)
+            events = [json.loads(line) for line in log if line.endswith("\n") and f'"name":"{bait}"' in line]
+        # Its copy of the Trigger is the one that was created, so whatever it writes conflicts.
+        return [each for each in events if each["verb"] == "patch" and each["responseStatus"]["code"] == 409]
+
+    frozen.signal(signal.SIGCONT)
+    eventually(
+        lambda: frozen.returncode is not None or writes_to_the_bait(), 60, "a deposed leader did not exit"
+    )
+    assert not writes_to_the_bait(), "a deposed leader started a new write"
+
+
+def restart_the_api_server(run):
+    run.world.change(8)
+    run.sandbox.stop_api_server()
+    run.sandbox.start_api_server()
+    run.world.change(8)
+
+
+def compact_etcd(run):
+    """With the watches cut and the API server's own history gone, the managers must list again."""
+    for proxy in run.fleet.proxies:
+        proxy.cut(new=True)
+    run.world.change(12)
+    run.sandbox.compact()
+    run.sandbox.stop_api_server()
+    run.sandbox.start_api_server()
+    for proxy in run.fleet.proxies:
+        proxy.resume()
+
+
+def stall_the_leader(run):
+    """What it had sent is held back, and reaches the API server only when its successor is at work."""
+    slot = run.fleet.leader()
+    run.world.change(6)
+    run.fleet.proxies[slot].stall()
+    run.world.change(8)
+    run.fleet.leader(other_than=slot)
+    run.world.change(4)
+    run.fleet.proxies[slot].resume()
+
+
+def stall_the_standbys_watches(run):
+    """It then takes over with a cache that has missed everything since."""
+    standby = run.fleet.standby()
+    run.fleet.proxies[standby].stall(new=False)
+    run.world.change(12)
+    bait = run.world.create_trigger(ANCHOR)
+    run.settle(lambda: run.sandbox.api.condition("Trigger", bait, run.world.namespace))
+    run.fleet.managers[1 - standby].kill()
+    run.fleet.leader()
+    run.world.change(4)
+    run.fleet.proxies[standby].resume()
+
+
+def throttle_the_controllers(run):
+    """The API server's own flow control, with no seats for them, answers 429."""
+    api, metadata = run.sandbox.api, {"name": "no-seats"}
+    limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    subjects = [
+        {"kind": "ServiceAccount", "serviceAccount": {"namespace": run.sandbox.namespace, "name": name}}
+        for name in ("broker-controller", "trigger-controller", "alloydb-instance-controller")
+    ]
+    everything = {
+        "verbs": ["*"],
+        "apiGroups": ["*"],
+        "resources": ["*"],
+        "namespaces": ["*"],
+        "clusterScope": True,
+    }
+    schema = {
+        "matchingPrecedence": 50,
+        "priorityLevelConfiguration": metadata,
+        "rules": [{"subjects": subjects, "resourceRules": [everything]}],
+    }
+
+    def rejected():
+        lines = api.metrics().splitlines()
+        mine = (
+            each
+            for each in lines
+            if each.startswith("apiserver_flowcontrol_rejected_requests_total") and "no-seats" in each
+        )
+        return sum(float(each.split()[-1]) for each in mine)
+
+    def more_were_rejected():
+        run.world.change(3)
+        return rejected() >= before + 5
+
+    before = rejected()
+    level = {"type": "Limited", "limited": limited}
+    api.apply(
+        {
+            "apiVersion": _FLOW_CONTROL,
+            "kind": "PriorityLevelConfiguration",
+            "metadata": metadata,
+            "spec": level,
+        }
+    )
+    api.apply({"apiVersion": _FLOW_CONTROL, "kind": "FlowSchema", "metadata": metadata, "spec": schema})
+    run.settle(more_were_rejected)
+    api.delete("FlowSchema", "no-seats")
+
+
+def _fail_the_cloud(run, after):
+    world, pubsub, alloydb = run.world, run.sandbox.pubsub, run.sandbox.alloydb
+    doomed = world.create_trigger(ANCHOR)
+    run.settle(lambda: run.sandbox.api.condition("Trigger", doomed, world.namespace, "SubscriptionReady"))
+    with ExitStack() as stack:
+        code = world.rng.choice(["UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED"])
+        creates, _, deletes, *_ = [
+            stack.enter_context(cloud.fail(method, code, after=after))
+            for cloud in (pubsub, alloydb)
+            for method in ("Create*", "Update*", "Delete*")
+        ]
+        world.delete_trigger(doomed)
+        world.change(10)
+        for _ in range(2):
+            world.change_database()
+        world.create_trigger(ANCHOR)
+        run.settle(lambda: creates.hits >= 2 and deletes.hits >= 2)
+        if world.rng.random() < 0.3:
+            run.fleet.managers[run.fleet.leader()].kill()
+
+
+def fail_cloud_calls_before_they_take_effect(run):
+    _fail_the_cloud(run, after=False)
+
+
+def fail_cloud_calls_after_they_take_effect(run):
+    _fail_the_cloud(run, after=True)
+
+
+FAULTS = (
+    kill_the_leader,
+    freeze_the_leader,
+    restart_the_api_server,
+    compact_etcd,
+    stall_the_leader,
+    stall_the_standbys_watches,
+    throttle_the_controllers,
+    fail_cloud_calls_before_they_take_effect,
+    fail_cloud_calls_after_they_take_effect,
+)

@@ -1,0 +1,161 @@
+"""What must hold once the faults stop. Expectations are worked out from the objects, not by the product's code."""
+
+import asyncio
+import threading
+
+from reconcilers.eventing.targets.layout import ROOT
+from reconcilers.eventing.targets.reader import join, read_parts
+from reconcilers.eventing.targets.wire import Garbled
+from reconcilers.kube.cache import Cache
+from reconcilers.kube.client import connect
+from reconcilers.kube.core import ConfigMap
+from reconcilers.kube.errors import ApiError
+from tests.reconcilers.alloydb.tenant import CLUSTER, INSTANCE
+from tests.reconcilers.eventing.cluster import CLASS, queue_id, stored_config
+
+
+def check_settled(sandbox, world):
+    api, namespace = sandbox.api, world.namespace
+    objects = {kind: api.list(kind, namespace) for kind in ("Broker", "Trigger", CLUSTER, INSTANCE)}
+    stuck = [
+        _name(each) for found in objects.values() for each in found if "deletionTimestamp" in each["metadata"]
+    ]
+    assert not stuck, f"stuck deleting: {stuck}"
+    ours = {
+        _name(each): each
+        for each in objects["Broker"]
+        if each["metadata"]["annotations"][CLASS] == "googlecloud"
+    }
+    routed = [each for each in objects["Trigger"] if each["spec"]["broker"] in ours]
+    has_sink = api.get("v1/Service", "sink", namespace) is not None
+    addresses = {
+        _name(each): each["spec"]["subscriber"].get("uri")
+        or (f"http://sink.{namespace}.svc.cluster.local" if has_sink else "")
+        for each in routed
+    }
+    _check_statuses(objects, ours, addresses)
+    _check_pubsub(sandbox.pubsub, ours, routed)
+    _check_config(stored_config(sandbox, sandbox.namespace), namespace, ours, routed, addresses)
+    _check_alloydb(sandbox.alloydb, world, objects)
+
+
+def check_nothing_was_wrongly_deleted(sandbox, world):
+    with sandbox.pubsub.lock, sandbox.alloydb.lock:
+        deleted = {
+            name.rpartition("/")[2] for method, name in sandbox.pubsub.history if method.startswith("Delete")
+        }
+        deleted |= {each.target for each in sandbox.alloydb.accepted if each.verb == "delete"}
+        sandbox.pubsub.history.clear()
+    wrong = [each for each in deleted if not world.may_be_deleted(each)]
+    assert not wrong, f"wrongly deleted: {wrong}"
+
+
+def _name(document):
+    return document["metadata"]["name"]
+
+
+def _ready(document):
+    status = document.get("status") or {}
+    ready = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
+    current = status.get("observedGeneration") == document["metadata"]["generation"]
+    return ready.get("status"), ready.get("reason", ""), current
+
+
+def _check_statuses(objects, ours, addresses):
+    for each in (*ours.values(), *objects[CLUSTER], *objects[INSTANCE]):
+        assert _ready(each)[::2] == ("True", True), f"untrue status: {_name(each)} {each.get('status')}"
+    for each in objects["Trigger"]:
+        name, held = _name(each), "finalizers" in each["metadata"]
+        if name in addresses:
+            wanted = ("True", "", True) if addresses[name] else ("False", "SubscriberNotFound", True)
+            assert held and _ready(each) == wanted, f"untrue status: {name} {each.get('status')}"
+            assert each["status"].get("subscriberUri", "") == addresses[name], f"untrue subscriberUri: {name}"
+        else:
+            assert not held and _ready(each)[0] != "True", (
+                f"{name} has no Broker of ours, and was not released"
+            )
+
+
+def _check_pubsub(pubsub, ours, routed):
+    wanted = {queue_id(each) for each in (*ours.values(), *routed)}
+    with pubsub.lock:
+        for resources in (pubsub.topics, pubsub.subscriptions):
+            found = {name.rpartition("/")[2] for name in resources}
+            assert found == wanted, f"leaked: {found - wanted}; missing: {wanted - found}"
+        for each in routed:
+            subscription = pubsub.subscription(queue_id(each))
+            delay = each["spec"].get("delivery", {}).get("backoffDelay", "PT1S")
+            assert subscription.topic.endswith(queue_id(each))
+            assert f"PT{subscription.retry_policy.minimum_backoff.seconds}S" == delay, (
+                f"stale backoff: {_name(each)}"
+            )
+
+
+def _check_config(config, namespace, ours, routed, addresses):
+    assert config, "the targets-config cannot be read"
+    wanted = {(f"{namespace}/{name}", ""): (queue_id(each), True) for name, each in ours.items()}
+    for each in routed:
+        address = addresses[_name(each)]
+        entry = (queue_id(each), bool(address), address, each["spec"]["filter"]["attributes"])
+        wanted[f"{namespace}/{each['spec']['broker']}", _name(each)] = entry
+    found = {(key, ""): (each.decouple_queue.topic, each.ready) for key, each in config.tenants.items()}
+    for key, tenant in config.tenants.items():
+        for name, each in tenant.targets.items():
+            found[key, name] = (each.retry_queue.topic, each.ready, each.address, each.filter_attributes)
+    different = [key for key in wanted.keys() | found.keys() if wanted.get(key) != found.get(key)]
+    assert not different, f"the targets-config differs from a fresh rebuild at {different}"
+
+
+def _check_alloydb(alloydb, world, objects):
+    tenant = world.tenant
+    flags = {
+        tenant.path(_name(each), _name(each)): each["spec"]["databaseFlags"] for each in objects[INSTANCE]
+    }
+    wanted = {tenant.path(_name(each)) for each in objects[CLUSTER]} | flags.keys() | world.abandoned
+    with alloydb.lock:
+        found = set(alloydb.resources)
+        assert found == wanted, f"leaked: {found - wanted}; missing: {wanted - found}"
+        for path, expected in flags.items():
+            assert alloydb.resources[path]["database_flags"] == expected, f"stale flags: {path}"
+
+
+class ConfigHistory:
+    """Follows every stored version of the config, and notes each entry that went without being deleted."""
+
+    def __init__(self, sandbox, world):
+        self.lost, self.versions, self.forms = [], 0, set()
+        self._sandbox, self._world = sandbox, world
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._follow()), daemon=True)
+        self._thread.start()
+
+    def close(self):
+        self._stop.set()
+        self._thread.join(30)
+
+    @property
+    def alive(self):
+        return self._thread.is_alive()
+
+    async def _follow(self):
+        roots, parts, before = asyncio.Queue(), {}, set()
+        async with connect(str(self._sandbox.kubeconfig)) as client, Cache(client) as cache:
+            with cache.watch(ConfigMap, self._sandbox.namespace, name=ROOT) as informer:
+                informer.subscribe(lambda _, new: roots.put_nowait(new))
+                while not self._stop.is_set():
+                    try:
+                        parts = await read_parts(client, await asyncio.wait_for(roots.get(), 0.2), parts)
+                    except (TimeoutError, Garbled, ApiError):
+                        continue  # nothing new, or this version's shards have been replaced already
+                    now = {
+                        (tenant.decouple_queue.topic, queue.topic)
+                        for tenant in join(parts, "").tenants.values()
+                        for queue in (
+                            tenant.decouple_queue,
+                            *(each.retry_queue for each in tenant.targets.values()),
+                        )
+                    }
+                    self.lost += [entry for entry in before - now if self._world.doomed.isdisjoint(entry)]
+                    self.versions += 1
+                    self.forms.add("sharded" if len(parts) > 1 else "single")
+                    before = now

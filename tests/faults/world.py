@@ -1,0 +1,123 @@
+"""The users of the fault suite: they change objects at random, and note what they asked to have deleted."""
+
+import itertools
+from contextlib import suppress
+
+from reconcilers.kube.errors import NotFound
+from tests.reconcilers.alloydb.tenant import CLUSTER, CNRM, INSTANCE, Tenant
+from tests.reconcilers.eventing.cluster import broker_document, queue_id, trigger_document
+
+ANCHOR = "anchor"
+BROKERS = (ANCHOR, "b1", "b2")
+MOST_TRIGGERS = 30
+
+
+class World:
+    def __init__(self, sandbox, rng):
+        self.api, self.rng = sandbox.api, rng
+        self.tenant = Tenant(sandbox)
+        self.namespace = self.tenant.name
+        # Cloud resources that may rightly be deleted, and those that were abandoned and must stay.
+        self.doomed, self.abandoned = set(), set()
+        # Since the last time that all had settled.
+        self.deleted_brokers = set()
+        self.triggers, self.databases = {}, []
+        self._serial = itertools.count()
+        self.api.apply(broker_document(self.namespace, ANCHOR))
+        # Just under what one ConfigMap holds, so that changes carry the config back and forth across that line.
+        for number in range(17):
+            padding = {"attributes": {"padding": "x" * 59_500}}
+            self.api.apply(trigger_document(self.namespace, f"ballast-{number}", ANCHOR, filter=padding))
+
+    def change(self, times):
+        moves = {
+            self.create_trigger: 5,
+            self.edit_trigger: 3,
+            self.delete_trigger: 3,
+            self.flip_broker: 2,
+            self.flip_service: 1,
+            self.change_database: 2,
+        }
+        for move in self.rng.choices(list(moves), list(moves.values()), k=times):
+            move()
+
+    def create_trigger(self, broker=None):
+        if len(self.triggers) >= MOST_TRIGGERS:
+            self.delete_trigger()
+        name, broker = f"t{next(self._serial)}", broker or self.rng.choice(BROKERS)
+        self.triggers[name] = self.api.apply(trigger_document(self.namespace, name, broker, **self._spec()))
+        return name
+
+    def edit_trigger(self):
+        if self.triggers:
+            name = self.rng.choice(list(self.triggers))
+            self.api.apply(
+                trigger_document(self.namespace, name, self.triggers[name]["spec"]["broker"], **self._spec())
+            )
+
+    def delete_trigger(self, name=None):
+        if self.triggers:
+            name = name or self.rng.choice(list(self.triggers))
+            self.doomed.add(queue_id(self.triggers.pop(name)))
+            self.api.delete("Trigger", name, self.namespace)
+
+    def flip_broker(self):
+        name, cls = self.rng.choice(BROKERS[1:]), self.rng.choice(["googlecloud"] * 3 + ["Kafka"])
+        if broker := self.api.get("Broker", name, self.namespace):
+            self.doomed.add(queue_id(broker))
+            self.deleted_brokers.add(name)
+            self.api.delete("Broker", name, self.namespace)
+        else:
+            self.api.create(broker_document(self.namespace, name, cls))
+
+    def flip_service(self):
+        if not self.api.delete("v1/Service", "sink", self.namespace):
+            metadata = {"name": "sink", "namespace": self.namespace}
+            self.api.create(
+                {
+                    "apiVersion": "v1",
+                    "kind": "Service",
+                    "metadata": metadata,
+                    "spec": {"ports": [{"port": 80}]},
+                }
+            )
+
+    def change_database(self):
+        tenant, roll = self.tenant, self.rng.random()
+        flags = {"max_connections": str(self.rng.randrange(100, 1000))}
+        if not self.databases or (roll < 0.4 and len(self.databases) < 3):
+            self.databases.append(name := f"db{next(self._serial)}")
+            tenant.cluster(name)
+            tenant.instance(name, name, databaseFlags=flags)
+        elif roll < 0.7:
+            tenant.edit(INSTANCE, self.rng.choice(self.databases), databaseFlags=flags)
+        else:
+            name = self.databases.pop(self.rng.randrange(len(self.databases)))
+            paths = {tenant.path(name), tenant.path(name, name)}
+            abandon = (
+                roll > 0.93 and self.api.condition(INSTANCE, name, self.namespace).get("status") == "True"
+            )
+            (self.abandoned if abandon else self.doomed).update(paths)
+            for kind in self.rng.sample([CLUSTER, INSTANCE], 2):
+                with suppress(NotFound):
+                    if abandon:
+                        tenant.annotate(kind, name, {f"{CNRM}deletion-policy": "abandon"})
+                    tenant.delete(kind, name)
+
+    def may_be_deleted(self, resource):
+        """A Trigger also gives up its queue when its Broker goes."""
+        owner = next((each for each in list(self.triggers.values()) if queue_id(each) == resource), None)
+        return resource in self.doomed or (
+            owner is not None and owner["spec"]["broker"] in self.deleted_brokers
+        )
+
+    def _spec(self):
+        rng = self.rng
+        service = {"ref": {"apiVersion": "v1", "kind": "Service", "name": "sink"}}
+        return {
+            "filter": {
+                "attributes": {"type": f"v{rng.randrange(1000)}" + "x" * rng.choice([0] * 9 + [30_000])}
+            },
+            "subscriber": rng.choice([service, {"uri": f"http://s{rng.randrange(1000)}.invalid/"}]),
+            "delivery": {"backoffDelay": f"PT{rng.randrange(1, 60)}S"},
+        }
