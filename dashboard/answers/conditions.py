@@ -80,6 +80,11 @@ def by_manager(
     entry: Entry, fleet: Fleet | None, flag: Flag | None = None, manager: str = ""
 ) -> list[ManagerConditions]:
     """Without `fleet`, nothing is said of whether an owner runs."""
+    # A filter may have to pass over every object, and most have one owner and no flag.
+    if flag and len(entry.owners) == 1 and not _is_flagged(entry, fleet):
+        return []
+    if manager and all(each.manager != manager for each in entry.owners):
+        return []
     groups = []
     summaries_first = sorted(entry.conditions, key=lambda each: each.type not in ("Ready", *ROLL_UP))
     for owner in (*sorted(entry.owners, key=lambda each: (not each.owns("Available"), each[:2])), _UNKNOWN):
@@ -96,6 +101,13 @@ def by_manager(
         if owned:
             groups.append(ManagerConditions(*owner[:4], controller, owner.types is None, owned))
     return groups
+
+
+def _is_flagged(entry: Entry, fleet: Fleet | None) -> bool:
+    (owner,) = entry.owners
+    generation = entry.metadata.generation
+    old = entry.behind or any(0 < each.observed_generation < generation for each in entry.conditions)
+    return old or bool(_owner_flags(owner, entry.kind.field_managers.get(owner.manager, ""), fleet))
 
 
 def _owner_flags(owner: Owner, controller: str, fleet: Fleet | None) -> set[Flag]:

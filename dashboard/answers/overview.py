@@ -4,13 +4,12 @@ from collections import Counter
 
 from dashboard.answers.paging import Query
 from dashboard.model.access import Sight, Viewer
-from dashboard.model.causes import Cause, Diagnosis
 from dashboard.model.cluster import ReadModel
 from dashboard.model.entries import Entry
+from dashboard.model.grouping import CauseGroup, Grouping
 from dashboard.model.values import Health, Ref, Shown
 
 _MOST_GROUPS = 50
-_EXAMPLES = 3
 _MOST_BROKERS = 5
 
 
@@ -23,16 +22,6 @@ class KindCount(Shown, frozen=True):
     progressing: int
     failing: int
     deleting: int
-
-
-class CauseGroup(Shown, frozen=True):
-    """`health` is the worst among the objects that the cause holds up."""
-
-    cause: Cause
-    health: Health
-    count: int
-    by_kind: dict[str, int]
-    examples: list[Ref]
 
 
 class BrokerActivity(Shown, frozen=True):
@@ -55,8 +44,9 @@ class Overview(Shown, frozen=True):
 async def get_overview(viewer: Viewer, query: Query) -> Overview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
     sight, model = await viewer.sight(), viewer.model
-    groups = cause_groups(model, sight)
-    return Overview(kind_counts(model, sight), groups[:_MOST_GROUPS], len(groups), _activity(model, sight))
+    grouping = grouping_for(model, sight)
+    groups = model.shared(("groups", sight), lambda: grouping.largest(_MOST_GROUPS))
+    return Overview(kind_counts(model, sight), groups, len(grouping.members), _activity(model, sight))
 
 
 def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[KindCount]:
@@ -75,15 +65,19 @@ def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[Kin
     return rows
 
 
-def cause_groups(model: ReadModel, sight: Sight) -> list[CauseGroup]:
-    return model.shared(("causes", sight), lambda: _group(model, sight))
-
-
-def diagnose(model: ReadModel, sight: Sight) -> Diagnosis:
+def grouping_for(model: ReadModel, sight: Sight) -> Grouping:
     def find(ref: Ref) -> Entry | None:
         return model.inventory.entries.get(ref) if sight.covers(ref.kind, ref.namespace) else None
 
-    return Diagnosis(find, model.obstacles(sight.operator))
+    def update() -> Grouping:
+        grouping = model.grouping(sight)
+        unhealthy = (
+            each for ref, each in model.inventory.unhealthy.items() if sight.covers(ref.kind, ref.namespace)
+        )
+        grouping.update(unhealthy, find, model.obstacles(sight.operator))
+        return grouping
+
+    return model.shared(("grouping", sight), update)
 
 
 def _activity(model: ReadModel, sight: Sight) -> list[BrokerActivity]:
@@ -97,29 +91,3 @@ def _activity(model: ReadModel, sight: Sight) -> list[BrokerActivity]:
     ]
     chosen = sorted(visible, key=lambda key: (-failing[key], -rates.get(key, 0), key))[:_MOST_BROKERS]
     return [BrokerActivity(Ref("Broker", *key), rates.get(key, 0), failing[key]) for key in sorted(chosen)]
-
-
-def _group(model: ReadModel, sight: Sight) -> list[CauseGroup]:
-    diagnosis = diagnose(model, sight)
-    members: dict[tuple[Ref, str], list[Entry]] = {}
-    for ref, entry in model.inventory.unhealthy.items():
-        if sight.covers(ref.kind, ref.namespace):
-            cause = diagnosis.causes(entry)[0]
-            members.setdefault((cause.subject, cause.reason), []).append(entry)
-
-    groups = []
-    for entries in members.values():
-        entries.sort(key=lambda each: (each.kind.rank, each.key))
-        states = {each.health for each in entries}
-        groups.append(
-            CauseGroup(
-                diagnosis.causes(entries[0])[0],
-                next(each for each in Health if each in states),
-                len(entries),
-                dict(Counter(each.ref.kind for each in entries)),
-                [each.ref for each in entries[:_EXAMPLES]],
-            )
-        )
-    return sorted(
-        groups, key=lambda each: (each.health is not Health.FAILING, -each.count, each.cause.subject)
-    )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from dashboard.answers.overview import diagnose
+from dashboard.answers.overview import grouping_for
 from dashboard.answers.paging import Namespace, Page, Paged, Search, holds_words, page
 from dashboard.model.access import Sight, Viewer
 from dashboard.model.entries import Entry
@@ -25,7 +25,7 @@ class ObjectQuery(Paged, frozen=True):
 class ResourceQuery(ObjectQuery, frozen=True):
     health: Annotated[Health | None, Meta(description="Only objects in this state.")] = None
     cause: Annotated[
-        str, Meta(max_length=700, description="Only objects whose root cause is this KIND/NAMESPACE/NAME.")
+        str, Meta(max_length=64, description="Only objects in the overview's group with this `id`.")
     ] = ""
 
 
@@ -43,14 +43,11 @@ class Resource(Shown, frozen=True):
 
 async def list_resources(viewer: Viewer, query: ResourceQuery) -> Page[Resource]:
     """List the objects that you may see, by kind, namespace and name."""
-    diagnosis = diagnose(viewer.model, await viewer.sight()) if query.cause else None
+    sight = await viewer.sight() if query.cause else None
     entries = await matching(viewer, query, query.health)
-    if diagnosis is not None:
-        entries = (
-            entry
-            for entry in entries
-            if entry.health is not Health.READY and diagnosis.causes(entry)[0].subject.path == query.cause
-        )
+    if sight is not None:
+        members = {each.ref for each in grouping_for(viewer.model, sight).members.get(query.cause, ())}
+        entries = (each for each in entries if each.ref in members)
     return page(query, entries, lambda each: each.ref.path, summary)
 
 

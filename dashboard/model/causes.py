@@ -242,10 +242,7 @@ def _unreported(entry: Entry) -> Cause:
         if entry.behind
         else "No controller has reported on it."
     )
-    step = (
-        "Wait a few seconds. If nothing changes, check that it is meant for Pilothouse and not for "
-        f"another controller: {_kubectl('describe', entry.ref)}"
-    )
+    step = "Wait a few seconds. If nothing changes, check that its class makes it ours, and not another controller's."
     since = "" if entry.behind else entry.metadata.creation_timestamp
     return Cause(entry.ref, "NotReconciled", message, step, owner, since)
 

@@ -13,6 +13,7 @@ from dashboard.model.changes import ChangeLog
 from dashboard.model.detail import Details
 from dashboard.model.entries import Entry
 from dashboard.model.fleet import Fleet
+from dashboard.model.grouping import Grouping
 from dashboard.model.history import History
 from dashboard.model.inventory import Inventory
 from dashboard.model.kinds import Document, Kinds, ShownKind
@@ -43,6 +44,7 @@ _FOLD_SECONDS = 0.2
 _LONGEST_QUIET = 2.0
 _SHARDS_SECONDS = 10
 _MOST_DERIVED = 1000
+_MOST_GROUPINGS = 32
 
 
 class ReadModel:
@@ -66,6 +68,7 @@ class ReadModel:
         self._replicas: dict[Key, Replica] = {}
         self._shared: dict[Hashable, Any] = {}
         self._derived: dict[Hashable, Any] = {}
+        self._groupings: dict[Hashable, Grouping] = {}
         self._changed = asyncio.Event()
         self._ticked = asyncio.Event()
 
@@ -133,6 +136,13 @@ class ReadModel:
             self._derived[key] = (tenant, compute())
         answer: V = self._derived[key][1]
         return answer
+
+    def grouping(self, sight: Hashable) -> Grouping:
+        """The one that was last used for this sight, if it is among the most recent."""
+        self._groupings[sight] = self._groupings.pop(sight, Grouping())
+        if len(self._groupings) > _MOST_GROUPINGS:
+            del self._groupings[next(iter(self._groupings))]
+        return self._groupings[sight]
 
     def traffic(self) -> Traffic:
         """As far as the Leases have room for it."""

@@ -26,6 +26,11 @@ class Posting(NamedTuple):
     report: ControllerReport
 
 
+def _authority(posting: Posting) -> tuple[bool, bool, int]:
+    state = posting.report.state
+    return state is not State.RUNNING, not posting.replica.report.leader, _PRECEDENCE.index(state)
+
+
 class Fleet:
     """The replicas at one moment. A stale one is listed, but nothing that it said is believed."""
 
@@ -37,6 +42,14 @@ class Fleet:
         for replica in self.replicas:
             for report in replica.report.controllers:
                 self._postings.setdefault(report.name, []).append(Posting(replica, report))
+        self._acting = {
+            name: min(
+                (each for each in postings if each.replica.identity not in self.stale),
+                key=_authority,
+                default=None,
+            )
+            for name, postings in self._postings.items()
+        }
 
     def live(self, role: str) -> list[Replica]:
         return [
@@ -48,16 +61,7 @@ class Fleet:
 
     def acting(self, controller: str) -> Posting | None:
         """The posting that speaks for the controller. None if no live replica has it."""
-        live = (each for each in self.postings(controller) if each.replica.identity not in self.stale)
-        return min(
-            live,
-            key=lambda each: (
-                each.report.state is not State.RUNNING,
-                not each.replica.report.leader,
-                _PRECEDENCE.index(each.report.state),
-            ),
-            default=None,
-        )
+        return self._acting.get(controller)
 
     def is_running(self, controller: str) -> bool:
         acting = self.acting(controller)

@@ -1,6 +1,6 @@
 """Why a controller does not act on an object: the causes that no condition on that object can tell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,6 +31,26 @@ class Obstacles:
     management_state: str = "Managed"
     # Whether the asker may know of controllers, gates and replicas.
     in_detail: bool = True
+
+    def fingerprints(self) -> tuple[Hashable, Hashable]:
+        """Two values that change whenever `before`, and `errors`, could answer otherwise."""
+        if self.fleet is None:
+            return None, None
+        reports = [
+            (each.report, controller)
+            for each in self.fleet.managers
+            for controller in each.report.controllers
+        ]
+        states = tuple(
+            (replica.leader, replica.namespaces, each.name, each.state, each.reason)
+            for replica, each in reports
+        )
+        failures = frozenset(
+            (each.name, each.failing_count > len(each.failing), key.namespace, key.name, key.message)
+            for _, each in reports
+            for key in each.failing
+        )
+        return (self.management_state, states), failures
 
     def before(self, entry: Entry, controllers: Sequence[Descriptor[Any]]) -> Iterator[Obstacle]:
         for controller in controllers:

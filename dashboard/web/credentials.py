@@ -42,12 +42,14 @@ def site_of(request: Any) -> Site:
     return site
 
 
+def is_bearer(authorization: str) -> bool:
+    """Any other scheme is meant for a proxy in front of us."""
+    return authorization.partition(" ")[0].lower() == "bearer"
+
+
 def token_in(authorization: str, cookies: Mapping[str, str]) -> str:
-    """The header decides if there is one, so that a request with a wrong one never acts as the cookie's user."""
-    if authorization:
-        scheme, _, token = authorization.partition(" ")
-        return token.strip() if scheme.lower() == "bearer" else ""
-    return cookies.get(COOKIE, "")
+    """A Bearer header decides, so that a request with a wrong one never acts as the cookie's user."""
+    return authorization.partition(" ")[2].strip() if is_bearer(authorization) else cookies.get(COOKIE, "")
 
 
 async def viewer_of(request: HttpRequest) -> Viewer:

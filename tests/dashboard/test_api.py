@@ -166,7 +166,7 @@ def test_overview_makes_one_line_of_all_that_one_cause_holds_up(world):
     assert [(each["cause"]["subject"]["name"], each["byKind"]) for each in groups] == [
         ("warehouse", {"Trigger": 7})
     ]
-    behind = world.admin.rows("resources/", cause="Broker/shop/warehouse")
+    behind = world.admin.rows("resources/", cause=groups[0]["id"])
     assert [each["name"] for each in behind] == [f"stock-{number}" for number in range(7)]
 
 

@@ -129,6 +129,8 @@ def test_every_page_shows_its_content_fits_the_screen_and_passes_axe(visit, sche
             if each["impact"] in ("serious", "critical")
         ]
     assert problems == []
+    page.goto("/admission/")
+    expect(page.get_by_role("link", name="Admission")).to_be_in_viewport()
 
 
 def test_trigger_made_by_kubectl_appears_and_turns_ready_without_a_reload(world, visit):

@@ -14,6 +14,7 @@ from dashboard.identity import grants
 from dashboard.model.causes import Diagnosis
 from dashboard.model.entries import Entry
 from dashboard.model.fleet import Fleet
+from dashboard.model.grouping import Grouping
 from dashboard.model.history import History
 from dashboard.model.inventory import Inventory
 from dashboard.model.kinds import Kinds
@@ -28,7 +29,7 @@ from reconcilers.runtime import clock
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.descriptor import Descriptor, Reference
 from reconcilers.runtime.replicas import Replica
-from reconcilers.runtime.reports import ControllerReport, ReplicaReport
+from reconcilers.runtime.reports import ControllerReport, FailingKey, ReplicaReport
 from reconcilers.runtime.selection import State
 
 
@@ -52,7 +53,14 @@ def needs(widget):
     )
 
 
-WIDGET = Descriptor(name="widget-controller", summary="", kind=Widget, reconcile=None, refers_to=needs)
+WIDGET = Descriptor(
+    name="widget-controller",
+    summary="",
+    kind=Widget,
+    reconcile=None,
+    refers_to=needs,
+    next_steps={"Down": "Wait."},
+)
 KINDS = Kinds(Registry([WIDGET]))
 OURS = WIDGET.field_manager
 
@@ -130,6 +138,39 @@ def test_walk_reaches_the_end_of_a_chain():
 def test_walk_ends_in_a_cycle_and_in_a_very_long_chain():
     assert causes(linked("a", "b"), linked("b", "a"))[0].subject.name == "b"
     assert len(causes(*(linked(f"w{n}", f"w{n + 1}") for n in range(2000)))[0].path) == 15
+
+
+def groups(grouping, *entries, fleet=None):
+    unhealthy = (each for each in entries if each.health is not Health.READY)
+    grouping.update(
+        unhealthy, {each.ref: each for each in entries}.get, Obstacles(fleet, "pilothouse-system")
+    )
+    return [
+        (each.cause.subject.name, each.cause.reason, each.subjects, each.count)
+        for each in grouping.largest(9)
+    ]
+
+
+def test_objects_that_fail_in_the_same_words_are_one_group_and_missing_ones_are_not():
+    down = [widget(name, [("Ready", "False", "Down", "it is down")]) for name in "ab"]
+    assert groups(Grouping(), *down, linked("c", "a"), linked("d", "x"), linked("e", "y")) == [
+        ("a", "Down", 2, 3),
+        ("x", "Unlinked", 1, 1),
+        ("y", "Unlinked", 1, 1),
+    ]
+
+
+def test_grouping_notices_a_change_far_down_the_chain_or_in_the_controller():
+    grouping, chain = Grouping(), [linked("a", "b"), linked("b", "c")]
+    assert groups(grouping, *chain) == [("c", "Unlinked", 1, 2)]
+    chain.append(widget("c"))
+    assert groups(grouping, *chain) == [("c", "NotReconciled", 1, 3)]
+    assert groups(grouping, *chain, fleet=Fleet([replica(State.RUNNING)]))[0][1] == "NotReconciled"
+    failing = replica(State.RUNNING, failing=(FailingKey("ns", "c", "it crashed", 1),))
+    assert groups(grouping, *chain, fleet=Fleet([failing])) == [("c", "ReconcileFailed", 1, 3)]
+    assert groups(grouping, *chain, fleet=Fleet([replica(State.GATED)])) == [
+        (WIDGET.name, "ControllerGated", 1, 3)
+    ]
 
 
 def test_healthy_dependency_is_not_blamed():

@@ -82,6 +82,7 @@ def test_action_by_cookie_needs_the_csrf_token_and_our_origin(world):
     for url in (route, f"/api/v1{route}"):
         assert visitor.post(url).status_code == 403
         assert visitor.post(url, headers={**proof, "Origin": "http://elsewhere.invalid"}).status_code == 403
+        assert visitor.post(url, auth=("for", "a-proxy")).status_code == 403
         assert visitor.get(url).status_code == 405
     assert PAUSED not in world.api.get("Trigger", "one", namespace)["metadata"].get("annotations", {})
     assert visitor.post(route, headers=proof, allow_redirects=False).status_code == 303

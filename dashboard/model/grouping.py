@@ -1,0 +1,101 @@
+"""Groups unhealthy objects by root cause. In a mass outage, only those whose inputs changed are walked again."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
+
+from dashboard.model.causes import Cause, Diagnosis
+from dashboard.model.entries import Entry
+from dashboard.model.obstacles import Obstacles
+from dashboard.model.values import Health, Ref, Shown
+
+Find = Callable[[Ref], Entry | None]
+_EXAMPLES = 3
+
+
+class CauseGroup(Shown, frozen=True):
+    """`subjects` counts the objects that have this very fault. `health` is the worst of all that it holds up."""
+
+    id: str
+    cause: Cause
+    subjects: int
+    health: Health
+    count: int
+    by_kind: dict[str, int]
+    examples: list[Ref]
+
+
+class _Finding(NamedTuple):
+    group: str
+    cause: Cause
+    # What each dependency on the way was, at the time.
+    inputs: tuple[tuple[Ref, Entry | None], ...]
+    # Whether it could also turn on which passes are failing.
+    provisional: bool
+
+
+class Grouping:
+    """For one viewer's sight, or for several that are equal."""
+
+    def __init__(self) -> None:
+        self._findings: dict[Entry, _Finding] = {}
+        self._states: Hashable = None
+        self._failures: Hashable = None
+        self.members: dict[str, list[Entry]] = {}
+
+    def update(self, unhealthy: Iterable[Entry], find: Find, obstacles: Obstacles) -> None:
+        states, failures = obstacles.fingerprints()
+        before = self._findings if states == self._states else {}
+        same_failures = failures == self._failures
+        self._findings, self.members, self._states, self._failures = {}, {}, states, failures
+        diagnosis = Diagnosis(find, obstacles)
+        for entry in unhealthy:
+            finding = before.get(entry)
+            if (
+                finding is None
+                or (finding.provisional and not same_failures)
+                or any(find(ref) is not was for ref, was in finding.inputs)
+            ):
+                finding = _examine(entry, diagnosis, find)
+            self._findings[entry] = finding
+            self.members.setdefault(finding.group, []).append(entry)
+
+    def largest(self, most: int) -> list[CauseGroup]:
+        """Failures first, then by how many objects each holds up."""
+
+        def rank(group: str) -> tuple[bool, int, Ref]:
+            entries = self.members[group]
+            harmless = all(each.health is not Health.FAILING for each in entries)
+            return harmless, -len(entries), min(self._findings[each].cause.subject for each in entries)
+
+        return [self._describe(group) for group in sorted(self.members, key=rank)[:most]]
+
+    def _describe(self, group: str) -> CauseGroup:
+        entries = sorted(self.members[group], key=lambda each: (each.kind.rank, each.key))
+        states = {each.health for each in entries}
+        return CauseGroup(
+            group,
+            self._findings[entries[0]].cause,
+            len({self._findings[each].cause.subject for each in entries}),
+            next(each for each in Health if each in states),
+            len(entries),
+            dict(Counter(each.ref.kind for each in entries)),
+            [each.ref for each in entries[:_EXAMPLES]],
+        )
+
+
+def _examine(entry: Entry, diagnosis: Diagnosis, find: Find) -> _Finding:
+    cause = diagnosis.causes(entry)[0]
+    inputs: dict[Ref, Entry | None] = {}
+    reached = [entry]
+    for each in reached:
+        for ref, _ in each.dependencies:
+            if ref not in inputs:
+                inputs[ref] = target = find(ref)
+                reached += [target] if target and target.health is not Health.READY else []
+    provisional = any(each.behind or each.health is not Health.FAILING for each in reached)
+    # Objects that fail in the same words share a cause, as when Pub/Sub is down. Two missing ones do not.
+    alike = (cause.message, cause.next_step) if find(cause.subject) else cause.subject.key
+    group = hashlib.sha256(repr((cause.subject.kind, cause.reason, alike)).encode()).hexdigest()[:12]
+    return _Finding(group, cause, tuple(inputs.items()), provisional)
