@@ -1,6 +1,6 @@
-"""Events a second and CPU per event through `runbroker`, beside a bare loop on Google's client.
+"""Events a second and CPU per event through `runbroker`, beside bare loops on Google's two clients.
 
-The bare loop publishes from its own process, pulls and POSTs. It has no HTTP ingress, filters or retries.
+A bare loop publishes from its own process, pulls and POSTs. It has no HTTP ingress, filters or retries.
 The sides take turns, so that noise falls on all alike, and each figure is the median of the rounds.
 """
 
@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,40 +80,78 @@ async def order_events(port: int, count: int) -> None:
     writer.close()
 
 
-async def bare_loop(port: int, sink_url: str) -> None:
-    """Runs in a process of its own, and publishes as many events as it is told to."""
+Publish = Callable[[int], Awaitable[object]]
+Post = Callable[[bytes, Any], Awaitable[None]]
+
+
+def standard_loop(topic: str, subscription: str, post: Post) -> Publish:
+    """The client that Google's guides use, with its own batching and lease keeping."""
     from google.cloud import pubsub_v1
 
     loop = asyncio.get_running_loop()
-    project = f"projects/{os.environ['GOOGLE_CLOUD_PROJECT']}"
-    publisher, subscriber = pubsub_v1.PublisherClient(), pubsub_v1.SubscriberClient()
-    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=100))
+    publisher = pubsub_v1.PublisherClient()
 
     async def deliver(message: Any) -> None:
-        async with session.post(sink_url, data=message.data, headers=dict(message.attributes)) as response:
-            response.raise_for_status()
+        await post(message.data, message.attributes)
         message.ack()
 
-    async def publish(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        attributes = {**ATTRIBUTES, "Content-Type": "application/json"}
+    def publish_all(count: int) -> None:
+        # All at once, which is its fastest way: no sender waits for an answer.
+        for stored in [publisher.publish(topic, BODY, **attributes_of(id)) for id in range(count)]:
+            stored.result()
 
-        def publish_all(count: int) -> None:
-            # All at once, which is the client's fastest way: no sender waits for its answer.
-            stored: list[Future[str]] = [
-                publisher.publish(f"{project}/topics/bare", BODY, **attributes, **{"ce-id": str(id)})
-                for id in range(count)
-            ]
-            for each in stored:
-                each.result()
+    pubsub_v1.SubscriberClient().subscribe(
+        subscription, lambda message: asyncio.run_coroutine_threadsafe(deliver(message), loop)
+    )
+    return lambda count: asyncio.to_thread(publish_all, count)
 
-        await asyncio.to_thread(publish_all, int(await reader.readline()))
+
+def batched_loop(topic: str, subscription: str, post: Post) -> Publish:
+    """Google's generated asyncio client, called with whole batches, and with no leases kept."""
+    from google import pubsub_v1
+
+    publisher, subscriber = pubsub_v1.PublisherAsyncClient(), pubsub_v1.SubscriberAsyncClient()
+
+    async def pull(count: int) -> None:
+        while count > 0:
+            batch = (await subscriber.pull(subscription=subscription, max_messages=SENDERS)).received_messages
+            if received := list(batch):
+                await asyncio.gather(*(post(each.message.data, each.message.attributes) for each in received))
+                await subscriber.acknowledge(subscription=subscription, ack_ids=[e.ack_id for e in received])
+                count -= len(received)
+
+    async def publish(count: int) -> None:
+        for start in range(0, count, SENDERS):
+            ids = range(start, min(start + SENDERS, count))
+            await publisher.publish(
+                topic=topic, messages=[{"data": BODY, "attributes": attributes_of(id)} for id in ids]
+            )
+
+    return lambda count: asyncio.gather(publish(count), pull(count))
+
+
+LOOPS = {"standard": standard_loop, "batched": batched_loop}
+
+
+def attributes_of(id: int) -> dict[str, str]:
+    return {**ATTRIBUTES, "Content-Type": "application/json", "ce-id": str(id)}
+
+
+async def bare_loop(kind: str, port: str, sink_url: str) -> None:
+    """Runs in a process of its own, and publishes as many events as it is told to."""
+    project = f"projects/{os.environ['GOOGLE_CLOUD_PROJECT']}"
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=100))
+
+    async def post(data: bytes, attributes: Any) -> None:
+        async with session.post(sink_url, data=data, headers=dict(attributes)) as response:
+            response.raise_for_status()
+
+    async def take_order(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await publish(int(await reader.readline()))
         writer.write(b"\n")
 
-    subscriber.subscribe(
-        f"{project}/subscriptions/bare",
-        lambda message: asyncio.run_coroutine_threadsafe(deliver(message), loop),
-    )
-    server = await asyncio.start_server(publish, "127.0.0.1", port)
+    publish = LOOPS[kind](f"{project}/topics/{kind}", f"{project}/subscriptions/{kind}", post)
+    server = await asyncio.start_server(take_order, "127.0.0.1", int(port))
     print("ready", flush=True)
     await server.serve_forever()
 
@@ -158,16 +195,16 @@ def start_broker(sandbox: Sandbox, unmatched: int, sink_url: str) -> Side:
     return Side(f"runbroker, {unmatched:,} not matching", replica.pid, send)
 
 
-def start_bare_loop(sandbox: Sandbox, stack: ExitStack, sink_url: str) -> Side:
-    sandbox.pubsub.create_topic("bare")
-    sandbox.pubsub.create_subscription("bare", "bare", ack_deadline_seconds=60)
+def start_bare_loop(sandbox: Sandbox, stack: ExitStack, kind: str, sink_url: str) -> Side:
+    sandbox.pubsub.create_topic(kind)
+    sandbox.pubsub.create_subscription(kind, kind, ack_deadline_seconds=60)
     port = free_port()
-    argv = [sys.executable, "-m", "benchmarks.delivery", "--bare-loop", str(port), sink_url]
+    argv = [sys.executable, "-m", "benchmarks.delivery", "--bare-loop", kind, str(port), sink_url]
     env = {**sandbox.env, "PYTHONPATH": str(Path(__file__).parents[1])}
-    process = Process("the bare loop", argv, sandbox.directory / "bare.log", env)
+    process = Process("the bare loop", argv, sandbox.directory / f"{kind}.log", env)
     stack.callback(process.kill)
     process.wait_until(lambda: "ready" in process.log, "it was ready")
-    return Side("Bare loop on Google's client", process.pid, functools.partial(order_events, port))
+    return Side(f"Bare loop, {kind} client", process.pid, functools.partial(order_events, port))
 
 
 async def measure(side: Side, sink: Sink, count: int) -> tuple[float, float]:
@@ -196,18 +233,17 @@ async def compare(sides: list[Side], port: int, count: int, rounds: int) -> None
     print(
         f"{count:,} events of {len(BODY):,} bytes, {rounds} rounds, {os.cpu_count()} cores, Pub/Sub emulated.\n"
     )
-    print(
-        "| Side | Events/s | Range | Of the bare loop | CPU µs/event | Memory MiB |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Side | Events/s | Range | Of standard | Of batched | CPU µs/event | Memory MiB |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for place, side in enumerate(sides):
         rates, costs = zip(*(each[place] for each in results), strict=True)
-        share = statistics.median(each[place][0] / each[0][0] for each in results)
+        shares = [statistics.median(each[place][0] / each[loop][0] for each in results) for loop in (0, 1)]
         memory = psutil.Process(side.pid).memory_info().rss / 2**20
         print(
             f"| {side.name} | {statistics.median(rates):,.0f} | {min(rates):,.0f} to {max(rates):,.0f} "
-            f"| {share:.2f} | {statistics.median(costs) * 1e6:,.0f} | {memory:,.0f} |"
+            f"| {shares[0]:.2f} | {shares[1]:.2f} | {statistics.median(costs) * 1e6:,.0f} | {memory:,.0f} |"
         )
-    ratio = statistics.median(each[2][0] / each[1][0] for each in results)
+    ratio = statistics.median(each[3][0] / each[2][0] for each in results)
     print(f"\nWith many Triggers that do not match, the rate is {ratio:.2f} of that with one.")
 
 
@@ -216,17 +252,17 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--events", type=int, default=4000, help="in each round")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--unmatched", type=int, default=1000, help="Triggers that do not match")
-    parser.add_argument("--bare-loop", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--bare-loop", nargs=3, help=argparse.SUPPRESS)
     flags = parser.parse_args(argv)
     if flags.bare_loop:
-        uvloop.run(bare_loop(int(flags.bare_loop[0]), flags.bare_loop[1]))
+        uvloop.run(bare_loop(*flags.bare_loop))
         return
     with ExitStack() as stack:
         sandbox = stack.enter_context(Sandbox(stack.enter_context(tempfile.TemporaryDirectory())))
         port = free_port()
         sink_url = f"http://127.0.0.1:{port}/"
         sides = [
-            start_bare_loop(sandbox, stack, sink_url),
+            *(start_bare_loop(sandbox, stack, kind, sink_url) for kind in LOOPS),
             start_broker(sandbox, 1, sink_url),
             start_broker(sandbox, flags.unmatched, sink_url),
         ]

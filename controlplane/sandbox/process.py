@@ -118,7 +118,7 @@ class Command(Process):
         paths = filter(None, [str(root), env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")])
         entry = "import sys; sys.argv[0] = 'manage.py'; from controlplane.cli import main; main()"
         env = {**env, "PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
-        super().__init__(args[0], [sys.executable, "-c", entry, *args], log, env)
+        super().__init__(args[0], [sys.executable, "-P", "-c", entry, *args], log, env)
 
     def records(self, event: str | None = None) -> list[dict[str, Any]]:
         """Its structured log lines, or those with the given `event`."""

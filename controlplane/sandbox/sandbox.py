@@ -22,7 +22,7 @@ from reconcilers.runtime.settings import NAMESPACE
 
 
 class Sandbox:
-    """A context manager. It starts empty each time, and leaves only its logs in `directory`."""
+    """A context manager. It starts empty each time, and leaves its logs in `directory`."""
 
     project = "pilothouse-sandbox"
     namespace = NAMESPACE.default
