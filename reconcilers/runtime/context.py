@@ -115,15 +115,21 @@ class Context(Reader):
         if any(stored.get(name) != value for name, value in annotations.items()):
             await self.patch_metadata({"annotations": dict(annotations)})
 
-    async def ensure(self, shape: type[T], name: str, body: Body, namespace: str | None = None) -> T:
+    async def ensure(
+        self, shape: type[T], name: str, body: Body, namespace: str | None = None, *, adopt: bool = False
+    ) -> T:
         """Keep an object that this one owns as `body` says. It is watched, and written only if it differs.
 
-        `shape` must have every field that `body` sets. Stalls with `NotOwned` if the name is someone else's.
+        `shape` must have every field that `body` sets. Stalls with `NotOwned` if the name is someone else's,
+        or, unless `adopt`, if an object of that name exists and has no controller.
         """
         key = self._key_for(shape, name, namespace)
         # The cache may lag, and a forced apply would take over an object that it has not seen yet.
         current = await self.get(shape, name, namespace) or await self.fetch(shape, name, namespace)
-        if current is not None and not owned_by(current, self.object):
+        free = current is None or (
+            adopt and not any(each.controller for each in current.metadata.owner_references)
+        )
+        if current is not None and not free and not owned_by(current, self.object):
             message = f"{shape.KIND.name} {key} exists and does not belong to us; remove it or rename it"
             raise Stalled("NotOwned", message)
         body = with_owner(body, self.object)

@@ -1,0 +1,1 @@
+"""Nine controllers that watch over an OAuth or OIDC server behind an Ingress."""
