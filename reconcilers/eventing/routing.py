@@ -161,9 +161,9 @@ async def routing(env: Environment) -> AsyncIterator[Routing]:
         service = Routing(env, writer, brokers, triggers)
         stack.callback(brokers.subscribe(service.broker_changed))
         stack.callback(triggers.subscribe(service.trigger_changed))
-        stack.callback(root.subscribe(writer.check_storage))
-        stack.callback(shards.subscribe(writer.check_storage))
+        for source in (root, shards, env.control_plane):
+            stack.callback(source.subscribe(writer.check_storage))
         await service.square_with_the_cluster()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(writer.run())
+            tasks.create_task(writer.run(paused=lambda: env.management_state != "Managed"))
             yield service

@@ -19,6 +19,7 @@ class _Resource(Value, frozen=True):
     name: str
     kind: str
     namespaced: bool
+    verbs: tuple[str, ...] = ()
 
 
 class _Resources(Value, frozen=True):
@@ -32,7 +33,7 @@ class Discovery:
         self._lock = asyncio.Lock()
 
     async def find(self, api_version: str, kind: str) -> Kind | None:
-        """None if the cluster does not serve it. A miss is believed for a few seconds."""
+        """None if the cluster does not serve it, or cannot watch it. A miss is believed for a few seconds."""
         parts = _API_VERSION.fullmatch(api_version)
         if parts is None:
             return None
@@ -57,5 +58,5 @@ class Discovery:
         return {
             each.kind: Kind(group, version, each.kind, each.name, each.namespaced)
             for each in msgspec.json.decode(body, type=_Resources).resources
-            if "/" not in each.name
+            if "/" not in each.name and "watch" in each.verbs
         }

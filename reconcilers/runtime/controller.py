@@ -16,7 +16,7 @@ from reconcilers.kube.objects import Key, Object, status_of
 from reconcilers.runtime.backoff import backoff
 from reconcilers.runtime.conditions import READY
 from reconcilers.runtime.context import Context, describe
-from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
+from reconcilers.runtime.control_plane import ControlPlane
 from reconcilers.runtime.dependencies import Dependencies
 from reconcilers.runtime.descriptor import PAUSED, RECONCILE_NOW, Descriptor, StandDown
 from reconcilers.runtime.environment import Environment, Service
@@ -109,10 +109,7 @@ class Controller:
 
     @property
     def _management_state(self) -> str:
-        control_plane = self._env.control_plane.get(CLUSTER)
-        if control_plane is None or self._descriptor.always_managed:
-            return "Managed"
-        return control_plane.management_state
+        return "Managed" if self._descriptor.always_managed else self._env.management_state
 
     def _queue_all(self) -> None:
         for key, obj in self._objects.objects.items():

@@ -9,7 +9,7 @@ from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.discovery import Discovery
 from reconcilers.kube.informer import Informer
-from reconcilers.runtime.control_plane import ControlPlane
+from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
 from reconcilers.runtime.credentials import AccountToken
 from reconcilers.runtime.leader import Leadership
 from reconcilers.runtime.selection import Selection
@@ -40,6 +40,11 @@ class Environment:
     # Each controller's token, by its name. Empty without --use-service-account-credentials.
     tokens: Mapping[str, AccountToken]
     progress: Callable[[], Mapping[str, Progress]]
+
+    @property
+    def management_state(self) -> str:
+        control_plane = self.control_plane.get(CLUSTER)
+        return control_plane.management_state if control_plane else "Managed"
 
 
 # Something that outlives a pass, such as a cloud client: an async context manager that takes an Environment.

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 import structlog
 from aiolimiter import AsyncLimiter
@@ -86,13 +86,16 @@ class TargetsWriter:
         """Call it when a ConfigMap of the config changed."""
         self._due.set()
 
-    async def run(self) -> None:
+    async def run(self, paused: Callable[[], bool]) -> None:
+        """Call `check_storage` when a pause ends."""
         limiter = AsyncLimiter(_BURST, _BURST_SECONDS)
         failures = 0
         self._due.set()
         while True:
             await self._due.wait()
             self._due.clear()
+            if paused():
+                continue
             if self._changed or not self._storage.intact:
                 await limiter.acquire()
             self._this_write, self._next_write = self._next_write, _future()

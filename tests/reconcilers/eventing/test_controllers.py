@@ -360,3 +360,21 @@ def test_paused_trigger_is_left_alone_until_it_is_resumed(e):
     assert e.get("Trigger", "paused") == trigger
     e.trigger("paused")
     e.wait("Trigger", "paused")
+
+
+def test_unmanaged_leaves_the_config_to_be_edited_by_hand(e, eventually):
+    def set_state(state, until):
+        e.api.patch("ControlPlane", "cluster", "", {"spec": {"managementState": state}})
+        eventually(lambda: e.manager.records("controller state")[-1]["state"] == until)
+
+    set_state("Unmanaged", until="Waiting")
+    try:
+        e.api.delete("ConfigMap", ROOT, e.namespace)
+        lists = e.pubsub.calls["ListTopics"]
+        eventually(
+            lambda: e.pubsub.calls["ListTopics"] >= lists + 2
+        )  # the manager's loop has gone on meanwhile
+        assert e.config() is None
+    finally:
+        set_state("Managed", until="Running")
+    eventually(e.tenant)
