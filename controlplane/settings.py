@@ -37,7 +37,10 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         # In a wheel, and in a checkout.
         "DIRS": [_ROOT / "dashboard" / "templates", _ROOT / "templates"],
-        "OPTIONS": {"builtins": ["dashboard.web.filters"]},
+        "OPTIONS": {
+            "builtins": ["dashboard.web.filters"],
+            "context_processors": ["django.template.context_processors.request"],
+        },
     }
 ]
 

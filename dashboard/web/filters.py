@@ -64,6 +64,11 @@ def resource_url(ref: Any) -> str:
 
 
 @register.filter
+def is_under(path: str, section: str) -> bool:
+    return path.startswith(section)
+
+
+@register.filter
 def full_name(ref: Any) -> str:
     return f"{ref.namespace}/{ref.name}" if ref.namespace else str(ref.name)
 

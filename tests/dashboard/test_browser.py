@@ -130,6 +130,7 @@ def test_every_page_shows_its_content_fits_the_screen_and_passes_axe(visit, sche
         ]
     assert problems == []
     page.goto("/admission/")
+    expect(page.locator(".side [aria-current=page]")).to_have_text("Admission")
     expect(page.get_by_role("link", name="Admission")).to_be_in_viewport()
 
 
