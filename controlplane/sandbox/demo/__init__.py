@@ -1,11 +1,12 @@
 """The demo is a list of parts. To show a new feature, write a part in a file of its own and list it here."""
 
-from controlplane.sandbox.demo import examples, faults, processes, shop
+from controlplane.sandbox.demo import examples, faults, oauth, processes, shop
 from controlplane.sandbox.demo.stage import Part, Stage
 
 # Run in this order. A part that adds to `stage.flags`, `stage.env` or `stage.adapters` goes before their user.
 PARTS: list[Part] = [
     shop.subscribers,
+    oauth.serve,
     processes.start,
     examples.apply,
     faults.apply,
