@@ -22,6 +22,8 @@ class AdmittedType(Shown, frozen=True):
     operations: list[str]
     defaults: bool
     match: str
+    # Whether a live webhook replica admits it now. Its flags can leave a type out.
+    served: bool
     # The ControlPlane's sections of settings, each with what it is for.
     sections: dict[str, str]
 
@@ -48,10 +50,11 @@ async def get_admission(viewer: Viewer, query: Query) -> Webhook:
         if each.report.role == "webhook"
         for expires in [each.report.certificate_expires]
     ]
-    return Webhook(_types(viewer.model.registry), certificates)
+    served = {resource for each in fleet.live("webhook") for resource in each.report.extra.get("admits", ())}
+    return Webhook(_types(viewer.model.registry, served), certificates)
 
 
-def _types(registry: Registry) -> list[AdmittedType]:
+def _types(registry: Registry, served: set[str]) -> list[AdmittedType]:
     rules = {each.kind.KIND: each for each in registry.admissions}
     rows = []
     for kind in dict.fromkeys([ControlPlane.KIND, *rules]):
@@ -66,6 +69,7 @@ def _types(registry: Registry) -> list[AdmittedType]:
                 ["CREATE", "UPDATE"],
                 bool(sections) or (rule is not None and rule.default is not vars(Admission)["default"]),
                 rule.match if rule else "",
+                kind.resource in served,
                 {f"spec.{each.name}": each.summary for each in sections},
             )
         )

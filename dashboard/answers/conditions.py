@@ -100,7 +100,8 @@ def by_manager(
                 owned.append(_owned(condition, flags, [each.manager for each in owners if each != owner]))
         if owned:
             groups.append(ManagerConditions(*owner[:4], controller, owner.types is None, owned))
-    return groups
+    # Among the ControlPlane's many managers, those with something wrong must not need looking for.
+    return sorted(groups, key=lambda group: all(each.health is Health.READY for each in group.conditions))
 
 
 def _is_flagged(entry: Entry, fleet: Fleet | None) -> bool:

@@ -243,11 +243,17 @@ def test_preview_says_what_other_flags_would_change(world):
 
 
 def test_admission_takes_types_from_the_registry_and_expiry_from_the_reports(world):
-    for name, expires, renewed in (
-        ("current", "2999-01-01T00:00:00Z", clock.micro_timestamp()),
-        ("silent", "2020-01-01T00:00:00Z", "2020-01-01T00:00:00.000000Z"),
+    for name, admits, expires, renewed in (
+        ("current", "brokers", "2999-01-01T00:00:00Z", clock.micro_timestamp()),
+        ("silent", "triggers", "2020-01-01T00:00:00Z", "2020-01-01T00:00:00.000000Z"),
     ):
-        report = json.dumps({"role": "webhook", "certificateExpires": expires})
+        report = json.dumps(
+            {
+                "role": "webhook",
+                "certificateExpires": expires,
+                "extra": {"admits": [f"{admits}.eventing.knative.dev"]},
+            }
+        )
         metadata = {
             "name": name,
             "namespace": world.sandbox.namespace,
@@ -266,6 +272,7 @@ def test_admission_takes_types_from_the_registry_and_expiry_from_the_reports(wor
     types = {each["kind"]: each for each in shown["types"]}
     assert {"Broker", "Trigger", "ControlPlane", "AlloyDBInstance"} <= set(types)
     assert "googlecloud" in types["Broker"]["match"] and types["Trigger"]["defaults"]
+    assert [kind for kind, each in types.items() if each["served"]] == ["Broker"]
     assert "Expired" in world.admin.get("/admission/").text
 
 

@@ -223,6 +223,12 @@ def test_flags_of_conditions(manager, replicas, generation, flags):
     assert by_manager(entry, Fleet(replicas))[0].conditions[0].flags == flags
 
 
+def test_manager_with_a_bad_condition_is_listed_first():
+    claims = [claim(type.lower(), {f'k:{{"type":"{type}"}}': {}}) for type in "AB"]
+    entry = widget(conditions=[("A", "True"), ("B", "False")], managedFields=claims)
+    assert [each.manager for each in by_manager(entry, None)] == ["b", "a"]
+
+
 def test_field_paths():
     fields = {
         "f:metadata": {"f:labels": {".": {}, "f:example.com/team": {}}, "f:finalizers": {'v:"keep"': {}}},
