@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench soak
+.PHONY: install demo test lint bench soak docs
 
 install: .venv/installed
 
@@ -28,3 +28,6 @@ bench: install
 soak: install
 	$(BIN)/python -m tests.faults.run --rounds 200
 	$(BIN)/python -m benchmarks.churn
+
+docs: install
+	$(BIN)/python -m controlplane.reference > docs/reference.md

@@ -19,6 +19,7 @@ from reconcilers.health.operator_status import OPERATOR_STATUS
 from reconcilers.health.serviceaccount_token import SERVICEACCOUNT_TOKEN
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.descriptor import Descriptor
+from reconcilers.runtime.extensions import extended
 
 DESCRIPTORS: list[Descriptor[Any]] = [
     SERVICEACCOUNT_TOKEN,
@@ -41,4 +42,5 @@ DESCRIPTORS: list[Descriptor[Any]] = [
 
 
 def load() -> Registry:
-    return Registry(DESCRIPTORS)
+    """Ours, and those that installed packages add."""
+    return extended(DESCRIPTORS)

@@ -1,10 +1,12 @@
-"""The CRDs that we ship: the features' files, and the ControlPlane's, built from their sections."""
+"""The CRDs that we ship: from the features' files or their structs, and the ControlPlane's from their sections."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
+from reconcilers.kube.objects import Kind, Object
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.control_plane import CLUSTER, MANAGEMENT_STATES, ControlPlane, Section
 
@@ -24,12 +26,22 @@ _CONDITION = {
 
 
 def crds(registry: Registry) -> list[Document]:
-    files = [yaml.safe_load(kind.crd.read_bytes()) for kind in registry.crd_kinds if kind.crd]
-    return [_control_plane_crd(registry), *files]
+    return [_control_plane_crd(registry), *map(_crd_of, registry.types_with_crds)]
+
+
+def _crd_of(shape: type[Object]) -> Document:
+    if isinstance(shape.KIND.crd, Path):
+        written: Document = yaml.safe_load(shape.KIND.crd.read_bytes())
+        return written
+    inherited = Object.__struct_fields__
+    fields = (each for each in msgspec.structs.fields(shape) if each.name not in inherited)
+    schema = {"type": "object", "properties": {each.encode_name: _schema_of(each.type) for each in fields}}
+    return _crd(
+        shape.KIND, schema, [_column("Ready", "Ready", "status"), _column("Reason", "Ready", "reason")]
+    )
 
 
 def _control_plane_crd(registry: Registry) -> Document:
-    kind = ControlPlane.KIND
     management_state = {
         "type": "string",
         "enum": list(MANAGEMENT_STATES),
@@ -59,6 +71,10 @@ def _control_plane_crd(registry: Registry) -> Document:
         _column("Reason", "Degraded", "reason"),
         {**_column("Message", "Degraded", "message"), "priority": 1},
     ]
+    return _crd(ControlPlane.KIND, schema, columns)
+
+
+def _crd(kind: Kind, schema: Document, columns: list[Document]) -> Document:
     version = {
         "name": kind.version,
         "served": True,
@@ -73,7 +89,7 @@ def _control_plane_crd(registry: Registry) -> Document:
         "metadata": {"name": kind.resource},
         "spec": {
             "group": kind.group,
-            "scope": "Cluster",
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()},
             "versions": [version],
         },
@@ -89,8 +105,12 @@ def _column(name: str, condition: str, field: str) -> Document:
 
 
 def _section_schema(section: Section[Any]) -> Document:
-    schema = msgspec.json.schema(section.shape)
-    return {**_structural(schema, schema.get("$defs", {})), "description": section.summary}
+    return {**_schema_of(section.shape), "description": section.summary}
+
+
+def _schema_of(annotation: Any) -> Document:
+    schema = msgspec.json.schema(annotation)
+    return _structural(schema, schema.get("$defs", {}))
 
 
 def _structural(node: Document, definitions: Document) -> Document:
@@ -103,6 +123,12 @@ def _structural(node: Document, definitions: Document) -> Document:
         return _structural({**definitions[node.pop("$ref").rpartition("/")[2]], **node}, definitions)
     if "enum" in node:
         node.setdefault("type", "string")
+    if "type" not in node or (
+        node["type"] == "object" and not node.keys() & {"properties", "additionalProperties"}
+    ):
+        node["x-kubernetes-preserve-unknown-fields"] = True
+    if node.get("additionalProperties") is False:
+        del node["additionalProperties"]
     if not node.get("required"):
         node.pop("required", None)
     if "properties" in node:

@@ -30,8 +30,8 @@ class Kind:
     name: str
     plural: str
     namespaced: bool = True
-    # Our own CRD for the kind, if we ship one.
-    crd: Path | None = field(default=None, compare=False)
+    # The file of the kind's CRD, or "generated" to have one made from its struct. None: someone else installs it.
+    crd: Path | Literal["generated"] | None = field(default=None, compare=False)
     # Which of `severity` and `observedGeneration` the kind's schema allows inside a condition.
     condition_fields: tuple[str, ...] = field(default=(), compare=False)
 

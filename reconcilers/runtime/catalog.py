@@ -48,10 +48,14 @@ class Registry:
         return tuple(dict.fromkeys([ControlPlane, *(each.kind for each in self.descriptors)]))
 
     @property
-    def crd_kinds(self) -> tuple[Kind, ...]:
-        """The kinds for which a feature ships a CRD file."""
-        kinds = (shape.KIND for each in self.descriptors for shape in each.kinds)
-        return tuple(dict.fromkeys(kind for kind in kinds if kind.crd))
+    def types_with_crds(self) -> tuple[type[Object], ...]:
+        """One type for each kind whose CRD we ship, the ControlPlane aside."""
+        shapes = [*self.kinds, *(shape for each in self.descriptors for shape in each.kinds)]
+        first_of_kind: dict[Kind, type[Object]] = {}
+        for shape in shapes:
+            if shape.KIND.crd:
+                first_of_kind.setdefault(shape.KIND, shape)
+        return tuple(first_of_kind.values())
 
     @property
     def admissions(self) -> tuple[Admission[Any], ...]:

@@ -1,0 +1,41 @@
+"""The Python names that other packages may rely on. Everything else in the project may change."""
+
+from reconcilers.kube.core import ConfigMap, Secret, Service
+from reconcilers.kube.objects import Condition, FieldError, Kind, Object, Status, Value
+from reconcilers.runtime.admission import Admission, Default, Review
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.control_plane import ControlPlane, Section
+from reconcilers.runtime.descriptor import Claim, Descriptor, Read, Reference, Watch, Write
+from reconcilers.runtime.gates import Gate, Stage
+from reconcilers.runtime.outcomes import Failed, Stalled, Waiting
+from reconcilers.runtime.settings import Setting
+
+__all__ = [
+    "Admission",
+    "Claim",
+    "Condition",
+    "ConfigMap",
+    "Context",
+    "ControlPlane",
+    "Default",
+    "Descriptor",
+    "Failed",
+    "FieldError",
+    "Gate",
+    "Kind",
+    "Object",
+    "Read",
+    "Reference",
+    "Review",
+    "Secret",
+    "Section",
+    "Service",
+    "Setting",
+    "Stage",
+    "Stalled",
+    "Status",
+    "Value",
+    "Waiting",
+    "Watch",
+    "Write",
+]
