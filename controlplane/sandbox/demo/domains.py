@@ -1,0 +1,37 @@
+"""A stand-in for a gateway, which accepts every HTTPRoute and carries no traffic."""
+
+import threading
+from contextlib import suppress
+
+from controlplane.sandbox.api import Api
+from controlplane.sandbox.demo.stage import Stage
+from controlplane.sandbox.gateway import ROUTE_KINDS, report, route_crd
+from reconcilers.kube.errors import ApiError
+from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
+
+
+def gateway(stage: Stage) -> None:
+    api = stage.sandbox.api
+    stage.sandbox.install_crds([route_crd(kind) for kind in ROUTE_KINDS])
+    settings = {
+        "apiVersion": ControlPlane.KIND.api_version,
+        "kind": ControlPlane.KIND.name,
+        "metadata": {"name": CLUSTER.name},
+        "spec": {"domainMapping": {"gateway": {"namespace": "infra", "name": "public"}}},
+    }
+    api.apply(settings, manager="demo-domains")
+    stop = threading.Event()
+    threading.Thread(target=_accept_routes, args=(api, stop), daemon=True).start()
+    stage.stack.callback(stop.set)
+    stage.notes.append("A stand-in gateway accepts the routes of DomainMappings. It carries no traffic.")
+
+
+def _accept_routes(api: Api, stop: threading.Event) -> None:
+    reported: set[tuple[str, int]] = set()
+    while not stop.wait(1):
+        with suppress(ApiError):
+            for route in [each for kind in ROUTE_KINDS for each in api.list(kind.resource)]:
+                version = (route["metadata"]["uid"], route["metadata"]["generation"])
+                if version not in reported:
+                    report(api, route)
+                    reported.add(version)

@@ -1,0 +1,1 @@
+"""The AdmissionReview server, its certificates and its two configurations."""

@@ -1,0 +1,66 @@
+"""One webhook process: the server, the keeper of its certificate, and its report."""
+
+import asyncio
+import gc
+from contextlib import AsyncExitStack
+
+import structlog
+from yarl import URL
+
+from controlplane.webhook.certificates import Pair
+from controlplane.webhook.configurations import Registration
+from controlplane.webhook.judge import Judge, Lookups
+from controlplane.webhook.keeper import Keeper
+from controlplane.webhook.server import Server
+from reconcilers.kube.cache import Cache
+from reconcilers.kube.client import Client
+from reconcilers.runtime import clock
+from reconcilers.runtime.admitted import admitted
+from reconcilers.runtime.replicas import Heartbeat
+from reconcilers.runtime.reports import ReplicaReport
+from reconcilers.runtime.selection import Selection
+from reconcilers.runtime.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Replica:
+    def __init__(self, client: Client, selection: Selection, settings: Settings, url: URL | None) -> None:
+        self._client = client
+        self._registry = selection.registry
+        self._settings = settings
+        self._registration = Registration(admitted(selection.registry, selection.enabled), settings, url)
+        self._heartbeat = Heartbeat(client, settings.namespace, self._report)
+        self._address = ""
+        self._expires = ""
+
+    async def run(self, address: tuple[str, int], stop: asyncio.Event) -> None:
+        def present(pair: Pair) -> None:
+            server.present(pair)
+            self._expires = clock.timestamp(pair.expires)
+            self._heartbeat.publish_soon()
+            log.info("certificate loaded", expires=self._expires)
+
+        async with AsyncExitStack() as stack:
+            cache = await stack.enter_async_context(Cache(self._client))
+            looked_up = {shape for each in self._registration.admissions for shape in each.reads}
+            lookups = Lookups(
+                self._client, {shape: stack.enter_context(cache.watch(shape)) for shape in looked_up}
+            )
+            keeper = Keeper(self._client, cache, self._registration, present)
+            # It answers for every type, since a replica with other flags may have written the rules.
+            server = Server(Judge(admitted(self._registry), self._settings, lookups), lambda: keeper.problem)
+            self._address = await stack.enter_async_context(server.listen(*address))
+            log.info("listening", address=self._address)
+            gc.freeze()  # a full collection over all that was imported would hold up a review
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(keeper.run()), group.create_task(self._heartbeat.run())]
+                await stop.wait()
+                for task in tasks:
+                    task.cancel()
+
+    def _report(self) -> ReplicaReport:
+        admits = [each.kind.KIND.resource for each in self._registration.admissions]
+        return ReplicaReport(
+            "webhook", self._address, certificate_expires=self._expires, extra={"admits": admits}
+        )

@@ -1,0 +1,149 @@
+"""The HTTPS side: reviews, probes and metrics on one port, with a certificate that can change under it."""
+
+import logging
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
+
+from controlplane.webhook import identity
+from controlplane.webhook.certificates import Pair, new_keyring
+from controlplane.webhook.judge import Judge
+from controlplane.webhook.reviews import Response, read_request, refused, write_response
+from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime import clock
+from reconcilers.runtime.replicas import reachable_address
+
+# An update carries two objects, and the API server takes 3 MiB for each.
+LARGEST_BODY = 7 * 2**20
+_DRAIN_SECONDS = 10
+_JSON = {"Content-Type": "application/json"}
+_BAD_HTTP = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
+
+
+class Server:
+    def __init__(self, judge: Judge, problem: Callable[[], str]) -> None:
+        self._judge = judge
+        self._problem = problem
+        self._stages = {identity.DEFAULTING_PATH: judge.default, identity.VALIDATION_PATH: judge.validate}
+        self._metrics = CollectorRegistry()
+        seconds = Histogram(
+            "pilothouse_webhook_review_seconds",
+            "Time to answer a review.",
+            ("path", "kind", "allowed"),
+            buckets=(0.001, 0.01, 0.1, 1, 10),
+            registry=self._metrics,
+        )
+        self._seconds = cache(seconds.labels)
+        self._expiry = Gauge(
+            "pilothouse_webhook_certificate_expiry_timestamp_seconds",
+            "When the serving certificate expires.",
+            registry=self._metrics,
+        )
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # Nobody trusts this one. It lets the probes say why the real one has not come.
+        stopgap = new_keyring(frozenset({identity.SERVICE}), clock.now()).serving
+        assert stopgap is not None
+        self._load(stopgap)
+
+    def present(self, pair: Pair) -> None:
+        """Serve this certificate from the next handshake on."""
+        self._load(pair)
+        self._expiry.set(pair.expires.timestamp())
+
+    @asynccontextmanager
+    async def listen(self, host: str, port: int) -> AsyncIterator[str]:
+        """Gives the address at which others reach it. On leaving, reviews under way are finished."""
+        server_logger.addFilter(_is_our_fault)
+        server = web.Server(self._handle, access_log=None, auto_decompress=False)
+        runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=self._tls, backlog=1024).start()
+            except OSError as error:
+                message = f"cannot listen on {host}:{port}: {error.strerror}; change --address"
+                raise ConfigurationError(message) from None
+            yield reachable_address(host, runner.addresses[0][1])
+        finally:
+            await runner.cleanup()
+
+    def _load(self, pair: Pair) -> None:
+        with _as_file(pair.certificate_pem) as certificate, _as_file(pair.key_pem) as key:
+            self._tls.load_cert_chain(certificate, key)
+
+    async def _handle(self, http: web.BaseRequest) -> web.Response:
+        path = http.path
+        if (stage := self._stages.get(path)) is None:
+            return self._other(path)
+        if http.method != "POST":
+            return _refusal(405, "MethodNotAllowed", "send an AdmissionReview by POST")
+        if http.headers.get("Content-Type", "").partition(";")[0].strip().lower() != "application/json":
+            return _refusal(415, "UnsupportedMediaType", "the Content-Type must be application/json")
+        if (body := await _read(http)) is None:
+            return _refusal(413, "RequestEntityTooLarge", f"the body is over {LARGEST_BODY // 2**20} MiB")
+        started = time.perf_counter()
+        try:
+            request = read_request(body)
+        except ValueError as error:
+            return _refusal(400, "BadRequest", f"the body is no AdmissionReview v1: {str(error)[:300]}")
+        response = await stage(request)
+        kind = request.kind.kind if self._judge.knows(request.kind) else "unknown"
+        self._seconds(path, kind, "true" if response.allowed else "false").observe(
+            time.perf_counter() - started
+        )
+        return _reply(response)
+
+    def _other(self, path: str) -> web.Response:
+        if path == identity.METRICS_PATH:
+            return web.Response(
+                body=generate_latest(self._metrics), headers={"Content-Type": CONTENT_TYPE_LATEST}
+            )
+        if path == identity.READINESS_PATH and (problem := self._problem()):
+            return web.Response(text=f"{problem}\n", status=503)
+        if path in (identity.LIVENESS_PATH, identity.READINESS_PATH):
+            return web.Response(text="ok\n")
+        return _refusal(404, "NotFound", f"reviews go to {' and '.join(self._stages)}")
+
+
+async def _read(http: web.BaseRequest) -> bytes | None:
+    """None as soon as it is known to be too large."""
+    if (http.content_length or 0) > LARGEST_BODY:
+        return None
+    chunks, size = [], 0
+    while chunk := await http.content.readany():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > LARGEST_BODY:
+            return None
+    return b"".join(chunks)
+
+
+def _reply(response: Response, status: int = 200) -> web.Response:
+    return web.Response(body=write_response(response), status=status, headers=_JSON)
+
+
+def _refusal(status: int, reason: str, message: str) -> web.Response:
+    return _reply(refused("", status, reason, message), status)
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """`ssl` loads only from a path. A pipe gives it one, and the key never touches a disk."""
+    reading, writing = os.pipe()
+    try:
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], _BAD_HTTP))

@@ -1,0 +1,40 @@
+"""The ClusterDomainClaim, by which one namespace holds a domain against all others."""
+
+from reconcilers.domainmapping.types import ClusterDomainClaim, DomainMapping
+from reconcilers.kube.errors import Conflict
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.control_plane import INSTANCE
+
+_MANAGED_BY = "app.kubernetes.io/managed-by"
+
+
+async def claim_domain(ctx: Context, mapping: DomainMapping, *, autocreate: bool) -> str | None:
+    """The namespace that holds the domain. None if it is free and may not be taken."""
+    claim = await ctx.get(ClusterDomainClaim, mapping.domain)
+    if claim is None and not autocreate:
+        # The answer takes a route down, so it must not come from a cache.
+        claim = await ctx.fetch(ClusterDomainClaim, mapping.domain)
+    body = {
+        "metadata": {"labels": {_MANAGED_BY: INSTANCE}},
+        "spec": {"namespace": mapping.metadata.namespace},
+    }
+    while claim is None and autocreate:
+        # A create has one winner. A forced apply would take the claim from its owner.
+        try:
+            claim = await ctx.create(ClusterDomainClaim, mapping.domain, body)
+        except Conflict:
+            claim = await ctx.fetch(ClusterDomainClaim, mapping.domain)
+    return claim.spec.namespace if claim else None
+
+
+async def release_domain(ctx: Context, mapping: DomainMapping) -> None:
+    """A claim that an admin made is a reservation, and stays."""
+    claim = await ctx.fetch(ClusterDomainClaim, mapping.domain)
+    if claim is None or claim.spec.namespace != mapping.metadata.namespace:
+        return
+    if claim.metadata.labels.get(_MANAGED_BY) == INSTANCE:
+        # By version too: it may have been handed to another namespace since we looked.
+        metadata = claim.metadata
+        await ctx.env.client.delete(
+            claim.KIND, claim.key, uid=metadata.uid, version=metadata.resource_version
+        )

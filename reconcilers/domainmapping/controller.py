@@ -1,0 +1,139 @@
+"""domainmapping-controller: claims the domain, checks the certificate, resolves the target and programs the route."""
+
+from collections.abc import Collection
+
+from reconcilers.domainmapping import backends, routes
+from reconcilers.domainmapping.admission import ADMISSION
+from reconcilers.domainmapping.claims import claim_domain, release_domain
+from reconcilers.domainmapping.next_steps import NEXT_STEPS
+from reconcilers.domainmapping.readiness import readiness
+from reconcilers.domainmapping.serving import stand_down
+from reconcilers.domainmapping.settings import DOMAIN_MAPPING, GATE, DomainMappingSettings, read_settings
+from reconcilers.domainmapping.tls import fault_in
+from reconcilers.domainmapping.types import (
+    FINALIZER,
+    Address,
+    ClusterDomainClaim,
+    DomainMapping,
+    HTTPRoute,
+    KnativeIngress,
+    ListenerSet,
+    Tls,
+)
+from reconcilers.kube.core import Deployment, Lease, Secret, Service
+from reconcilers.runtime.children import owned_by
+from reconcilers.runtime.context import Context
+from reconcilers.runtime.descriptor import Descriptor, Read, Reference, Watch, Write
+from reconcilers.runtime.outcomes import KindUnavailable, Stalled
+
+_ROUTES = (HTTPRoute, ListenerSet, KnativeIngress)
+
+
+async def reconcile(ctx: Context, mapping: DomainMapping) -> None:
+    ref, tls = mapping.spec.ref, mapping.spec.tls
+    assert ref is not None
+    url = f"{'https' if tls else 'http'}://{mapping.domain}"
+    ctx.set_status(url=url, address=Address(url))
+    settings = await read_settings(ctx)
+
+    async with ctx.step("DomainClaimed", failure="DomainClaimFailed"):
+        await _claim(ctx, mapping, settings)
+    async with ctx.step(
+        "CertificateProvisioned", success="CertificateExternallyProvided" if tls else "TLSNotEnabled"
+    ):
+        if tls is not None:
+            await _check_secret(ctx, tls)
+    async with ctx.step("ReferenceResolved", failure=backends.FAILED):
+        backend = await backends.resolve(ctx, ref)
+    async with ctx.step("IngressReady"):
+        await _program(ctx, mapping, routes.render(mapping, backend, settings))
+
+
+async def finalize(ctx: Context, mapping: DomainMapping) -> None:
+    # The routes go first, and by the API server's word, so that the next owner never shares the domain with them.
+    for shape, name in routes.slots(mapping):
+        if (route := await ctx.fetch(shape, name)) and owned_by(route, mapping):
+            await ctx.delete(route)
+    await release_domain(ctx, mapping)
+
+
+async def _claim(ctx: Context, mapping: DomainMapping, settings: DomainMappingSettings) -> None:
+    holder = await claim_domain(ctx, mapping, autocreate=settings.autocreate_cluster_domain_claims)
+    if holder == mapping.metadata.namespace:
+        return
+    await _remove_routes(ctx, mapping, keep=())
+    named = f'ClusterDomainClaim "{mapping.domain}"'
+    if holder is None:
+        raise Stalled(
+            "DomainAlreadyClaimed", f"{named} does not exist, and autocreateClusterDomainClaims is off"
+        )
+    raise Stalled("DomainAlreadyClaimed", f'{named} gives the domain to another namespace, "{holder}"')
+
+
+async def _check_secret(ctx: Context, tls: Tls) -> None:
+    secret = await ctx.get(Secret, tls.secret_name)
+    if secret is None:
+        raise Stalled("SecretNotFound", f'Secret "{tls.secret_name}" does not exist')
+    if fault := fault_in(secret):
+        raise Stalled("SecretInvalid", f'Secret "{tls.secret_name}" {fault}')
+
+
+async def _program(ctx: Context, mapping: DomainMapping, wanted: dict[routes.Slot, routes.Document]) -> None:
+    try:
+        written = [await ctx.ensure(shape, name, body) for (shape, name), body in wanted.items()]
+    except KindUnavailable as error:
+        raise (Stalled("RouteAPIMissing", str(error)) if error.missing else error) from None
+    # Only now, so that a setting which cannot work does not take down the route that does.
+    await _remove_routes(ctx, mapping, keep=wanted)
+    verdict = readiness(written)
+    if verdict.status != "True":
+        raise Stalled(verdict.reason, verdict.message, "False" if verdict.status == "False" else "Unknown")
+
+
+async def _remove_routes(ctx: Context, mapping: DomainMapping, keep: Collection[routes.Slot]) -> None:
+    for slot in routes.slots(mapping):
+        try:
+            route = None if slot in keep else await ctx.get(slot.shape, slot.name)
+        except KindUnavailable as error:
+            if error.missing:
+                continue
+            raise
+        if route is not None and owned_by(route, mapping) and not route.deleting:
+            await ctx.delete(route)
+
+
+def refers_to(mapping: DomainMapping) -> list[Reference]:
+    namespace, ref, tls = mapping.metadata.namespace, mapping.spec.ref, mapping.spec.tls
+    claim = ClusterDomainClaim.KIND
+    references = [Reference(claim.api_version, claim.name, "", mapping.domain, "DomainClaimed")]
+    if tls is not None:
+        references.append(Reference("v1", "Secret", namespace, tls.secret_name, "CertificateProvisioned"))
+    if ref is not None:
+        references.append(Reference(ref.api_version, ref.kind, namespace, ref.name, "ReferenceResolved"))
+    return references
+
+
+DOMAINMAPPING = Descriptor(
+    name="domainmapping-controller",
+    aliases=("domainmapping",),
+    summary="Claims each DomainMapping's domain, and routes it to its target by an HTTPRoute or a Knative Ingress.",
+    kind=DomainMapping,
+    reconcile=reconcile,
+    finalize=finalize,
+    finalizer=FINALIZER,
+    gates=(GATE,),
+    stand_down=stand_down,
+    conditions=("DomainClaimed", "CertificateProvisioned", "ReferenceResolved", "IngressReady"),
+    condition_name="DomainMappingController",
+    reads=(
+        Read(ClusterDomainClaim),
+        Read(Secret, Watch.BY_NAME),
+        *(Read(shape, Watch.ON_DEMAND) for shape in (Service, Deployment, Lease, *_ROUTES)),
+    ),
+    reads_any=True,
+    writes=(Write(ClusterDomainClaim, ("create", "delete")), *(Write(shape) for shape in _ROUTES)),
+    sections=(DOMAIN_MAPPING,),
+    admission=ADMISSION,
+    refers_to=refers_to,
+    next_steps=NEXT_STEPS,
+)

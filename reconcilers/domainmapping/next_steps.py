@@ -1,0 +1,28 @@
+"""What to do about each reason that a DomainMapping can show."""
+
+NEXT_STEPS = {
+    "InvalidSpec": "Correct the fields that the message names, and apply the object again.",
+    "InvalidControlPlane": "Correct spec.domainMapping in the ControlPlane `cluster`.",
+    "DomainAlreadyClaimed": (
+        "Use another domain, or have an admin give this namespace the ClusterDomainClaim of that name."
+    ),
+    "DomainClaimFailed": "Let the manager create ClusterDomainClaims. It is retried by itself.",
+    "SecretNotFound": "Create the Secret in this namespace, or correct spec.tls.secretName.",
+    "SecretInvalid": "Make the Secret again with `kubectl create secret tls NAME --cert=FILE --key=FILE`.",
+    "ResolveFailed": (
+        "Create the target, or correct spec.ref. A kind that Pilothouse may not read needs a ClusterRole "
+        "with the label duck.knative.dev/addressable=true."
+    ),
+    "GatewayNotConfigured": (
+        "In the ControlPlane `cluster`, set spec.domainMapping.gateway, or set spec.domainMapping.route "
+        "to KnativeIngress."
+    ),
+    "RouteAPIMissing": "Install that CRD (ListenerSet came with Gateway API 1.5), or change spec.domainMapping.route.",
+    "NotOwned": "Delete or rename the route that has this name and is not the DomainMapping's.",
+    "IngressNotConfigured": "Check that the Gateway exists, and that the controller of the route's class runs.",
+    "NotAllowedByListeners": "Admit this namespace in allowedRoutes of the Gateway's listener.",
+    "NotAllowed": "Admit this namespace in the Gateway's spec.allowedListeners.",
+    "NoMatchingListenerHostname": "Give the Gateway a listener whose hostname covers this domain.",
+    "NoMatchingParent": "Correct spec.domainMapping.gateway in the ControlPlane `cluster`.",
+    "BackendNotFound": "Create the Service that the route names, and check that the Gateway supports its type.",
+}

@@ -1,0 +1,59 @@
+"""The feature's gate, and its section of the ControlPlane, `spec.domainMapping`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from reconcilers.kube.objects import FieldError, Value
+from reconcilers.runtime.control_plane import Section
+from reconcilers.runtime.gates import Gate, Stage
+from reconcilers.runtime.reader import Reader
+
+GATE = Gate("DomainMapping", Stage.BETA, "Route custom domains to Services, from Knative's DomainMappings.")
+
+DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+class Gateway(Value, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
+class DomainMappingSettings(Value, frozen=True):
+    route: Annotated[
+        Literal["HTTPRoute", "KnativeIngress"], Meta(description="What to make for each DomainMapping.")
+    ] = "HTTPRoute"
+    gateway: Annotated[Gateway, Meta(description="The Gateway that HTTPRoutes attach to.")] | None = None
+    ingress_class: Annotated[
+        str, Meta(description="Of a Knative Ingress, unless an annotation names one.")
+    ] = "istio.ingress.networking.knative.dev"
+    autocreate_cluster_domain_claims: Annotated[
+        bool,
+        Meta(description="Whether a namespace may take any free domain. If not, an admin makes the claims."),
+    ] = True
+    serving_namespace: Annotated[
+        str, Meta(description="Where to look for Knative Serving and its leftovers.")
+    ] = "knative-serving"
+
+
+def _validate(settings: DomainMappingSettings) -> Iterator[FieldError]:
+    if settings.gateway and not DNS_LABEL.fullmatch(settings.gateway.namespace):
+        yield FieldError("gateway.namespace", "must be the name of the Gateway's namespace")
+    if settings.gateway and not OBJECT_NAME.fullmatch(settings.gateway.name):
+        yield FieldError("gateway.name", "must be the name of a Gateway")
+    if not settings.ingress_class:
+        yield FieldError("ingressClass", "may not be empty; leave it out for the default")
+    if not DNS_LABEL.fullmatch(settings.serving_namespace):
+        yield FieldError("servingNamespace", "must be the name of a namespace")
+
+
+DOMAIN_MAPPING = Section(
+    "domainMapping", DomainMappingSettings, "How DomainMappings become routes.", _validate
+)
+
+
+async def read_settings(reader: Reader) -> DomainMappingSettings:
+    return await reader.section(DOMAIN_MAPPING) or DomainMappingSettings()

@@ -1,0 +1,123 @@
+"""DomainMappings, the claims on their domains, and the kinds of route that carry them."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from reconcilers.kube.objects import Condition, Kind, ManagedMeta, Object, Status, Value
+
+FINALIZER = "domainmappings.serving.knative.dev"
+CREATOR = "serving.knative.dev/creator"
+LAST_MODIFIER = "serving.knative.dev/lastModifier"
+# The older spelling wins.
+HTTP_PROTOCOL = ("networking.knative.dev/httpOption", "networking.knative.dev/http-protocol")
+
+GATEWAY_API = "gateway.networking.k8s.io"
+_NETWORKING = "networking.internal.knative.dev"
+_CRDS = Path(__file__).parent / "crds"
+
+
+class Ref(Value, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+    address: str = ""
+    group: str = ""
+
+
+class Tls(Value, frozen=True):
+    secret_name: str = ""
+
+
+class Address(Value, frozen=True):
+    url: str = ""
+    name: str = ""
+
+
+class DomainMappingSpec(Value, frozen=True):
+    ref: Ref | None = None
+    tls: Tls | None = None
+
+
+class DomainMappingStatus(Status, frozen=True):
+    url: str = ""
+    address: Address | None = None
+
+
+class DomainMapping(Object, frozen=True):
+    KIND: ClassVar[Kind] = Kind(
+        "serving.knative.dev",
+        "v1beta1",
+        "DomainMapping",
+        "domainmappings",
+        crd=_CRDS / "domainmappings.yaml",
+        condition_fields=("severity",),
+    )
+
+    spec: DomainMappingSpec = DomainMappingSpec()
+    status: DomainMappingStatus = DomainMappingStatus()
+
+    @property
+    def domain(self) -> str:
+        return self.metadata.name
+
+    @property
+    def redirected(self) -> bool:
+        """Whether plain HTTP is to be sent on to HTTPS."""
+        given = filter(None, map(self.metadata.annotations.get, HTTP_PROTOCOL))
+        return next(given, "").lower() == "redirected"
+
+
+class ClaimSpec(Value, frozen=True):
+    namespace: str = ""
+
+
+class ClusterDomainClaim(Object, frozen=True):
+    KIND: ClassVar[Kind] = Kind(
+        _NETWORKING,
+        "v1alpha1",
+        "ClusterDomainClaim",
+        "clusterdomainclaims",
+        namespaced=False,
+        crd=_CRDS / "clusterdomainclaims.yaml",
+    )
+
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ParentRef(Value, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    group: str = GATEWAY_API
+    kind: str = "Gateway"
+    section_name: str = ""
+    port: int = 0
+
+
+class ParentStatus(Value, frozen=True):
+    parent_ref: ParentRef = ParentRef()
+    conditions: tuple[Condition, ...] = ()
+
+
+class RouteStatus(Status, frozen=True):
+    parents: tuple[ParentStatus, ...] = ()
+
+
+class Route(Object, frozen=True):
+    """An object that we render for a DomainMapping. Its spec stays whole, so that any edit to it shows."""
+
+    metadata: ManagedMeta = ManagedMeta()
+    spec: dict[str, Any] = {}
+    status: RouteStatus = RouteStatus()
+
+
+class KnativeIngress(Route, frozen=True):
+    KIND: ClassVar[Kind] = Kind(_NETWORKING, "v1alpha1", "Ingress", "ingresses")
+
+
+class HTTPRoute(Route, frozen=True):
+    KIND: ClassVar[Kind] = Kind(GATEWAY_API, "v1", "HTTPRoute", "httproutes")
+
+
+class ListenerSet(Route, frozen=True):
+    KIND: ClassVar[Kind] = Kind(GATEWAY_API, "v1", "ListenerSet", "listenersets")
