@@ -118,13 +118,15 @@ class TargetsReader:
         if version == self.config.version:
             return True
         async with self._loading:
-            # A root that is replaced while its shards are read may have lost one, so a second try is due.
-            for _ in range(3):
-                if version is None or version == self.config.version:
-                    break
+            # A root that is replaced while we read its shards looks garbled, so only the same root twice counts.
+            tried = None
+            while version not in (None, self.config.version):
                 root = await self._client.get(ConfigMap, self._key)
-                await self._load(root)
                 version = root.metadata.resource_version if root else None
+                if version == tried:
+                    break
+                tried = version
+                await self._load(root)
             return version == self.config.version
 
     async def _load(self, root: ConfigMap | None) -> None:
