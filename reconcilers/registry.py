@@ -3,6 +3,8 @@
 from typing import Any
 
 from reconcilers.alloydb import controllers as alloydb
+from reconcilers.domainmapping.controller import DOMAINMAPPING
+from reconcilers.domainmapping.leftovers import LEFTOVERS
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.orphans import PUBSUB_ORPHAN
 from reconcilers.eventing.trigger import TRIGGER
@@ -29,6 +31,8 @@ DESCRIPTORS: list[Descriptor[Any]] = [
     PUBSUB_ORPHAN,
     alloydb.CLUSTER,
     alloydb.INSTANCE,
+    DOMAINMAPPING,
+    LEFTOVERS,
     INGRESS_NODES,
     INGRESS_STATE,
     PAYLOAD_CONFIG,
