@@ -5,6 +5,7 @@ from dashboard.model.access import Viewer
 from dashboard.model.values import Health, Shown
 from reconcilers.runtime import clock
 from reconcilers.runtime.admission import Admission
+from reconcilers.runtime.admitted import admitted, rule
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.control_plane import ControlPlane
 
@@ -55,25 +56,24 @@ async def get_admission(viewer: Viewer, query: Query) -> Webhook:
 
 
 def _types(registry: Registry, served: set[str]) -> list[AdmittedType]:
-    rules = {each.kind.KIND: each for each in registry.admissions}
     rows = []
-    for kind in dict.fromkeys([ControlPlane.KIND, *rules]):
-        rule = rules.get(kind)
+    for admission in admitted(registry):
+        kind = admission.kind.KIND
         sections = registry.sections if kind == ControlPlane.KIND else ()
         rows.append(
             AdmittedType(
                 kind.name,
                 kind.api_version,
                 kind.plural,
-                "Namespaced" if kind.namespaced else "Cluster",
-                ["CREATE", "UPDATE"],
-                bool(sections) or (rule is not None and rule.default is not vars(Admission)["default"]),
-                rule.match if rule else "",
+                rule(kind)["scope"],
+                rule(kind)["operations"],
+                admission.default is not vars(Admission)["default"],
+                admission.match,
                 kind.resource in served,
                 {f"spec.{each.name}": each.summary for each in sections},
             )
         )
-    return sorted(rows, key=lambda each: (each.api_version, each.resource))
+    return rows
 
 
 def _health(expires: str) -> Health:
