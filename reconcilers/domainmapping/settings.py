@@ -26,7 +26,7 @@ class DomainMappingSettings(Value, frozen=True):
     route: Annotated[
         Literal["HTTPRoute", "KnativeIngress"], Meta(description="What to make for each DomainMapping.")
     ] = "HTTPRoute"
-    gateway: Annotated[Gateway, Meta(description="The Gateway that HTTPRoutes attach to.")] | None = None
+    gateway: Annotated[Gateway | None, Meta(description="The Gateway that HTTPRoutes attach to.")] = None
     ingress_class: Annotated[
         str, Meta(description="Of a Knative Ingress, unless an annotation names one.")
     ] = "istio.ingress.networking.knative.dev"

@@ -23,6 +23,15 @@ def test_demo_signs_in_moves_events_stages_faults_and_leaves_nothing(tmp_path, e
         eventually(lambda: "BrokerDoesNotExist" in resource("Trigger", "returns-audit"))
         eventually(lambda: "analytics-postgres" in resource("AlloyDBInstance", "analytics-primary"))
 
+        def domain_is_ready():
+            listed = json.load(browser.open(f"{link[2]}/api/v1/resources/?kind=DomainMapping"))["results"]
+            return [each["health"] for each in listed] == ["Ready"]
+
+        eventually(domain_is_ready)
+        eventually(
+            lambda: json.load(browser.open(f"{link[2]}/api/v1/admission/"))["certificates"][0]["expires"]
+        )
+
         # Shipping gets only what billing replies, so this is the whole way round.
         metrics = re.search(r"Broker at (http://[^/]+)", demo.log)[1] + "/metrics"
         shipped = r'outcome="delivered",trigger="shipping"\} [1-9]'

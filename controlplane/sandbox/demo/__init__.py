@@ -1,6 +1,6 @@
 """The demo is a list of parts. To show a new feature, write a part in a file of its own and list it here."""
 
-from controlplane.sandbox.demo import examples, faults, oauth, processes, shop
+from controlplane.sandbox.demo import domains, examples, faults, oauth, processes, shop, webhook
 from controlplane.sandbox.demo.stage import Part, Stage
 
 # Run in this order. A part that adds to `stage.flags`, `stage.env` or `stage.adapters` goes before their user.
@@ -8,6 +8,8 @@ PARTS: list[Part] = [
     shop.subscribers,
     oauth.serve,
     processes.start,
+    webhook.start,
+    domains.gateway,
     examples.apply,
     faults.apply,
     shop.trickle,
