@@ -1,16 +1,17 @@
 """The CRDs that we ship: from the features' files or their structs, and the ControlPlane's from their sections."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
+from controlplane.install.installation import Document, labelled
 from reconcilers.kube.objects import Kind, Object
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.control_plane import CLUSTER, MANAGEMENT_STATES, ControlPlane, Section
-
-Document = dict[str, Any]
+from reconcilers.runtime.descriptor import Descriptor
 
 _CONDITION = {
     "type": "object",
@@ -25,8 +26,10 @@ _CONDITION = {
 }
 
 
-def crds(registry: Registry) -> list[Document]:
-    return [_control_plane_crd(registry), *map(_crd_of, registry.types_with_crds)]
+def crds(registry: Registry, enabled: Iterable[Descriptor[Any]] | None = None) -> list[Document]:
+    """With `enabled`, the kinds that only other controllers use are left out."""
+    shapes = (registry if enabled is None else Registry(enabled)).types_with_crds
+    return [labelled(each) for each in (_control_plane_crd(registry), *map(_crd_of, shapes))]
 
 
 def _crd_of(shape: type[Object]) -> Document:

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from controlplane.install.installation import MANAGER, Document
 from reconcilers.runtime.descriptor import Descriptor
 from reconcilers.runtime.permissions import DUCK_LABELS, Grant, controller_grants, manager_grants
 
-Document = dict[str, Any]
-
-MANAGER = "pilothouse-manager"
 _RBAC = "rbac.authorization.k8s.io"
 _DUCKS = "pilothouse-addressable-reader"
 

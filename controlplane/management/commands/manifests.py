@@ -1,28 +1,129 @@
-import os
-from typing import Any
+import argparse
+import asyncio
+from dataclasses import replace
 
-import yaml
 from django.core.management.base import CommandParser
 
-from controlplane.command import PlainCommand, add_selection_flags, selection_from
-from controlplane.install.crds import crds
-from controlplane.install.rbac import manager_rbac
-from reconcilers import registry
-from reconcilers.runtime.settings import Settings
+from controlplane.command import AsyncCommand
+from controlplane.install import flags as install_flags
+from controlplane.install.installation import (
+    IMAGE_PLACEHOLDER,
+    PROJECT_PLACEHOLDER,
+    Document,
+    Installation,
+    is_ours,
+)
+from controlplane.install.manifests import manifests
+from controlplane.install.monitoring import alert_rules
+from controlplane.install.printing import as_yaml
+from reconcilers.kube.client import connect
+from reconcilers.kube.core import CustomResourceDefinition
+from reconcilers.kube.errors import ApiError, ConfigurationError
+from reconcilers.kube.objects import Key
+from reconcilers.runtime.gates import FlagError, suggestion
+from reconcilers.runtime.settings import words
+
+_CRD = CustomResourceDefinition.KIND.name
+_ASK_SECONDS = 10
 
 
-class Command(PlainCommand):
-    help = "Print the install as YAML, generated from the descriptors. Needs no cluster."
+class Command(AsyncCommand):
+    help = "Print the install as YAML. Needs no cluster, but if one answers, CRDs that others put there are left out."
+    default_log_level = "error"
 
     def add_arguments(self, parser: CommandParser) -> None:
-        add_selection_flags(parser)
-        parser.add_argument("--crds", action="store_true", help="print the CRDs alone")
+        super().add_arguments(parser)
+        install_flags.add_installation_flags(parser)
+        add = parser.add_argument
+        add(
+            "--image",
+            type=install_flags.image_name,
+            default=IMAGE_PLACEHOLDER,
+            help="built from the Dockerfile",
+        )
+        add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting; may be repeated")
+        add(
+            "--web-deployment",
+            action="store_true",
+            help="run the dashboard apart, not as the manager's sidecar",
+        )
+        add(
+            "--monitoring-namespace",
+            type=install_flags.namespace_name,
+            default="monitoring",
+            help="whose pods may scrape metrics; default: monitoring",
+        )
+        add("--prometheus-operator", action="store_true", help="add a PodMonitor and a PrometheusRule")
+        add(
+            "--skip-crds",
+            type=words,
+            metavar="LIST",
+            help="the CRDs or API groups to leave out, or `none`; with it, no cluster is asked",
+        )
+        part = parser.add_mutually_exclusive_group().add_argument
+        part("--crds", action="store_true", help="print the CRDs alone")
+        part("--alerts", action="store_true", help="print the alerts alone, as a Prometheus rule file")
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        selection = selection_from(registry.load(), options)
-        documents = crds(selection.registry)
-        if not options["crds"]:
-            namespace = Settings(os.environ).namespace
-            documents.insert(0, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-            documents += manager_rbac(selection.enabled, namespace, per_controller=True)
-        self.stdout.write(yaml.safe_dump_all(documents, sort_keys=False), ending="")
+    async def run(self, flags: argparse.Namespace) -> None:
+        install = install_flags.installation_from(vars(flags))
+        install = replace(
+            install,
+            image=flags.image,
+            settings=install_flags.settings_from(install.selection.registry, flags.set),
+            web_is_sidecar=not flags.web_deployment,
+            monitoring_namespace=flags.monitoring_namespace,
+            prometheus_operator=flags.prometheus_operator,
+        )
+        if flags.alerts:
+            self.stdout.write(as_yaml([alert_rules(install)]), ending="")
+            return
+        documents = [each for each in manifests(install) if each["kind"] == _CRD or not flags.crds]
+        notes = [] if flags.crds else _placeholders(install)
+        ours = [each for each in documents if each["kind"] == _CRD]
+        if flags.skip_crds is not None:
+            skipped = _named(install, flags.skip_crds, ours)
+        else:
+            try:
+                skipped = await _installed_by_others(flags.kubeconfig, ours)
+            except (ConfigurationError, ApiError, TimeoutError) as error:
+                if flags.kubeconfig:
+                    raise ConfigurationError(str(error) or "the cluster does not answer") from None
+                skipped = []
+                notes += [
+                    "No cluster answered, so every CRD is included. Apply this with --server-side and without",
+                    "--force-conflicts, which refuses to replace another's CRD, or name those in --skip-crds.",
+                ]
+        notes += [
+            f"Left out: the CRD {each['metadata']['name']}, which another installs." for each in skipped
+        ]
+        comment = "".join(f"# {line}\n" for line in notes)
+        self.stdout.write(comment + as_yaml(each for each in documents if each not in skipped), ending="")
+
+
+def _placeholders(install: Installation) -> list[str]:
+    unset = {
+        "image": install.image == IMAGE_PLACEHOLDER,
+        "project": install.project == PROJECT_PLACEHOLDER and install.needs_project,
+    }
+    return [f"The {name} is a placeholder: give --{name}." for name, missing in unset.items() if missing]
+
+
+def _named(install: Installation, names: tuple[str, ...], crds: list[Document]) -> list[Document]:
+    kinds = [each.KIND for each in install.selection.registry.types_with_crds]
+    known = ("none", *(name for each in kinds for name in (each.resource, each.group)))
+    for name in names:
+        if name not in known:
+            raise FlagError(
+                f"--skip-crds: {name!r} is no CRD or group that can be left out{suggestion(name, known)}"
+            )
+    return [each for each in crds if each["metadata"]["name"] in names or each["spec"]["group"] in names]
+
+
+async def _installed_by_others(kubeconfig: str | None, crds: list[Document]) -> list[Document]:
+    async with asyncio.timeout(_ASK_SECONDS), connect(kubeconfig) as client:
+        return [
+            each
+            for each in crds
+            if (found := await client.get(CustomResourceDefinition, Key("", each["metadata"]["name"])))
+            and not is_ours(found.metadata.labels)
+        ]

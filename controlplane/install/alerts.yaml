@@ -1,0 +1,108 @@
+# No rule needs a scrape label but `instance`. controller-runtime's metric names are shared with other
+# controllers, so those series are joined to one of our own.
+groups:
+  - name: pilothouse-manager
+    rules:
+      - alert: PilothouseNoLeader
+        expr: absent(leader_election_master_status{name="pilothouse-controller-manager"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No manager leads, or none is scraped, so changes are not acted on.
+          action: Run `pilothouse doctor`, then read the log of the Deployment pilothouse-manager.
+      - alert: PilothouseControllerCrashing
+        expr: max by (controller) (max_over_time(pilothouse_controller_state{state="Failed"}[5m])) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.controller }} keeps crashing."
+          action: Read the cause in `kubectl get controlplane cluster -o wide`, and the traceback in the leader's log.
+      - alert: PilothouseControllerWaiting
+        expr: max by (controller) (pilothouse_controller_state{state="Waiting"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} is enabled, but does not run."
+          action: Run `pilothouse doctor` to see what it waits for. If another controller does its job, turn ours off.
+      - alert: PilothouseObjectsFailing
+        expr: max by (controller) (pilothouse_failing_objects) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.controller }} fails on {{ $value }} objects."
+          action: Open the dashboard's overview, which groups them by root cause, or run `pilothouse why` on one.
+      - alert: PilothouseQueueBacklog
+        expr: max by (controller) (workqueue_depth and on (instance) pilothouse_controller_state) > 100
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} objects wait for {{ $labels.controller }}."
+          action: If the leader uses a whole core, give it a faster node. If not, check PILOTHOUSE_PUBSUB_ADMIN_RATE and Google's quota.
+      - alert: PilothouseApiServerErrors
+        expr: >-
+          sum(rate(rest_client_requests_total{code=~"401|403|429|5..|<error>"}[5m])
+          and on (instance) pilothouse_controller_state) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server refuses the manager's requests, or does not answer them.
+          action: Run `pilothouse doctor` for missing permissions, then look at the API server's own health.
+  - name: pilothouse-webhook
+    rules:
+      - alert: PilothouseWebhookDown
+        expr: absent(pilothouse_webhook_certificate_expiry_timestamp_seconds > 0)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhook replica serves, or none is scraped, so creates and edits of our kinds are refused.
+          action: Run `pilothouse doctor`, then read the log of the Deployment pilothouse-webhook.
+      - alert: PilothouseWebhookCertificateExpiring
+        expr: min(pilothouse_webhook_certificate_expiry_timestamp_seconds > 0) - time() < 3 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate was not renewed, and expires within three days.
+          action: Read the webhook's log for why it cannot write the Secret pilothouse-webhook-certs.
+  - name: pilothouse-broker
+    rules:
+      - alert: PilothouseDataPlaneDown
+        expr: absent(pilothouse_broker_buffered_bytes)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No data-plane replica runs, or none is scraped, so Brokers take no events.
+          action: Run `pilothouse doctor`, then read the log of the Deployment pilothouse-broker. Queued events are safe.
+      - alert: PilothouseBrokerRefusingEvents
+        expr: >-
+          sum by (namespace, exported_namespace, broker) (rate(pilothouse_broker_requests_total{code=~"429|5.."}[5m]))
+          / sum by (namespace, exported_namespace, broker) (rate(pilothouse_broker_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Broker {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.broker }} refuses over 5% of its events."
+          action: For 429, add data-plane replicas. For 503, run `pilothouse why` on the Broker and check Pub/Sub's status.
+      - alert: PilothouseSubscriberFailing
+        expr: >-
+          sum by (namespace, exported_namespace, trigger) (rate(pilothouse_trigger_events_total{outcome="failed"}[5m]))
+          / sum by (namespace, exported_namespace, trigger)
+          (rate(pilothouse_trigger_events_total{outcome=~"delivered|failed"}[5m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most deliveries of Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} fail."
+          action: Tell the subscriber's owner. Events are retried as the Trigger's spec.delivery says.
+      - alert: PilothouseEventsDropped
+        expr: >-
+          sum by (namespace, exported_namespace, trigger)
+          (increase(pilothouse_trigger_events_total{outcome="dropped"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} gave up on events."
+          action: Mend the subscriber, and give the Trigger a spec.delivery.deadLetterSink so that such events are kept.
+      - alert: PilothouseDataPlaneConfigStale
+        expr: max(pilothouse_broker_config_check_failures) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The data plane cannot confirm its routes with the API server.
+          action: Run `pilothouse doctor` for missing permissions, then look at the API server's own health.

@@ -1,0 +1,78 @@
+"""What one install consists of: the choices that were made, and the names that everything else relies on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+from reconcilers.eventing.broker import BROKER as BROKER_CONTROLLER
+from reconcilers.runtime.selection import Selection
+
+Document = dict[str, Any]
+
+# Each is the name of a Deployment and of its ServiceAccount, and of its Service if it has one.
+MANAGER = "pilothouse-manager"
+WEB = "pilothouse-web"
+WEBHOOK = "pilothouse-webhook"
+BROKER = "pilothouse-broker"
+
+# On all that `manifests` prints. It is how our CRDs are told from Knative's and Config Connector's.
+PART_OF = {"app.kubernetes.io/part-of": "pilothouse"}
+OURS = ",".join(f"{key}={value}" for key, value in PART_OF.items())
+NAME_LABEL = "app.kubernetes.io/name"
+VERSION_LABEL = "app.kubernetes.io/version"
+
+IMAGE_PLACEHOLDER = "registry.invalid/pilothouse:set-with-image-flag"
+PROJECT_PLACEHOLDER = "set-with-project-flag"
+
+
+@dataclass(frozen=True)
+class Installation:
+    selection: Selection
+    namespace: str
+    # The flags that gave `selection`, for the processes that must come to the same one.
+    selection_flags: tuple[str, ...] = ()
+    image: str = IMAGE_PLACEHOLDER
+    project: str = PROJECT_PLACEHOLDER
+    # The Google service account behind each of our ServiceAccounts that has one.
+    google_accounts: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    web_is_sidecar: bool = True
+    monitoring_namespace: str = "monitoring"
+    prometheus_operator: bool = False
+
+    @property
+    def has_data_plane(self) -> bool:
+        return BROKER_CONTROLLER in self.selection.enabled
+
+    @property
+    def needs_project(self) -> bool:
+        return any(each.needs_project for each in self.selection.enabled)
+
+    @property
+    def per_controller(self) -> bool:
+        """Whether each controller has an identity of its own."""
+        return any(each.requires_special_handling for each in self.selection.enabled)
+
+    @property
+    def web_pod(self) -> str:
+        return MANAGER if self.web_is_sidecar else WEB
+
+    def document(self, api_version: str, kind: str, name: str, **fields: Any) -> Document:
+        """An object in our namespace."""
+        identity = {"name": name, "namespace": self.namespace}
+        return {"apiVersion": api_version, "kind": kind, "metadata": identity, **fields}
+
+
+def is_ours(labels: Mapping[str, str]) -> bool:
+    return PART_OF.items() <= labels.items()
+
+
+def labelled(document: Document) -> Document:
+    labels = {**document["metadata"].get("labels", {}), **PART_OF}
+    return {**document, "metadata": {**document["metadata"], "labels": labels}}
+
+
+def version() -> str:
+    """Empty in a checkout, where the package is not installed."""
+    return next((each.version for each in metadata.distributions(name="pilothouse")), "")

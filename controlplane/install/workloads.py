@@ -1,0 +1,221 @@
+"""The Deployments, with their disruption budgets and the data plane's autoscaler."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from controlplane.install.identities import WEB_TOKEN
+from controlplane.install.installation import (
+    BROKER,
+    MANAGER,
+    NAME_LABEL,
+    PART_OF,
+    VERSION_LABEL,
+    WEB,
+    WEBHOOK,
+    Document,
+    Installation,
+    version,
+)
+from controlplane.webhook import identity as webhook
+from dataplane.settings import BUFFER, DRAIN_SECONDS
+from reconcilers.runtime.settings import NAMESPACE, Settings
+
+HTTP_PORT = 8080
+MANAGER_PORT = 8081
+BROKER_METRICS_PORT = 9090
+
+_USER = 65532
+_TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
+# A pod gets requests for a moment after it is told to stop, until every node has dropped its endpoint.
+_LINGER_SECONDS = 5
+# What the data plane takes after its drain, with some to spare.
+_AFTER_DRAIN_SECONDS = 15
+_OWN_TOKEN = {
+    "projected": {
+        "sources": [
+            {"serviceAccountToken": {"path": "token", "expirationSeconds": 3600}},
+            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        ]
+    }
+}
+
+
+@dataclass(frozen=True)
+class _Process:
+    name: str
+    args: Sequence[str]
+    # The first serves the probes. The one named `metrics` or `https` serves /metrics.
+    ports: dict[str, int]
+    cpu: str
+    memory_mib: int
+    memory_limit_mib: int
+    needs_project: bool = False
+    behind_a_service: bool = True
+    # The Secret that holds its token, if that is not the pod's.
+    token_secret: str = ""
+
+
+def workloads(install: Installation) -> list[Document]:
+    web = _web(install)
+    pods = {
+        MANAGER: [_manager(install), web] if install.web_is_sidecar else [_manager(install)],
+        **({} if install.web_is_sidecar else {WEB: [web]}),
+        WEBHOOK: [_webhook(install)],
+        **({BROKER: [_broker(install)]} if install.has_data_plane else {}),
+    }
+    documents = []
+    for name, processes in pods.items():
+        documents += [_deployment(install, name, processes), _disruption_budget(install, name)]
+    return [*documents, _autoscaler(install)] if install.has_data_plane else documents
+
+
+def _manager(install: Installation) -> _Process:
+    args = ["runcontrollers", f"--address=0.0.0.0:{MANAGER_PORT}", *install.selection_flags]
+    if install.per_controller:
+        args.append("--use-service-account-credentials")
+    ports = {"metrics": MANAGER_PORT}
+    return _Process("manager", args, ports, "200m", 256, 1024, install.needs_project, behind_a_service=False)
+
+
+def _web(install: Installation) -> _Process:
+    args = ["runweb", f"--address=0.0.0.0:{HTTP_PORT}"]
+    secret = WEB_TOKEN if install.web_is_sidecar else ""
+    return _Process("web", args, {"http": HTTP_PORT}, "50m", 192, 1024, token_secret=secret)
+
+
+def _webhook(install: Installation) -> _Process:
+    args = ["runwebhook", f"--address=0.0.0.0:{webhook.PORT}", *install.selection_flags]
+    return _Process("webhook", args, {"https": webhook.PORT}, "100m", 160, 512)
+
+
+def _broker(install: Installation) -> _Process:
+    args = ["runbroker", f"--address=0.0.0.0:{HTTP_PORT}", f"--metrics-address=0.0.0.0:{BROKER_METRICS_PORT}"]
+    ports = {"http": HTTP_PORT, "metrics": BROKER_METRICS_PORT}
+    # Copies of events in transit come on top of the buffer.
+    limit = max(1024, 4 * (Settings(install.settings)[BUFFER] >> 20))
+    return _Process("broker", args, ports, "500m", 256, limit, needs_project=True)
+
+
+def _deployment(install: Installation, name: str, processes: list[_Process]) -> Document:
+    selector = {"matchLabels": {NAME_LABEL: name}}
+    drain_seconds = Settings(install.settings)[DRAIN_SECONDS] if name == BROKER else 15
+    pod = {
+        "serviceAccountName": name,
+        # Each container mounts its own token, and no other.
+        "automountServiceAccountToken": False,
+        # Our Services would add variables that look like our settings.
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": _LINGER_SECONDS + drain_seconds + _AFTER_DRAIN_SECONDS,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [
+            {
+                "maxSkew": 1,
+                "topologyKey": key,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": selector,
+            }
+            for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+        ],
+        "containers": [_container(install, each) for each in processes],
+        "volumes": [volume for each in processes for volume in _volumes(each)],
+    }
+    labels = {NAME_LABEL: name, **PART_OF, **({VERSION_LABEL: version()} if version() else {})}
+    annotations = {"kubectl.kubernetes.io/default-container": processes[0].name, **_scraping(processes[0])}
+    spec = {
+        # The autoscaler owns the data plane's count, and an upgrade must not reset it.
+        **({} if name == BROKER else {"replicas": 2}),
+        "selector": selector,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+    }
+    deployment = install.document("apps/v1", "Deployment", name, spec=spec)
+    deployment["metadata"]["labels"] = labels
+    return deployment
+
+
+def _container(install: Installation, process: _Process) -> Document:
+    env = {NAMESPACE.name: install.namespace, **install.settings}
+    if process.needs_project:
+        env["GOOGLE_CLOUD_PROJECT"] = install.project
+    linger = {"lifecycle": {"preStop": {"sleep": {"seconds": _LINGER_SECONDS}}}}
+    return {
+        "name": process.name,
+        "image": install.image,
+        "command": ["pilothouse"],
+        "args": list(process.args),
+        # The kubelet would expand $(NAME).
+        "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in env.items()],
+        "ports": [{"name": name, "containerPort": port} for name, port in process.ports.items()],
+        "startupProbe": _probe(process, "/healthz", seconds=2, failures=150),
+        "livenessProbe": _probe(process, "/healthz", seconds=10, failures=6),
+        "readinessProbe": _probe(process, "/readyz", seconds=5, failures=3),
+        **(linger if process.behind_a_service else {}),
+        # No CPU limit: a process uses one core at most, and a throttled leader misses its Lease.
+        "resources": {
+            "requests": {"cpu": process.cpu, "memory": f"{process.memory_mib}Mi"},
+            "limits": {"memory": f"{process.memory_limit_mib}Mi"},
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": f"{process.name}-token", "mountPath": _TOKEN_FOLDER, "readOnly": True},
+            {"name": f"{process.name}-tmp", "mountPath": "/tmp"},
+        ],
+    }
+
+
+def _volumes(process: _Process) -> list[Document]:
+    token: Document = _OWN_TOKEN
+    if process.token_secret:
+        # With `items`, the kubelet waits until the Secret has been filled in.
+        items = [{"key": name, "path": name} for name in ("token", "ca.crt")]
+        token = {"secret": {"secretName": process.token_secret, "items": items}}
+    return [
+        {"name": f"{process.name}-token", **token},
+        {"name": f"{process.name}-tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+    ]
+
+
+def _probe(process: _Process, path: str, *, seconds: int, failures: int) -> Document:
+    port = next(iter(process.ports))
+    request = {"path": path, "port": port, "scheme": "HTTPS" if port == "https" else "HTTP"}
+    return {"httpGet": request, "periodSeconds": seconds, "timeoutSeconds": 5, "failureThreshold": failures}
+
+
+def _scraping(process: _Process) -> dict[str, str]:
+    for name, scheme in (("metrics", "http"), ("https", "https")):
+        if name in process.ports:
+            hints = {"scrape": "true", "port": str(process.ports[name]), "scheme": scheme}
+            return {f"prometheus.io/{key}": value for key, value in hints.items()}
+    return {}
+
+
+def _disruption_budget(install: Installation, name: str) -> Document:
+    spec = {
+        "maxUnavailable": 1,
+        "selector": {"matchLabels": {NAME_LABEL: name}},
+        # A pod that never got ready must not hold up the drain of its node.
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return install.document("policy/v1", "PodDisruptionBudget", name, spec=spec)
+
+
+def _autoscaler(install: Installation) -> Document:
+    # 600m is 60% of the one core that a replica can use, whatever its request is changed to.
+    cpu = {"name": "cpu", "target": {"type": "AverageValue", "averageValue": "600m"}}
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": BROKER},
+        "minReplicas": 2,
+        "maxReplicas": 10,
+        "metrics": [{"type": "Resource", "resource": cpu}],
+    }
+    return install.document("autoscaling/v2", "HorizontalPodAutoscaler", BROKER, spec=spec)
