@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import grpc
+from google.iam.v1.iam_policy_pb2 import TestIamPermissionsRequest, TestIamPermissionsResponse  # type: ignore[import-untyped]
 from google.protobuf.empty_pb2 import Empty
 
 from controlplane.sandbox.emulator import Code, Refusal
@@ -17,6 +18,7 @@ from controlplane.sandbox.pubsub.admin import PUBLISHER, SUBSCRIBER, Admin, raw
 from controlplane.sandbox.pubsub.backlog import Backlog, Holder
 
 _PULL_WAIT_SECONDS = 1.0
+_PROJECTS = "google.cloud.resourcemanager.v3.Projects"
 
 PublishResponse = raw("PublishResponse")
 PullResponse = raw("PullResponse")
@@ -51,6 +53,9 @@ class PubSubEmulator(Admin):
         self.serve(SUBSCRIBER, "Acknowledge", raw("AcknowledgeRequest"), self._acknowledge)
         self.serve(SUBSCRIBER, "ModifyAckDeadline", raw("ModifyAckDeadlineRequest"), self._modify_deadline)
         self.serve_stream(SUBSCRIBER, "StreamingPull", raw("StreamingPullRequest"), self._streaming_pull)
+        # What `doctor` asks Resource Manager. No other call looks at these.
+        self.denied_permissions: set[str] = set()
+        self.serve(_PROJECTS, "TestIamPermissions", TestIamPermissionsRequest, self._test_permissions)
 
     def topic(self, name: str) -> Any:
         """The stored message itself, or None. To change it is to stage drift."""
@@ -109,6 +114,12 @@ class PubSubEmulator(Admin):
 
     def _backlog(self, name: str) -> Backlog:
         return self._backlogs[self._subscription(name).name]
+
+    def _test_permissions(self, request: Any) -> Any:
+        if request.resource != f"projects/{self.project}":
+            raise Refusal(Code.PERMISSION_DENIED, "The caller does not have permission")
+        held = [each for each in request.permissions if each not in self.denied_permissions]
+        return TestIamPermissionsResponse(permissions=held)
 
     def _publish(self, request: Any) -> Any:
         self._topic(request.topic)

@@ -1,0 +1,93 @@
+"""Asks Resource Manager which of the permissions that we need an identity holds in the project."""
+
+import os
+from collections.abc import Iterable
+
+from controlplane.doctor.findings import Finding, some
+from controlplane.install.installation import BROKER, MANAGER, PROJECT_PLACEHOLDER, Installation
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_METHOD = "/google.cloud.resourcemanager.v3.Projects/TestIamPermissions"
+_DATA_PLANE = {
+    "pubsub.topics.publish": "roles/pubsub.publisher",
+    "pubsub.subscriptions.consume": "roles/pubsub.subscriber",
+}
+_ROLES = {"pubsub": "roles/pubsub.editor", "alloydb": "roles/alloydb.admin"}
+
+
+def check_manager(install: Installation) -> list[Finding]:
+    needed = {name for each in install.selection.enabled for name in each.cloud_permissions}
+    return _check(install, MANAGER, sorted(needed))
+
+
+def check_data_plane(install: Installation) -> list[Finding]:
+    return _check(install, BROKER, list(_DATA_PLANE) if install.has_data_plane else [])
+
+
+def _check(install: Installation, workload: str, needed: list[str]) -> list[Finding]:
+    # Google's packages are slow to import, and the other checks do without them.
+    import grpc
+    from google.auth.exceptions import GoogleAuthError
+
+    if not needed:
+        return [Finding("skipped", f"{workload} needs no permission with these flags")]
+    project, account = install.project, install.google_accounts.get(workload, "")
+    if project == PROJECT_PLACEHOLDER:
+        return [Finding("failed", "no project was given", "give --project, or --cloud-provider=none")]
+    emulator = os.environ.get("PUBSUB_EMULATOR_HOST") or os.environ.get("ALLOYDB_EMULATOR_HOST", "")
+    try:
+        held = _held(project, needed, account, emulator)
+    except GoogleAuthError as error:
+        fix = "run `gcloud auth application-default login`"
+        if account:
+            fix += f", as someone with roles/iam.serviceAccountTokenCreator on {account}"
+        return [Finding("failed", f"no Google credentials: {error}", fix)]
+    except grpc.RpcError as error:
+        if emulator and error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            return [Finding("skipped", f"the emulator at {emulator} has no permissions")]
+        fix = "check --project and the network, and run `gcloud services enable cloudresourcemanager.googleapis.com`"
+        return [Finding("failed", f"cannot ask about {project}: {error.code().name}: {error.details()}", fix)]
+    who = f"the emulator at {emulator}" if emulator else account or "the identity that doctor runs as"
+    if missing := [each for each in needed if each not in held]:
+        message = f"{workload} needs {some(missing, len(missing))} in {project}, which {who} lacks"
+        return [Finding("failed", message, _grants(project, account, missing))]
+    return [Finding("ok", f"{who} has all {len(needed)} permissions that {workload} needs in {project}")]
+
+
+def _held(project: str, permissions: list[str], account: str, emulator: str) -> set[str]:
+    import google.auth
+    import grpc
+    from google.api_core.grpc_helpers import create_channel
+    from google.auth import impersonated_credentials
+    from google.auth.transport.requests import Request
+    from google.iam.v1 import iam_policy_pb2 as iam  # type: ignore[import-untyped]
+
+    if emulator:
+        channel = grpc.insecure_channel(emulator)
+    else:
+        credentials, _ = google.auth.default(_SCOPES)
+        if account:
+            credentials = impersonated_credentials.Credentials(credentials, account, _SCOPES)
+        # Inside the call, a refused sign-in would look like an outage.
+        credentials.refresh(Request())
+        channel = create_channel("cloudresourcemanager.googleapis.com:443", credentials)
+    request = iam.TestIamPermissionsRequest(resource=f"projects/{project}", permissions=permissions)
+    with channel:
+        ask = channel.unary_unary(
+            _METHOD,
+            iam.TestIamPermissionsRequest.SerializeToString,
+            iam.TestIamPermissionsResponse.FromString,
+        )
+        routing = (("x-goog-request-params", f"resource={request.resource}"),)
+        return set(ask(request, timeout=20, metadata=routing).permissions)
+
+
+def _grants(project: str, account: str, missing: Iterable[str]) -> str:
+    member = f"serviceAccount:{account}" if account else "MEMBER"
+    steps = (
+        f"gcloud projects add-iam-policy-binding {project} --member={member} --role={role}"
+        if (role := _DATA_PLANE.get(each) or _ROLES.get(each.partition(".")[0]))
+        else f"grant {member} a role that has {each}"
+        for each in missing
+    )
+    return "; ".join(dict.fromkeys(steps))

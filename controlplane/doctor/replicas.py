@@ -1,0 +1,42 @@
+"""Whether each process reports in, and whether the leader runs every enabled controller."""
+
+from collections.abc import AsyncIterator
+
+from controlplane.doctor.findings import REAPPLY, Finding, Patient, some
+from controlplane.install.installation import BROKER, MANAGER, WEBHOOK
+from controlplane.install.survey import live_replicas, rival_of
+from reconcilers.runtime.selection import State
+
+
+async def check_replicas(patient: Patient) -> AsyncIterator[Finding]:
+    install = patient.install
+    if patient.manager is None:
+        yield Finding("skipped", "nothing is installed yet")
+        return
+    reports = [each.report for each in await live_replicas(patient.client, install.namespace)]
+    roles = {"manager": MANAGER, "webhook": WEBHOOK, **({"broker": BROKER} if install.has_data_plane else {})}
+    for role, deployment in roles.items():
+        if count := sum(each.role == role for each in reports):
+            yield Finding("ok", f"{deployment}: {count} reporting")
+        else:
+            fix = f"read `kubectl -n {install.namespace} describe pod -l app.kubernetes.io/name={deployment}`"
+            yield Finding("failed", f"no replica of {deployment} reports", f"{fix}, and the pods' logs")
+
+    logs = f"read `kubectl -n {install.namespace} logs -l app.kubernetes.io/name={MANAGER} --tail=100`"
+    leader = next((each for each in reports if each.leader), None)
+    if leader is None:
+        if any(each.role == "manager" for each in reports):
+            yield Finding("failed", "no manager leads", f"a takeover lasts about 17 s; after that, {logs}")
+        return
+    running = {each.name for each in leader.controllers if not each.state.off}
+    if differing := sorted(running ^ {each.name for each in install.selection.enabled}):
+        fix = "give doctor the --controllers, --feature-gates and --cloud-provider of the install"
+        yield Finding("warning", f"the manager's flags and doctor's differ on {some(differing)}", fix)
+    for each in leader.controllers:
+        descriptor = install.selection.registry.find(each.name)
+        if each.state is State.FAILED:
+            yield Finding("failed", f"{each.name} crashed: {each.reason}", logs)
+        elif each.state is State.WAITING and not (descriptor and await rival_of(patient.client, descriptor)):
+            yield Finding(
+                "warning", f"{each.name} waits: {each.reason}", f"for a CRD or a permission, {REAPPLY}"
+            )

@@ -1,0 +1,43 @@
+import argparse
+import json
+
+from django.core.management.base import CommandError, CommandParser
+
+from controlplane.command import AsyncCommand
+from controlplane.doctor.examination import CHECKS, examine
+from controlplane.install.flags import add_installation_flags, installation_from
+from reconcilers.runtime.settings import words
+
+
+class Command(AsyncCommand):
+    help = "Check a cluster and a project, before or after the install. Changes nothing. Exits 1 if a check fails."
+    default_log_level = "error"
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        add_installation_flags(parser)
+        add = parser.add_argument
+        add("--checks", type=_checks, default=CHECKS, metavar="LIST", help=f"default: {', '.join(CHECKS)}")
+        add("-o", "--output", choices=("text", "json"), default="text")
+
+    async def run(self, flags: argparse.Namespace) -> None:
+        findings = []
+        async for check, finding in examine(installation_from(vars(flags)), flags.kubeconfig, flags.checks):
+            findings.append({"check": check, **finding._asdict()})
+            if flags.output == "text":
+                self.stdout.write(f"{finding.result:8} {check:15} {finding.message}")
+                if finding.fix:
+                    self.stdout.write(f"{'':24} Fix: {finding.fix}")
+                self.stdout.flush()
+        if flags.output == "json":
+            self.stdout.write(json.dumps({"findings": findings}, indent=2))
+            self.stdout.flush()
+        if failed := dict.fromkeys(each["check"] for each in findings if each["result"] == "failed"):
+            raise CommandError(f"these checks failed: {', '.join(failed)}")
+
+
+def _checks(text: str) -> tuple[str, ...]:
+    chosen = words(text.lower())
+    if not chosen or set(chosen) - set(CHECKS):
+        raise argparse.ArgumentTypeError(f"{text!r}: choose from {', '.join(CHECKS)}")
+    return chosen
