@@ -2,7 +2,7 @@
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.admission import errors_of
-from reconcilers.alloydb.annotations import held_name, pinned_name
+from reconcilers.alloydb.annotations import annotation_errors, held_name, pinned_name
 from reconcilers.alloydb.references import Resolver, foreign_namespace
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance, Database
 from reconcilers.runtime.outcomes import Stalled
@@ -11,6 +11,12 @@ from reconcilers.runtime.outcomes import Stalled
 def claimed_id(obj: Database) -> str:
     """What objects are indexed by. Rivals have the same one."""
     return names.id_of(held_name(obj)) or names.resource_id(obj)
+
+
+def grounds_of_claim(obj: Database) -> object:
+    """All that a claim can turn on. An object is among its own rivals, so its conditions must not be in here."""
+    stated = obj.metadata.generation, obj.metadata.labels, list(annotation_errors(obj))
+    return stated, obj.deleting, pinned_name(obj), held_name(obj), obj.status.uid
 
 
 def _seniority(obj: Database) -> tuple[int, bool, str, str, str]:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.api import AlloyDB, open_api
-from reconcilers.alloydb.ownership import claimed_id
+from reconcilers.alloydb.ownership import claimed_id, grounds_of_claim
 from reconcilers.alloydb.policy import SECTION, Policy
 from reconcilers.alloydb.references import D, Resolver
 from reconcilers.alloydb.types import Database
@@ -38,7 +38,7 @@ class _Watched:
         return await self.ctx.get(shape, key.name, key.namespace)
 
     async def with_id(self, shape: type[D], identifier: str) -> Sequence[D]:
-        return await self.ctx.find(shape, claimed_id, identifier)
+        return await self.ctx.find(shape, claimed_id, identifier, view=grounds_of_claim)
 
 
 @dataclass(frozen=True)

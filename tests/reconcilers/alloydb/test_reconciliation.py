@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -330,3 +331,20 @@ def test_config_connectors_projects_networks_and_keys_are_read_where_they_are_in
     assert status["externalRef"] == tenant.path()
     assert tenant.cloud.resources[tenant.path()]["network"].endswith("/networks/shared")
     assert status["encryptionInfo"][0]["kmsKeyVersions"] == [f"{KEY}/cryptoKeyVersions/1"]
+
+
+def test_an_error_whose_words_differ_on_each_try_is_still_retried_with_backoff(tenant):
+    tries = []
+
+    def numbered(_):
+        tries.append(time.monotonic())
+        return f"Denied, error ID {len(tries)}"
+
+    tenant.seed_cluster()
+    with tenant.cloud.fail("ListInstances", "PERMISSION_DENIED", matching=tenant.name) as fault:
+        fault.__class__ = type("Numbered", (type(fault),), {"message": property(numbered)})
+        tenant.instance(clusterRef={"external": tenant.path()})
+        eventually(lambda: len(tries) >= 6)
+        # The five waits in between come to 1.55 s at the least.
+        assert tries[5] - tries[0] > 1
+        tenant.says(INSTANCE, "main", "UpdateFailed", "Denied, error ID")
