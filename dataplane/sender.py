@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import re
 import ssl
 import time
 from collections.abc import Hashable
@@ -157,5 +158,6 @@ def _describe(error: Exception) -> str:
 @functools.lru_cache(maxsize=256)
 def _trusting(authorities: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    context.load_verify_locations(cadata=authorities)
+    # `ssl` takes only ASCII, and bundles come with a BOM or with names in their comments.
+    context.load_verify_locations(cadata=re.sub(r"[^\x00-\x7f]", "\n", authorities))
     return context

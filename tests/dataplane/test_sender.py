@@ -1,0 +1,54 @@
+import asyncio
+import ssl
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from controlplane.sandbox.authority import Authority
+from dataplane.budget import MIB, Budget
+from dataplane.event import Event
+from dataplane.sender import Sender
+
+AUTHORITY = Authority()
+
+
+@pytest.mark.parametrize(
+    ("authorities", "error"),
+    [
+        ("\ufeff" + AUTHORITY.pem.replace("\n", "\r\n"), ""),
+        ("# Issuer: Főtanúsítvány\n" + AUTHORITY.pem, ""),
+        ("é, and no certificate", "TLS failed, or CACerts is not valid PEM"),
+        ("é", "TLS failed, or CACerts is not valid PEM"),
+    ],
+    ids=["bom", "comment", "garbled", "nothing-but-non-ascii"],
+)
+def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery(
+    authorities, error, tmp_path
+):
+    (tmp_path / "pem").write_text("".join(AUTHORITY.issue("localhost").values()))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "pem")
+
+    async def accept(_):
+        return web.Response(status=202)
+
+    async def post():
+        server, sender = RawTestServer(accept), Sender(True, Budget(MIB))
+        await server.start_server(ssl=tls)
+        try:
+            return await sender.post(
+                f"https://localhost:{server.port}/",
+                Event({"id": "1"}),
+                authorities=authorities,
+                timeout=30,
+                as_json=False,
+                reply_to=None,
+                group=None,
+            )
+        finally:
+            await sender.close()
+            await server.close()
+
+    answer = asyncio.run(post())
+    assert (answer.status, answer.error.partition(":")[0]) == (0 if error else 202, error)
