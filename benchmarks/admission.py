@@ -1,20 +1,29 @@
 """What both webhooks add to a create, against the same creates on a cluster without them.
 
-Two sandboxes run side by side and take turns, so that the machine's noise falls on both alike.
+Three sandboxes take turns, so that the machine's noise falls on all alike. The third shows the floor: it has the same
+configurations, but its server reads nothing and sends a canned answer. What that adds, any webhook server would.
 """
 
 import argparse
+import asyncio
+import base64
+import multiprocessing
+import ssl
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+
+import uvloop
 
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.api import Document
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.waiting import eventually
+from controlplane.webhook import identity
+from reconcilers.kube.errors import ApiError
 
 MOST_ADDED = 0.5
 WARM_UP = 100
@@ -51,11 +60,63 @@ def domain_mapping(name: str) -> Document:
     }
 
 
-def measure(
-    bare: Sandbox, guarded: Sandbox, make: Callable[[str], Document], count: int
-) -> list[list[float]]:
-    """Milliseconds for each create, without the webhooks and with them."""
-    times: dict[Sandbox, list[float]] = {bare: [], guarded: []}
+class Canned(asyncio.Protocol):
+    PATCH = base64.b64encode(b'[{"op":"add","path":"/metadata/labels","value":{"floor":"true"}}]')
+    ANSWER = b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"%s","allowed":true%s}}'
+
+    def connection_made(self, transport) -> None:
+        self.transport, self.pending = transport, b""
+
+    def data_received(self, data: bytes) -> None:
+        self.pending += data
+        if self.pending.endswith(b"}\n"):
+            request, self.pending = self.pending, b""
+            patch = b',"patchType":"JSONPatch","patch":"%s"' % self.PATCH
+            uid = request.partition(b'"uid":"')[2][:36]
+            body = self.ANSWER % (uid, patch if request.startswith(b"POST /defaulting") else b"")
+            head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(
+                body
+            )
+            self.transport.write(head + body)
+
+
+def serve_floor(port: int, pem: str) -> None:
+    async def serve() -> None:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(pem)
+        server = await asyncio.get_running_loop().create_server(Canned, "127.0.0.1", port, ssl=tls)
+        await server.serve_forever()
+
+    uvloop.run(serve())
+
+
+def start_webhook(sandbox: Sandbox, port: int):
+    command = sandbox.run("runwebhook", f"--address=127.0.0.1:{port}", f"--url=https://127.0.0.1:{port}")
+    command.wait_for("ready")
+    return command
+
+
+def start_floor(sandbox: Sandbox, stack: ExitStack) -> None:
+    """The real webhook registers itself, and the canned one takes its port and its certificate."""
+    port, pem = free_port(), sandbox.directory / "floor.pem"
+    start_webhook(sandbox, port).stop()
+    data = sandbox.api.get("Secret", identity.SECRET, sandbox.namespace)["data"]
+    pem.write_bytes(base64.b64decode(data["server-cert.pem"]) + base64.b64decode(data["server-key.pem"]))
+    server = multiprocessing.get_context("spawn").Process(target=serve_floor, args=(port, str(pem)))
+    server.start()
+    stack.callback(server.kill)
+
+
+def patches(sandbox: Sandbox) -> bool:
+    with suppress(ApiError):
+        path = sandbox.api.path("Trigger", "", "default") + "?dryRun=All"
+        return "labels" in sandbox.api.request("POST", path, trigger("probe"))["metadata"]
+    return False
+
+
+def measure(sandboxes: list[Sandbox], make: Callable[[str], Document], count: int) -> list[list[float]]:
+    """Milliseconds for each create in each sandbox. The first is the one without webhooks."""
+    times: dict[Sandbox, list[float]] = {each: [] for each in sandboxes}
     for first in range(0, WARM_UP + count, TURN):
         for sandbox, taken in times.items():
             for number in range(first, first + TURN):
@@ -63,37 +124,38 @@ def measure(
                 started = time.perf_counter()
                 created = sandbox.api.create(document)
                 taken.append((time.perf_counter() - started) * 1000)
-                if (created["spec"] != document["spec"]) != (sandbox is guarded):
-                    sys.exit("the defaults are missing where the webhook runs, or present where it does not")
+                patched = created["spec"] != document["spec"] or "labels" in created["metadata"]
+                if patched == (sandbox is sandboxes[0]):
+                    sys.exit("a patch is missing where a webhook runs, or present where none does")
     return [each[WARM_UP:] for each in times.values()]
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.admission", description=__doc__)
-    parser.add_argument("--creates", type=int, default=600, help="of each kind, on each cluster")
+    parser.add_argument("--creates", type=int, default=300, help="of each kind, on each cluster")
     flags = parser.parse_args(argv)
 
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="pilothouse-bench-"))
-        bare, guarded = (stack.enter_context(Sandbox(f"{directory}/{name}")) for name in ("bare", "guarded"))
-        address = f"127.0.0.1:{free_port()}"
-        guarded.run("runwebhook", f"--address={address}", f"--url=https://{address}").wait_for("ready")
-        dry_run = guarded.api.path("Trigger", "", "default") + "?dryRun=All"
-        eventually(lambda: guarded.api.request("POST", dry_run, trigger("probe"))["metadata"]["labels"])
-        for sandbox in (bare, guarded):
+        sandboxes = [
+            stack.enter_context(Sandbox(f"{directory}/{name}")) for name in ("bare", "ours", "floor")
+        ]
+        _, ours, floor = sandboxes
+        start_floor(floor, stack)
+        start_webhook(ours, free_port())
+        eventually(lambda: patches(ours) and patches(floor))
+        for sandbox in sandboxes:
             sandbox.api.create(broker("default"))
 
-        print("| Kind | Median without, ms | Median with, ms | Added | p99 without, ms | p99 with, ms |")
-        print("|---|---|---|---|---|---|")
+        print(
+            "| Kind | Median without, ms | Median with, ms | Added | Added by the floor |\n|---|---|---|---|---|"
+        )
         worst = 0.0
         for make in (broker, trigger, domain_mapping):
-            times = measure(bare, guarded, make, flags.creates)
-            without, with_ = map(statistics.median, times)
-            tails = " | ".join(f"{statistics.quantiles(each, n=100)[98]:.2f}" for each in times)
-            print(
-                f"| {make('x')['kind']} | {without:.2f} | {with_:.2f} | {with_ / without - 1:+.0%} | {tails} |"
-            )
-            worst = max(worst, with_ / without - 1)
+            without, with_ours, with_floor = map(statistics.median, measure(sandboxes, make, flags.creates))
+            added = f"{with_ours / without - 1:+.0%} | {with_floor / without - 1:+.0%}"
+            print(f"| {make('x')['kind']} | {without:.2f} | {with_ours:.2f} | {added} |", flush=True)
+            worst = max(worst, with_ours / without - 1)
     if worst >= MOST_ADDED:
         sys.exit(f"the webhooks add {worst:.0%} to a create, and the target is under {MOST_ADDED:.0%}")
 

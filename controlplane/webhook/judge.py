@@ -77,10 +77,10 @@ class Judge:
         try:
             obj = decode(admission.kind, request.object)
             old = decode(admission.kind, request.old_object) if request.operation == "UPDATE" else None
+            if old is not None and old.deleting and _spec(request.object) == _spec(request.old_object):
+                return Response(uid, True)
         except ValueError as error:
             return refused(uid, 400, "BadRequest", f"cannot read the {kind.kind} in the review: {error}")
-        if old is not None and old.deleting and _spec(request.object) == _spec(request.old_object):
-            return Response(uid, True)
         try:
             return await stage(
                 request, admission, Review(obj, old, self._settings, request.user_info.username)
@@ -100,7 +100,7 @@ class Judge:
 
     async def _default(self, request: Request, admission: Admission[Any], review: Review[Any]) -> Response:
         # A field of the wrong type reads as missing. A default over it would hide it from the schema's check.
-        if all(each.message.startswith(_UNKNOWN_FIELD) for each in review.object.faults):
+        if _well_typed(review.object):
             defaults = list(admission.default(review))
             patch = fill(_document(request.object), defaults) if defaults else []
             if patch and await _applies(admission, review, self._lookups.quick):
@@ -121,6 +121,10 @@ async def _applies(admission: Admission[Any], review: Review[Any], lookup: Looku
     return admission.applies is None or await admission.applies(review, lookup)
 
 
+def _well_typed(obj: Object) -> bool:
+    return all(each.message.startswith(_UNKNOWN_FIELD) for each in obj.faults)
+
+
 def _errors(admission: Admission[Any], review: Review[Any]) -> list[FieldError]:
     faults = review.object.faults
     # What could not be read is not reported again as missing.
@@ -135,7 +139,7 @@ def _new_errors(
     """Without those that the old object had too, in a field that this update leaves alone."""
     new, old = _document(request.object), _document(request.old_object)
     # Our own defaults are no change of the user's.
-    if not review.old or all(each.message.startswith(_UNKNOWN_FIELD) for each in review.old.faults):
+    if review.old and _well_typed(review.old):
         fill(old, admission.default(Review(review.old, review.old, review.settings, review.user)))
     inherited = set(_errors(admission, Review(convert(admission.kind, old), None, review.settings)))
     return [

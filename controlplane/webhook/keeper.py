@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 # With any value, on the Secret, it starts a rotation of the CA. It is removed when that has begun.
 ROTATE = "pilothouse.dev/rotate"
 _RESYNC_SECONDS = 60
+_CALM_SECONDS = 8
 
 
 class Keeper:
@@ -46,16 +48,16 @@ class Keeper:
             watches = [self._cache.watch(shape, name=shape.NAME) for shape in CONFIGURATIONS]
             for watch in (*watches, self._cache.watch(Secret, self._secret.namespace, name=identity.SECRET)):
                 stack.enter_context(watch).subscribe(lambda _old, _new: self._changed.set())  # type: ignore[attr-defined]
-            unsettled = 0
+            streak, last_write = 0, 0.0
             while True:
                 self._changed.clear()
                 if await self._try_sync():
-                    unsettled = 0
                     await self._wait()
-                else:
-                    # Two versions that disagree on the rules, as in an upgrade, must not take turns at full speed.
-                    unsettled += 1
-                    await asyncio.sleep(backoff(unsettled, first=0.02, longest=5))
+                    continue
+                # Two versions that disagree on the rules, as in an upgrade, must not take turns at full speed.
+                streak = streak + 1 if time.monotonic() - last_write < _CALM_SECONDS else 1
+                last_write = time.monotonic()
+                await asyncio.sleep(backoff(streak, first=0.02, longest=_CALM_SECONDS / 2))
 
     async def _wait(self) -> None:
         assert self._ring is not None
@@ -63,7 +65,6 @@ class Keeper:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(max(seconds, 0.1), _RESYNC_SECONDS)):
                 await self._changed.wait()
-        await asyncio.sleep(0.05)
 
     async def _try_sync(self) -> bool:
         try:
@@ -74,7 +75,7 @@ class Keeper:
             log.warning("cannot keep the certificate and the configurations", error=str(error))
             self.problem = self.problem and str(error)
             return False
-        if settled and self.problem:
+        if self.problem:
             self.problem = ""
             log.info("ready", admits=[each.kind.KIND.resource for each in self._registration.admissions])
         return settled
@@ -84,16 +85,21 @@ class Keeper:
         # Before the Secret: whoever publishes a newer bundle than ours then makes our write a Conflict.
         stored = [await self._client.get(shape, Key("", shape.NAME)) for shape in CONFIGURATIONS]
         ring, wrote = await self._keep_secret(stored)
-        if ring.serving and (self._ring is None or self._ring.serving != ring.serving):
-            self._serve(ring.serving)
-        self._ring = ring
+        self._adopt(ring)
         for shape, current in zip(CONFIGURATIONS, stored, strict=True):
             wrote |= await self._keep_configuration(shape, current, ring.bundle)
         return not wrote
 
+    def _adopt(self, ring: Keyring) -> None:
+        if ring.serving and (self._ring is None or self._ring.serving != ring.serving):
+            self._serve(ring.serving)
+        self._ring = ring
+
     async def _keep_secret(self, configurations: list[Configuration | None]) -> tuple[Keyring, bool]:
         secret = await self._client.get(Secret, self._secret)
         stored = read_keyring(secret.data) if secret else None
+        if stored is not None:
+            self._adopt(stored)  # even if its renewal cannot be written
         asked = secret is not None and ROTATE in secret.metadata.annotations
         names, now = self._registration.names, clock.now()
         # A lost Secret is put back from memory and then rotated: the keys change, and no request fails.

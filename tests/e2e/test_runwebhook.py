@@ -446,6 +446,13 @@ def test_object_that_got_past_the_webhook_can_be_edited_elsewhere_and_deleted(ga
     assert api.get(*where) is None
 
 
+def test_replica_with_other_rules_turns_ready_beside_the_old_one_and_then_has_its_way(gate):
+    old = gate.replicas
+    gate.start(1, "--controllers=alloydb-cluster-controller,domainmapping")
+    assert all(each.stop() == 0 for each in old)
+    eventually(lambda: [len(each["rules"]) for each in gate.webhooks()] == [3, 3])
+
+
 def test_url_that_the_api_server_would_refuse_is_a_flag_error(tmp_path):
     command = Command(
         ["runwebhook", "--url=http://127.0.0.1:8443"],
