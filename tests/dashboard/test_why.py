@@ -141,6 +141,14 @@ class TestWithAHealthyManager:
         assert lines[1] == "Root cause: DependencyNotFound, Secret shop/ledger-password"
         assert lines[-2].startswith("└── AlloyDBCluster shop/ledger") and lines[-1].startswith("└── Secret")
 
+    def test_namespace_defaults_to_that_of_the_kubeconfigs_context(self, world):
+        kubeconfig = world.sandbox.kubeconfig_for()
+        config = json.loads(kubeconfig.read_text())
+        config["contexts"][0]["context"]["namespace"] = "shop"
+        kubeconfig.write_text(json.dumps(config))
+        command = world.run("why", "broker/default", f"--kubeconfig={kubeconfig}")
+        assert command.wait() == 0 and "Broker shop/default is" in command.log
+
     def test_tenant_gets_an_answer_and_is_told_what_was_not_checked(self, world):
         kubeconfig = world.sandbox.kubeconfig_for(world.user("shop").token)
         command = world.run("why", "broker/default", "-n", "shop", f"--kubeconfig={kubeconfig}")

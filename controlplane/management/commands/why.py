@@ -23,7 +23,7 @@ class Command(AsyncCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         parser.add_argument("object", metavar="KIND/NAME", help="such as trigger/orders")
-        parser.add_argument("-n", "--namespace", default="default", help="default: default")
+        parser.add_argument("-n", "--namespace", help="default: the context's")
         parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
 
     async def run(self, flags: argparse.Namespace) -> None:
@@ -33,8 +33,9 @@ class Command(AsyncCommand):
         kinds = Kinds(registry.load())
         try:
             kind = kinds.named(typed, 400)
-            ref = Ref(kind.label, flags.namespace if kind.kind.namespaced else "", name)
             async with connect(flags.kubeconfig) as client:
+                namespace = flags.namespace or client.connection.namespace
+                ref = Ref(kind.label, namespace if kind.kind.namespaced else "", name)
                 explanation = await explain(client, kinds, ref, Settings(os.environ).namespace)
         except Refusal as refusal:
             raise CommandError(str(refusal), returncode=2 if refusal.status == 400 else 1) from None
