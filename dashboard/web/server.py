@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 import structlog
 import uvicorn
 
+from dashboard.web.certificate import follow_renewals
 from dashboard.web.feed import SEND_SECONDS
 from dashboard.web.security import Application
 from reconcilers.kube.errors import ConfigurationError
@@ -54,12 +55,17 @@ async def serve(
     server = _Server(config)
     with _listen(host, port) as listener:
         serving = asyncio.create_task(server.serve([listener]))
+        renewing = None
+        if config.ssl and certificate and key:
+            renewing = asyncio.create_task(follow_renewals(config.ssl, certificate, key))
         shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         address = f"{shown}:{listener.getsockname()[1]}"
         log.info("listening", address=address)
         try:
             yield f"{'https' if certificate else 'http'}://{address}"
         finally:
+            if renewing:
+                renewing.cancel()
             server.should_exit = True
             await serving
 

@@ -3,12 +3,14 @@
 import json
 import re
 import socket
+import ssl
 import time
 from urllib.parse import urlsplit
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from controlplane.sandbox.authority import Authority
 from controlplane.sandbox.waiting import eventually
 from reconcilers.runtime.descriptor import PAUSED
 from tests.dashboard.world import Visitor, World, receive_until
@@ -115,6 +117,25 @@ def test_second_replica_serves_tls_and_takes_the_first_ones_cookies(world):
     assert (
         secure.post(f"/api/v1/resources/Trigger/{namespace}/one/pause/", headers=headers).status_code == 200
     )
+    assert replica.stop() == 0
+
+
+def test_renewed_certificate_is_served_and_a_half_written_pair_is_not(world, tmp_path):
+    old, new = (Authority().issue("localhost") for _ in range(2))
+    certificate, key = tmp_path / "tls.crt", tmp_path / "tls.key"
+    certificate.write_text(old["tls.crt"])
+    key.write_text(old["tls.key"])
+    replica = world.start_web(f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}")
+    host, port = replica.address.split(":")
+
+    def served():
+        return ssl.get_server_certificate((host, int(port)), timeout=30)
+
+    certificate.write_text(new["tls.crt"])
+    eventually(lambda: "keeping the last certificate" in replica.log)
+    assert served() == old["tls.crt"]
+    key.write_text(new["tls.key"])
+    eventually(lambda: served() == new["tls.crt"])
     assert replica.stop() == 0
 
 
