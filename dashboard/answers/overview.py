@@ -1,12 +1,14 @@
 """The first look: how many objects are in which state, and the unhealthy ones grouped by root cause."""
 
+import asyncio
 from collections import Counter
+from typing import NamedTuple
 
 from dashboard.answers.paging import Query
 from dashboard.model.access import Sight, Viewer
 from dashboard.model.cluster import ReadModel
 from dashboard.model.entries import Entry
-from dashboard.model.grouping import CauseGroup, Grouping
+from dashboard.model.grouping import CauseGroup
 from dashboard.model.values import Health, Ref, Shown
 
 _MOST_GROUPS = 50
@@ -41,12 +43,17 @@ class Overview(Shown, frozen=True):
     traffic: list[BrokerActivity]
 
 
+class Grouped(NamedTuple):
+    largest: list[CauseGroup]
+    # Of every group, by its id.
+    members: dict[str, list[Entry]]
+
+
 async def get_overview(viewer: Viewer, query: Query) -> Overview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
     sight, model = await viewer.sight(), viewer.model
-    grouping = grouping_for(model, sight)
-    groups = model.shared(("groups", sight), lambda: grouping.largest(_MOST_GROUPS))
-    return Overview(kind_counts(model, sight), groups, len(grouping.members), _activity(model, sight))
+    largest, members = await grouped(model, sight)
+    return Overview(kind_counts(model, sight), largest, len(members), _activity(model, sight))
 
 
 def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[KindCount]:
@@ -65,19 +72,24 @@ def kind_counts(model: ReadModel, sight: Sight, namespace: str = "") -> list[Kin
     return rows
 
 
-def grouping_for(model: ReadModel, sight: Sight) -> Grouping:
-    def find(ref: Ref) -> Entry | None:
-        return model.inventory.entries.get(ref) if sight.covers(ref.kind, ref.namespace) else None
+async def grouped(model: ReadModel, sight: Sight) -> Grouped:
+    work = model.shared(("grouped", sight), lambda: asyncio.create_task(_group(model, sight)))
+    return await asyncio.shield(work)
 
-    def update() -> Grouping:
-        grouping = model.grouping(sight)
-        unhealthy = (
+
+async def _group(model: ReadModel, sight: Sight) -> Grouped:
+    grouping = model.grouping(sight)
+    async with grouping.lock:
+        entries = model.inventory.entries.copy()
+        unhealthy = [
             each for ref, each in model.inventory.unhealthy.items() if sight.covers(ref.kind, ref.namespace)
-        )
-        grouping.update(unhealthy, find, model.obstacles(sight.operator))
-        return grouping
+        ]
 
-    return model.shared(("grouping", sight), update)
+        def find(ref: Ref) -> Entry | None:
+            return entries.get(ref) if sight.covers(ref.kind, ref.namespace) else None
+
+        await grouping.update(unhealthy, find, model.obstacles(sight.operator))
+        return Grouped(grouping.largest(_MOST_GROUPS), grouping.members)
 
 
 def _activity(model: ReadModel, sight: Sight) -> list[BrokerActivity]:

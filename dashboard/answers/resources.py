@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from dashboard.answers.overview import grouping_for
+from dashboard.answers.overview import grouped
 from dashboard.answers.paging import Namespace, Page, Paged, Search, holds_words, page
 from dashboard.model.access import Sight, Viewer
 from dashboard.model.entries import Entry
@@ -43,10 +43,10 @@ class Resource(Shown, frozen=True):
 
 async def list_resources(viewer: Viewer, query: ResourceQuery) -> Page[Resource]:
     """List the objects that you may see, by kind, namespace and name."""
-    sight = await viewer.sight() if query.cause else None
+    groups = await grouped(viewer.model, await viewer.sight()) if query.cause else None
     entries = await matching(viewer, query, query.health)
-    if sight is not None:
-        members = {each.ref for each in grouping_for(viewer.model, sight).members.get(query.cause, ())}
+    if groups is not None:
+        members = {each.ref for each in groups.members.get(query.cause, ())}
         entries = (each for each in entries if each.ref in members)
     return page(query, entries, lambda each: each.ref.path, summary)
 

@@ -16,6 +16,7 @@ from reconcilers.runtime.descriptor import Descriptor
 
 CONTROLLER = "Controller"
 _DEEPEST = 16
+_MOST_CAUSES = 20
 
 
 class Hop(Shown, frozen=True):
@@ -56,7 +57,7 @@ class Diagnosis:
             distinct: dict[tuple[Ref, str], Cause] = {}
             for cause in self._walk(entry):
                 distinct.setdefault((cause.subject, cause.reason), cause)
-            self._known[entry.ref] = list(distinct.values())
+            self._known[entry.ref] = list(distinct.values())[:_MOST_CAUSES]
             self._walking.remove(entry.ref)
         return self._known[entry.ref]
 
@@ -109,7 +110,9 @@ class Diagnosis:
         target = self._find(dependency.ref)
         if target is not None and target.ref not in self._walking and len(self._walking) < _DEEPEST:
             for cause in self.causes(target):
-                yield msgspec.structs.replace(cause, path=(_hop(entry, condition), *cause.path))
+                # What is known already was not walked now, so the depth of this walk does not bound it.
+                if len(cause.path) + 1 < _DEEPEST:
+                    yield msgspec.structs.replace(cause, path=(_hop(entry, condition), *cause.path))
 
     def _finalizers(self, entry: Entry, failing: list[Condition], errors: list[Obstacle]) -> Iterator[Cause]:
         added_by = finalizer_owners(entry.managed_fields())

@@ -1,5 +1,6 @@
 """Groups unhealthy objects by root cause. In a mass outage, only those whose inputs changed are walked again."""
 
+import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -12,6 +13,8 @@ from dashboard.model.values import Health, Ref, Shown
 
 Find = Callable[[Ref], Entry | None]
 _EXAMPLES = 3
+_MOST_INPUTS = 50
+_WALKS_A_TURN = 100
 
 
 class CauseGroup(Shown, frozen=True):
@@ -43,13 +46,16 @@ class Grouping:
         self._states: Hashable = None
         self._failures: Hashable = None
         self.members: dict[str, list[Entry]] = {}
+        # Hold it from taking the inputs of an update until its result has been read.
+        self.lock = asyncio.Lock()
 
-    def update(self, unhealthy: Iterable[Entry], find: Find, obstacles: Obstacles) -> None:
+    async def update(self, unhealthy: Iterable[Entry], find: Find, obstacles: Obstacles) -> None:
+        """It lets other tasks run meanwhile, so give it inputs that do not change."""
         states, failures = obstacles.fingerprints()
         before = self._findings if states == self._states else {}
         same_failures = failures == self._failures
         self._findings, self.members, self._states, self._failures = {}, {}, states, failures
-        diagnosis = Diagnosis(find, obstacles)
+        diagnosis, walks = Diagnosis(find, obstacles), 0
         for entry in unhealthy:
             finding = before.get(entry)
             if (
@@ -58,6 +64,9 @@ class Grouping:
                 or any(find(ref) is not was for ref, was in finding.inputs)
             ):
                 finding = _examine(entry, diagnosis, find)
+                walks += 1
+                if walks % _WALKS_A_TURN == 0:
+                    await asyncio.sleep(0)
             self._findings[entry] = finding
             self.members.setdefault(finding.group, []).append(entry)
 
@@ -91,7 +100,7 @@ def _examine(entry: Entry, diagnosis: Diagnosis, find: Find) -> _Finding:
     reached = [entry]
     for each in reached:
         for ref, _ in each.dependencies:
-            if ref not in inputs:
+            if ref not in inputs and len(inputs) < _MOST_INPUTS:
                 inputs[ref] = target = find(ref)
                 reached += [target] if target and target.health is not Health.READY else []
     provisional = any(each.behind or each.health is not Health.FAILING for each in reached)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from reconcilers.kube.objects import ManagedFieldsEntry
+from reconcilers.runtime.ownership import owned_conditions
 
 
 class Owner(NamedTuple):
@@ -25,8 +26,7 @@ def condition_owners(entries: Sequence[ManagedFieldsEntry]) -> tuple[Owner, ...]
         claimed = entry.fields_v1.get("f:status", {}).get("f:conditions")
         if claimed is None:
             continue
-        # "." claims that the list exists, which is no claim on any condition in it.
-        types = frozenset(str(json.loads(key[2:]).get("type")) for key in claimed if key.startswith("k:"))
+        types = frozenset(owned_conditions(entry))
         if types or not claimed:
             owners.append(Owner(entry.manager, entry.operation, entry.subresource, entry.time, types or None))
     return tuple(owners)

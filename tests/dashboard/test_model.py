@@ -1,5 +1,6 @@
 """The pure parts of the read model, with a controller that the dashboard has never heard of."""
 
+import asyncio
 import json
 from typing import ClassVar
 
@@ -142,9 +143,8 @@ def test_walk_ends_in_a_cycle_and_in_a_very_long_chain():
 
 def groups(grouping, *entries, fleet=None):
     unhealthy = (each for each in entries if each.health is not Health.READY)
-    grouping.update(
-        unhealthy, {each.ref: each for each in entries}.get, Obstacles(fleet, "pilothouse-system")
-    )
+    find = {each.ref: each for each in entries}.get
+    asyncio.run(grouping.update(unhealthy, find, Obstacles(fleet, "pilothouse-system")))
     return [
         (each.cause.subject.name, each.cause.reason, each.subjects, each.count)
         for each in grouping.largest(9)
@@ -171,6 +171,39 @@ def test_grouping_notices_a_change_far_down_the_chain_or_in_the_controller():
     assert groups(grouping, *chain, fleet=Fleet([replica(State.GATED)])) == [
         (WIDGET.name, "ControllerGated", 1, 3)
     ]
+
+
+def test_grouping_a_mass_outage_leaves_turns_to_other_requests():
+    entries = [linked(f"w{n}", "hub") for n in range(1000)]
+
+    async def turns():
+        grouping, count = Grouping(), 0
+        work = asyncio.create_task(grouping.update(entries, {}.get, Obstacles(None, "pilothouse-system")))
+        while not work.done():
+            count += 1
+            await asyncio.sleep(0)
+        assert [each.count for each in grouping.largest(9)] == [1000]
+        return count
+
+    assert asyncio.run(turns()) >= 10
+
+
+def test_work_for_a_chain_grows_no_faster_than_its_length():
+    def work(length):
+        faults = [(type, "False", type, "it waits") for type in ("Linked", "Other", "Ready")]
+        chain = {each.ref: each for each in (widget(f"w{n}", faults, f"w{n - 1}") for n in range(length))}
+        looks = []
+
+        def find(ref):
+            looks.append(ref)
+            return chain.get(ref)
+
+        obstacles = Obstacles(None, "pilothouse-system")
+        asyncio.run(Grouping().update(chain.values(), find, obstacles))
+        diagnosis = Diagnosis(chain.get, obstacles)
+        return len(looks), sum(len(cause.path) for each in chain.values() for cause in diagnosis.causes(each))
+
+    assert all(long < 3 * short for short, long in zip(work(150), work(300), strict=True))
 
 
 def test_healthy_dependency_is_not_blamed():
