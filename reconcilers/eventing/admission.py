@@ -205,7 +205,10 @@ def _destination(review: AnyReview, destination: Destination, path: str) -> Faul
 @lru_cache(maxsize=32)
 def _holds_certificates(pem: str) -> bool:
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+        # Real bundles have a BOM, or comments, that are not ASCII.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(
+            cadata=pem.encode("ascii", "ignore").decode()
+        )
     except (ssl.SSLError, ValueError, TypeError):
         return False
     return True

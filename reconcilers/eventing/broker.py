@@ -74,6 +74,7 @@ BROKER = Descriptor(
     reconcile=reconcile,
     finalize=finalize,
     finalizer=BROKER_FINALIZER,
+    finalize_vanished=True,
     conditions=(
         "TopicReady",
         "SubscriptionReady",

@@ -26,6 +26,7 @@ NEXT_STEPS = {
     "KindForbidden": (
         "Add a ClusterRole with get, list and watch on that kind and the label duck.knative.dev/addressable=true."
     ),
+    "RouteTooLarge": "Shorten the URL or the CACerts in the status.address of the subscriber or the sink.",
     "TargetsConfigFull": "Delete unused Triggers, or raise PILOTHOUSE_TARGETS_LIMIT on the manager.",
     "TargetsConfigNotStored": "Let the manager create and update ConfigMaps in its own namespace, which must exist.",
     "DataPlaneNotServing": "Start the data plane (runbroker), and look at its pods' logs.",

@@ -37,7 +37,9 @@ _CONDITIONS = (
 
 
 def _what_triggers_see(broker: Broker) -> object:
-    return broker.ours, broker.deleting, broker.spec, broker.faults, broker.status.condition(READY)
+    # Not the message: Google's may differ on each retry, and every Trigger would be written each time.
+    ready = broker.status.condition(READY)
+    return broker.ours, broker.deleting, broker.spec, broker.faults, ready and (ready.status, ready.reason)
 
 
 async def claim(ctx: Context, trigger: Trigger) -> Claim:
@@ -186,6 +188,7 @@ TRIGGER = Descriptor(
     reconcile=reconcile,
     finalize=finalize,
     finalizer=TRIGGER_FINALIZER,
+    finalize_vanished=True,
     conditions=_CONDITIONS,
     cloud_provider=True,
     needs_project=True,

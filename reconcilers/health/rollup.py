@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from reconcilers.kube.objects import Condition, ConditionStatus
+from reconcilers.runtime.clock import seconds_since
 from reconcilers.runtime.conditions import AS_EXPECTED, condition, good_status
 
 TYPES = ("Available", "Degraded", "Progressing")
@@ -25,9 +26,7 @@ def roll_up(
         (each for each in conditions if each.type.endswith(type) and each.type != type), key=_type
     )
     bad = [each for each in inputs if each.status != good]
-    waits = [
-        inertia - (now - datetime.fromisoformat(each.last_transition_time)).total_seconds() for each in bad
-    ]
+    waits = [inertia - seconds_since(each.last_transition_time, now) for each in bad]
 
     if bad and (inertia == 0 or min(waits) <= 0):
         opposite: ConditionStatus = "False" if good == "True" else "True"

@@ -73,8 +73,23 @@ def salvage(shape: type[V], document: dict[str, Any], prefix: str = "") -> tuple
             if len(faults) < _MOST_FAULTS:
                 faults.append(FieldError((prefix + path).lstrip("."), message))
             else:
-                steps = steps[:1]
+                # Enough were named. Go on in large steps, but keep the sound fields, such as an object's owner.
+                steps = steps[:2]
+                document = _without_unknown_fields(shape, document, str(steps[0]), keep=steps[-1])
             document = _without(document, steps)
+
+
+def _without_unknown_fields(
+    shape: Any, document: dict[str, Any], name: str, keep: str | int
+) -> dict[str, Any]:
+    part = next((each.type for each in msgspec.structs.fields(shape) if each.encode_name == name), None)
+    known = getattr(part, "__struct_encode_fields__", None)
+    if known is None or not isinstance(document[name], dict):
+        return document
+    return {
+        **document,
+        name: {key: value for key, value in document[name].items() if key in known or key == keep},
+    }
 
 
 def _steps(path: str) -> list[str | int]:

@@ -7,11 +7,12 @@ import time
 import msgspec
 
 from reconcilers.kube.client import Client
-from reconcilers.kube.errors import NotFound
+from reconcilers.kube.errors import ApiError, NotFound
 from reconcilers.kube.objects import Kind, Value
 
 _API_VERSION = re.compile(r"(?:([a-z0-9][a-z0-9.-]{0,252})/)?([a-z][a-z0-9-]{0,62})")
-_MISS_SECONDS = 5.0
+_ASK_SECONDS = 3.0
+_MISS_SECONDS = 8.0
 _MOST_GROUPS = 1000
 
 
@@ -29,34 +30,42 @@ class _Resources(Value, frozen=True):
 class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._known: dict[str, tuple[float, dict[str, Kind]]] = {}
-        self._lock = asyncio.Lock()
+        # One question for each apiVersion, so that an aggregated API that hangs delays only its own users.
+        self._asked: dict[str, tuple[float, asyncio.Task[dict[str, Kind] | ApiError]]] = {}
 
     async def find(self, api_version: str, kind: str) -> Kind | None:
-        """None if the cluster does not serve it, or cannot watch it. A miss is believed for a few seconds."""
+        """None if the cluster does not serve it, or cannot watch it. A miss or an error stands for a few seconds."""
         parts = _API_VERSION.fullmatch(api_version)
         if parts is None:
             return None
-        if api_version in self._known and (found := self._known[api_version][1].get(kind)):
-            return found
-        async with self._lock:
-            asked, kinds = self._known.get(api_version, (-_MISS_SECONDS, {}))
-            if kind not in kinds and time.monotonic() - asked >= _MISS_SECONDS:
-                kinds = await self._ask(parts[1] or "", parts[2])
-                if len(self._known) >= _MOST_GROUPS:
-                    self._known.clear()
-                self._known[api_version] = (time.monotonic(), kinds)
-            return kinds.get(kind)
+        when, question = self._asked.get(api_version, (0, None))
+        missed = (
+            question
+            and question.done()
+            and (isinstance(old := question.result(), ApiError) or kind not in old)
+        )
+        if question is None or (missed and time.monotonic() - when >= _MISS_SECONDS):
+            if len(self._asked) >= _MOST_GROUPS:
+                self._asked.clear()
+            question = asyncio.create_task(self._ask(parts[1] or "", parts[2]))
+            self._asked[api_version] = (time.monotonic(), question)
+        answer = await asyncio.shield(question)
+        if isinstance(answer, ApiError):
+            raise ApiError(answer.status, f"cannot look up {api_version}: {answer}")
+        return answer.get(kind)
 
-    async def _ask(self, group: str, version: str) -> dict[str, Kind]:
+    async def _ask(self, group: str, version: str) -> dict[str, Kind] | ApiError:
+        path = f"/apis/{group}/{version}" if group else f"/api/{version}"
         try:
-            body = await self._client.request(
-                "GET", f"/apis/{group}/{version}" if group else f"/api/{version}"
+            found = msgspec.json.decode(
+                await self._client.request("GET", path, timeout=_ASK_SECONDS), type=_Resources
             )
-        except NotFound:
+        except (NotFound, msgspec.DecodeError):
             return {}
+        except ApiError as error:
+            return error
         return {
             each.kind: Kind(group, version, each.kind, each.name, each.namespaced)
-            for each in msgspec.json.decode(body, type=_Resources).resources
+            for each in found.resources
             if "/" not in each.name and "watch" in each.verbs
         }

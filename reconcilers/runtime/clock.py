@@ -15,9 +15,9 @@ def micro_timestamp() -> str:
     return now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def seconds_since(stamp: str | None) -> float:
+def seconds_since(stamp: str | None, moment: datetime | None = None) -> float:
     """Endless for a time that is missing or cannot be read."""
     try:
-        return (now() - datetime.fromisoformat(stamp or "")).total_seconds()
+        return ((moment or now()) - datetime.fromisoformat((stamp or "").upper())).total_seconds()
     except (ValueError, TypeError):
         return float("inf")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from reconcilers.kube.client import Body
 from reconcilers.kube.errors import Conflict, NotFound
-from reconcilers.kube.objects import Condition, ConditionStatus, Object, Status, T, status_of
+from reconcilers.kube.objects import Condition, ConditionStatus, Key, Object, Status, T, status_of
 from reconcilers.runtime.children import holds, owned_by, with_owner
 from reconcilers.runtime.conditions import AS_EXPECTED, READY, condition, good_status
 from reconcilers.runtime.outcomes import Failed, Outcome, Stalled, Superseded, Waiting
@@ -24,9 +24,9 @@ class Context(Reader):
     """One pass over one object. The runtime writes its status afterwards, once, and only if it changed."""
 
     def __init__(
-        self, wiring: Wiring, obj: Object, worker: Worker, *, changed: bool, requested: bool
+        self, wiring: Wiring, key: Key, obj: Object, worker: Worker, *, changed: bool, requested: bool
     ) -> None:
-        super().__init__(wiring, obj.key)
+        super().__init__(wiring, key)
         # The object as of our last write to it.
         self.object = obj
         # Whether a user asked for this pass, in which case nothing remembered about the outside should be trusted.

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Key, Object, status_of
+from reconcilers.runtime import clock
 from reconcilers.runtime.backoff import backoff
 from reconcilers.runtime.conditions import READY
 from reconcilers.runtime.context import Context, describe
@@ -23,7 +25,7 @@ from reconcilers.runtime.environment import Environment, Service
 from reconcilers.runtime.events import EventRecorder
 from reconcilers.runtime.metrics import ControllerMetrics
 from reconcilers.runtime.outcomes import Outcome, Stalled, Superseded, Waiting
-from reconcilers.runtime.passes import object_pass, operator_pass
+from reconcilers.runtime.passes import object_pass, operator_pass, vanished_pass
 from reconcilers.runtime.queue import Priority, WorkQueue
 from reconcilers.runtime.reader import Reader, Wiring
 from reconcilers.runtime.results import Results
@@ -70,6 +72,8 @@ class Controller:
         # For each key in a pass, the versions that arrived meanwhile. Those that it did not write need another.
         self._arrived: dict[Key, set[int]] = {}
         self._requested: set[Key] = set()
+        # Objects that went without being finalized, each under a key that no live object can have.
+        self._vanished: dict[Key, Object] = {}
         self._changes_in_pass = 0
         self._counted_adds = 0
 
@@ -116,7 +120,10 @@ class Controller:
             status = status_of(obj)
             settled = status.is_true(READY) and status.observed_generation == obj.metadata.generation
             self.queue.add(key, Priority.RESYNC if settled and not obj.deleting else Priority.BACKLOG)
-        if self.queue.idle:
+        self._notice_if_caught_up()
+
+    def _notice_if_caught_up(self) -> None:
+        if self.queue.idle and self._management_state == "Managed":
             self._results.caught_up()
 
     def _object_changed(self, old: Object | None, new: Object | None) -> None:
@@ -130,8 +137,24 @@ class Controller:
                 return
         if new and obj.key in self._arrived:
             self._arrived[obj.key].add(new.version)
-        else:
-            self.queue.add(obj.key)
+            return
+        self.queue.add(obj.key)
+        if obj.key not in self._arrived:  # else that pass looks when it ends
+            self._notice_if_vanished(obj)
+
+    def _notice_if_vanished(self, obj: Object) -> None:
+        held = self._descriptor.finalizer in obj.metadata.finalizers and not obj.deleting
+        current = self._objects.get(obj.key)
+        if (
+            held
+            and self._descriptor.finalize_vanished
+            and (current and current.metadata.uid) != obj.metadata.uid
+        ):
+            key = Key(obj.metadata.namespace, f"{obj.metadata.name}/{obj.metadata.uid}")
+            self._vanished[key] = replace(
+                obj, metadata=replace(obj.metadata, deletion_timestamp=clock.timestamp())
+            )
+            self.queue.add(key)
 
     def _control_plane_changed(self, old: ControlPlane | None, new: ControlPlane | None) -> None:
         before, after = (each.management_state if each else "Managed" for each in (old, new))
@@ -157,20 +180,23 @@ class Controller:
         try:
             if key == _STAND_DOWN:
                 await self._check_stand_down()
-            elif (obj := self._objects.get(key)) is not None and self._may_touch(obj):
-                await self._reconcile(obj, worker, priority is Priority.CHANGE)
+            elif (obj := self._vanished.get(key) or self._objects.get(key)) is not None and self._may_touch(
+                obj
+            ):
+                await self._reconcile(key, obj, worker, priority is Priority.CHANGE)
             else:
                 self._wiring.dependencies.keep_only(key, set())
                 self._requested.discard(key)
-                self._results.forget(key)
+                self._vanished.pop(key, None)
+                if obj is None or self._management_state == "Managed":  # a pause leaves Degraded as it is
+                    self._results.forget(key)
         finally:
             self._changes_in_pass -= priority is Priority.CHANGE
             worker.release()
             self.queue.done(key)
         self._metrics.adds.inc(self.queue.adds - self._counted_adds)
         self._counted_adds = self.queue.adds
-        if self.queue.idle:
-            self._results.caught_up()
+        self._notice_if_caught_up()
 
     def _may_touch(self, obj: Object) -> bool:
         if self._stand_down and obj.metadata.namespace not in self._stand_down.except_namespaces:
@@ -196,9 +222,9 @@ class Controller:
             self._queue_all()
             self._on_pause_change()
 
-    async def _reconcile(self, obj: Object, worker: Worker, changed: bool) -> None:
-        key, descriptor, started = obj.key, self._descriptor, time.monotonic()
-        ctx = Context(self._wiring, obj, worker, changed=changed, requested=key in self._requested)
+    async def _reconcile(self, key: Key, obj: Object, worker: Worker, changed: bool) -> None:
+        descriptor, started = self._descriptor, time.monotonic()
+        ctx = Context(self._wiring, key, obj, worker, changed=changed, requested=key in self._requested)
         self._requested.discard(key)
         arrived = self._arrived[key] = set()
         superseded = False
@@ -206,7 +232,7 @@ class Controller:
             if descriptor.is_operator:
                 self._results.hold(await operator_pass(descriptor, ctx, self._management_state == "Removed"))
             else:
-                await object_pass(descriptor, ctx)
+                await (vanished_pass if key in self._vanished else object_pass)(descriptor, ctx)
         except Superseded:
             superseded = True
         except Exception as error:
@@ -214,6 +240,14 @@ class Controller:
         finally:
             del self._arrived[key]
         self._wiring.dependencies.keep_only(key, ctx.interests)
+        finished = not (superseded or ctx.errors)
+        if key not in self._vanished:
+            self._notice_if_vanished(ctx.object)
+        elif finished:
+            del self._vanished[key]
+            self.queue.add(key)  # once more, to forget it
+        if ctx.requested and not finished:
+            self._requested.add(key)
         if arrived - ctx.own_versions:
             self.queue.add(key)
         self._metrics.record(self._schedule(key, ctx, superseded), time.monotonic() - started)

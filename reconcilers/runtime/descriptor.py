@@ -122,6 +122,9 @@ class Descriptor(Generic[T]):
     finalizer: str = ""
     # Left by a controller that ours replaces: never added, and removed with our own.
     inherited_finalizers: tuple[str, ...] = ()
+    # The API server lets a delete that began before our finalizer landed go through. With this, `finalize` runs
+    # for such an object too. It cannot write to the object then, and the finalizer may have been removed by hand.
+    finalize_vanished: bool = False
 
     # What it reports. `Ready` is rolled up from `conditions`, in their order, unless it is one of them.
     conditions: tuple[str, ...] = ()

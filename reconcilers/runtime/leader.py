@@ -98,7 +98,7 @@ class Leadership:
 
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when all writing has stopped."""
-        if self._held is None or not self.leading:
+        if not self._has_led or not self.leading:
             return
         self._valid_until = -math.inf
         with contextlib.suppress(ApiError, TimeoutError):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from reconcilers.kube.objects import Condition, status_of
+from reconcilers.kube.objects import Condition, Status, status_of
 from reconcilers.runtime import clock
 from reconcilers.runtime.admission import Review
 from reconcilers.runtime.conditions import AS_EXPECTED, NOT_CHECKED, READY, good_status, merge, roll_up
@@ -36,6 +36,13 @@ async def object_pass(descriptor: Descriptor[Any], ctx: Context) -> None:
         await _write_status(descriptor, ctx)
 
 
+async def vanished_pass(descriptor: Descriptor[Any], ctx: Context) -> None:
+    """Clean up after an object that is gone although it held our finalizer."""
+    claim = await _call(descriptor, ctx, descriptor.claim) if descriptor.claim else Claim.MANAGE
+    if descriptor.finalize and claim in (Claim.MANAGE, Claim.RELEASE):
+        await _call(descriptor, ctx, descriptor.finalize)
+
+
 async def operator_pass(descriptor: Descriptor[Any], ctx: Context, removed: bool) -> list[Condition] | None:
     """The conditions to hold on the ControlPlane, `<Name>Degraded` aside. None gives them all up."""
     claim = await _call(descriptor, ctx, descriptor.claim) if descriptor.claim else Claim.MANAGE
@@ -49,8 +56,10 @@ async def operator_pass(descriptor: Descriptor[Any], ctx: Context, removed: bool
             return None
     elif claim is not None:
         await _call(descriptor, ctx, descriptor.reconcile)
+    # A pass that failed before it marked anything has learnt nothing, so the last word stands.
+    last = status_of(ctx.object) if ctx.errors and not ctx.marks else Status()
     return [
-        ctx.marks.get(type) or Condition(type, good_status(type), AS_EXPECTED)
+        ctx.marks.get(type) or last.condition(type) or Condition(type, good_status(type), AS_EXPECTED)
         for type in descriptor.conditions
     ]
 

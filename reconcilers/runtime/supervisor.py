@@ -1,6 +1,7 @@
 """The one start function for every controller: the checks before and after, and its state with the reason."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
@@ -31,6 +32,7 @@ _SYNCING = Decision(State.WAITING, "waiting for its caches to sync")
 # A failure that sweeps through many objects becomes a few status writes, not one for each.
 _AGGREGATE_SECONDS = 1.0
 _SUMMARY_MESSAGE = 300
+_STEADY_SECONDS = 300
 
 
 class Supervisor:
@@ -60,7 +62,7 @@ class Supervisor:
         self.results = Results(descriptor, self._status.changed)
         self._controller: Controller | None = None
         self._informers: list[Informer[Any]] = []
-        self._restarts = 0
+        self._restarts = self._quick_crashes = 0
         self._stopping = False
         self._look_again = asyncio.Event()
 
@@ -168,17 +170,19 @@ class Supervisor:
         return None
 
     async def _run_until_crash(self, objects: Informer[Any]) -> None:
+        began = time.monotonic()
         try:
             await self._run_controller(objects)
         except Exception as error:
             self._restarts += 1
+            self._quick_crashes = self._quick_crashes + 1 if time.monotonic() - began < _STEADY_SECONDS else 1
             cause = mask_credentials(describe(error))
             log.exception("controller crashed", controller=self.descriptor.name)
             self.results.crashed(cause)
             self._record(Decision(State.FAILED, f"restarting after: {cause}"))
             self._look_again.clear()
             waking = asyncio.get_running_loop().call_later(
-                backoff(self._restarts, 1, 60), self._look_again.set
+                backoff(self._quick_crashes, 1, 60), self._look_again.set
             )
             if not self._stopping:
                 await self._look_again.wait()

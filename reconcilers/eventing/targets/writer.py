@@ -8,12 +8,12 @@ import structlog
 from aiolimiter import AsyncLimiter
 
 from reconcilers.eventing.targets import wire
-from reconcilers.eventing.targets.layout import Slot, weight
+from reconcilers.eventing.targets.layout import SHARD_BYTES, Slot, weight
 from reconcilers.eventing.targets.model import Target, Tenant
 from reconcilers.eventing.targets.storage import Storage
 from reconcilers.kube.errors import ApiError
 from reconcilers.runtime.backoff import backoff
-from reconcilers.runtime.outcomes import Failed, Waiting
+from reconcilers.runtime.outcomes import Failed, Stalled, Waiting
 
 log = structlog.get_logger()
 
@@ -126,6 +126,12 @@ class TargetsWriter:
         return min((time.monotonic() - started) * _SHARD_REST, 3) if sharded else 0
 
     def _put(self, slot: Slot, record: bytes) -> None:
+        if len(record) > SHARD_BYTES:
+            # It might fit in no ConfigMap, and every write would then fail, for all namespaces.
+            raise Stalled(
+                "RouteTooLarge",
+                f"Its route is over {SHARD_BYTES} bytes; shorten the URL or CACerts it refers to",
+            )
         old = self._records.get(slot)
         growth = weight(slot, record) - (weight(slot, old) if old else 0)
         if growth > 0 and self._total + growth > self._limit:

@@ -1,5 +1,6 @@
 import pytest
 
+from controlplane.sandbox.authority import Authority
 from reconcilers.eventing.admission import default_trigger, validate_broker, validate_trigger
 from reconcilers.eventing.types import Broker, Trigger
 from reconcilers.kube.decoding import convert
@@ -30,6 +31,7 @@ def nested(depth):
         {"delivery": {"retry": 0, "backoffDelay": "PT0S", "timeout": "P1DT1M", "format": "json"}},
         {"delivery": {"deadLetterSink": {"uri": "pubsub://graveyard"}}},
         {"subscriber": {"ref": {**SERVICE, "namespace": "ns"}, "uri": "/path?x=1"}},
+        {"subscriber": {"uri": "https://a/", "CACerts": "\ufeff# Főtanúsítvány\n" + Authority().pem}},
         {"filter": {"attributes": {"type": "", "ext1": "x"}}},
         {"filters": [{"any": [{"prefix": {"type": "a"}}, {"cesql": "type LIKE 'a%'"}]}, nested(16)]},
     ],

@@ -378,3 +378,13 @@ def test_unmanaged_leaves_the_config_to_be_edited_by_hand(e, eventually):
     finally:
         set_state("Managed", until="Running")
     eventually(e.tenant)
+
+
+def test_oversized_address_stalls_only_its_own_trigger(e):
+    ref = sink(e, "bloated")
+    e.api.patch_status(
+        "Sink", "bloated", e.namespace, {"address": {"url": "https://a/", "CACerts": "x" * 1_100_000}}
+    )
+    e.trigger("to-bloated", subscriber={"ref": ref})
+    e.wait("Trigger", "to-bloated", status="False", reason="RouteTooLarge")
+    after_a_later_trigger_is_ready(e)

@@ -176,3 +176,22 @@ def test_orphans_are_reported_and_deleted_only_when_told_and_after_the_grace_per
         policy()
     assert (e.has_queue(lost), e.has_queue(live)) == ((False, False), (True, True))
     assert e.pubsub.topic(foreign)
+
+
+def test_trigger_that_vanishes_with_its_finalizer_on_leaves_nothing(new_sandbox, manage, eventually):
+    """A delete that races the finalizer does this. A watch gap looks the same, and can be staged."""
+    sandbox = new_sandbox()
+    e = Eventing(sandbox, sandbox.namespace, manage)
+    proxy = sandbox.proxy()
+    e.start(f"--kubeconfig={sandbox.kubeconfig_for(proxy=proxy)}").broker()
+    trigger = e.trigger("raced")
+    e.wait("Trigger", "raced")
+    proxy.cut(new=True)
+    e.api.patch("Trigger", "raced", e.namespace, {"metadata": {"finalizers": None}})
+    e.delete("Trigger", "raced")
+    sandbox.stop_api_server()
+    sandbox.start_api_server()
+    with e.pubsub.fail("DeleteTopic", times=2):
+        proxy.resume()
+        eventually(lambda: e.has_queue(trigger) == (False, False))
+    assert e.tenant().targets == {}

@@ -235,3 +235,25 @@ def test_management_state_pauses_controllers_and_removed_finalizes_operators(
         plane.configure(managementState="Managed")
         sandbox.api.wait("Widget", "a", namespace)
         plane.wait("ThingDegraded", "False")
+
+
+def test_pause_and_a_pass_that_learns_nothing_leave_the_conditions_as_they_were(
+    sandbox, namespace, plane, eventually
+):
+    passes = []
+
+    async def blind_after_the_first(ctx, _):
+        passes.append(ctx.name)
+        if len(passes) > 1:
+            raise OSError("cannot look")
+        ctx.mark("ThingAvailable", "False", "Down")
+        ctx.requeue_after(0.5)
+
+    thing = operator("thing-controller", "ThingAvailable", reconcile=blind_after_the_first)
+    with running(sandbox, namespace, OPERATOR_STATUS, thing) as run:
+        plane.wait("ThingControllerDegraded", "True")
+        plane.configure(managementState="Unmanaged")
+        plane.wait("Degraded", "Unknown", "Unmanaged")
+        assert run.manager.report().controllers[1].failing_count == 1
+    assert plane.conditions()["ThingAvailable"]["reason"] == "Down"
+    assert plane.conditions()["ThingControllerDegraded"]["status"] == "True"

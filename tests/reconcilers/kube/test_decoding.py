@@ -44,8 +44,14 @@ def test_garbled_status_is_no_fault_of_the_users():
     assert trigger(status={"conditions": "x"}).faults == ()
 
 
-def test_many_faults_are_cut_short():
-    assert len(trigger(spec={f"typo{number}": 1 for number in range(50_000)}).faults) == 20
+@pytest.mark.parametrize(
+    "spec",
+    [{f"typo{number}": 1 for number in range(50_000)}, {"filters": [{"exakt": {}}] * 50_000}],
+    ids=["flat", "nested"],
+)
+def test_many_faults_are_cut_short_and_the_sound_fields_kept(spec):
+    found = trigger(spec={**spec, "broker": "b"})
+    assert (len(found.faults), found.spec.broker) == (20, "b")
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
