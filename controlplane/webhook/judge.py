@@ -10,7 +10,7 @@ import structlog
 from controlplane.webhook.patches import Document, fill, value_at
 from controlplane.webhook.reviews import GroupVersionKind, Request, Response, invalid, patched, refused
 from reconcilers.kube.client import Client
-from reconcilers.kube.decoding import convert, decode, shallow
+from reconcilers.kube.decoding import UNSUPPORTED, convert, decode, shallow
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import FieldError, Key, Object, T
@@ -22,7 +22,6 @@ log = structlog.get_logger()
 
 # Well inside the 10 s that the API server gives us.
 _LOOKUP_SECONDS = 3
-_UNKNOWN_FIELD = "is not supported"
 
 Stage = Callable[[Request, Admission[Any], Review[Any]], Awaitable[Response]]
 
@@ -122,7 +121,7 @@ async def _applies(admission: Admission[Any], review: Review[Any], lookup: Looku
 
 
 def _well_typed(obj: Object) -> bool:
-    return all(each.message.startswith(_UNKNOWN_FIELD) for each in obj.faults)
+    return all(each.message == UNSUPPORTED for each in obj.faults)
 
 
 def _errors(admission: Admission[Any], review: Review[Any]) -> list[FieldError]:

@@ -10,6 +10,8 @@ from reconcilers.kube.objects import FieldError, T
 
 V = TypeVar("V")
 
+UNSUPPORTED = "is not supported; check the spelling, or remove it"
+
 _MOST_FAULTS = 20
 _DEEPEST = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
@@ -67,7 +69,7 @@ def salvage(shape: type[V], document: dict[str, Any], prefix: str = "") -> tuple
             path, in_a_map, _ = path.partition("[...]")
             if not in_a_map and (unknown := _UNKNOWN_FIELD.fullmatch(what)):
                 steps.append(unknown[1])
-                path, message = f"{path}.{unknown[1]}", "is not supported; check the spelling, or remove it"
+                path, message = f"{path}.{unknown[1]}", UNSUPPORTED
             if not steps:
                 raise
             if len(faults) < _MOST_FAULTS:

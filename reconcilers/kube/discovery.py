@@ -30,6 +30,7 @@ class _Resources(Value, frozen=True):
 class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._found: dict[tuple[str, str], Kind] = {}
         # One question for each apiVersion, so that an aggregated API that hangs delays only its own users.
         self._asked: dict[str, tuple[float, asyncio.Task[dict[str, Kind] | ApiError]]] = {}
 
@@ -38,13 +39,10 @@ class Discovery:
         parts = _API_VERSION.fullmatch(api_version)
         if parts is None:
             return None
+        if (api_version, kind) in self._found:
+            return self._found[api_version, kind]
         when, question = self._asked.get(api_version, (0, None))
-        missed = (
-            question
-            and question.done()
-            and (isinstance(old := question.result(), ApiError) or kind not in old)
-        )
-        if question is None or (missed and time.monotonic() - when >= _MISS_SECONDS):
+        if question is None or (question.done() and time.monotonic() - when >= _MISS_SECONDS):
             if len(self._asked) >= _MOST_GROUPS:
                 self._asked.clear()
             question = asyncio.create_task(self._ask(parts[1] or "", parts[2]))
@@ -52,6 +50,8 @@ class Discovery:
         answer = await asyncio.shield(question)
         if isinstance(answer, ApiError):
             raise ApiError(answer.status, f"cannot look up {api_version}: {answer}")
+        if kind in answer:
+            self._found[api_version, kind] = answer[kind]
         return answer.get(kind)
 
     async def _ask(self, group: str, version: str) -> dict[str, Kind] | ApiError:

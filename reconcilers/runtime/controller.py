@@ -240,13 +240,12 @@ class Controller:
         finally:
             del self._arrived[key]
         self._wiring.dependencies.keep_only(key, ctx.interests)
-        finished = not (superseded or ctx.errors)
         if key not in self._vanished:
             self._notice_if_vanished(ctx.object)
-        elif finished:
+        elif not superseded and not ctx.errors:
             del self._vanished[key]
             self.queue.add(key)  # once more, to forget it
-        if ctx.requested and not finished:
+        if ctx.requested and superseded:
             self._requested.add(key)
         if arrived - ctx.own_versions:
             self.queue.add(key)

@@ -54,7 +54,7 @@ def test_extension_appears_in_help_rbac_the_webhook_the_api_and_the_dashboard(
     package, new_sandbox, manage, eventually
 ):
     assert "greeting-controller (gate Greetings)" in run(package, "runcontrollers", "--help")[1]
-    manifests = run(package, "manifests", "--image=pilothouse", "--project=p")[1]
+    manifests = run(package, "manifests", "--image=pilothouse", "--project=p", "--skip-crds=none")[1]
     documents = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)}
     assert {"configmaps", "greetings/status"} <= {
         rule["resources"][0] for rule in documents["ClusterRole", "pilothouse-greeting-controller"]["rules"]
