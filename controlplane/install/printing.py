@@ -10,7 +10,7 @@ import yaml
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+]?\.?\d[\w.+-]*")
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

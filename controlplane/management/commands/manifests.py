@@ -25,6 +25,11 @@ from reconcilers.runtime.settings import words
 
 _CRD = CustomResourceDefinition.KIND.name
 _ASK_SECONDS = 10
+# Under its default name, kubectl would take over what a client-side apply wrote, with no conflict.
+_UNCHECKED = (
+    "No cluster answered, so every CRD is included. Name those that another installs in --skip-crds.",
+    "`kubectl apply --server-side --field-manager=pilothouse` refuses to replace them.",
+)
 
 
 class Command(AsyncCommand):
@@ -89,10 +94,11 @@ class Command(AsyncCommand):
                 if flags.kubeconfig:
                     raise ConfigurationError(str(error) or "the cluster does not answer") from None
                 skipped = []
-                notes += [
-                    "No cluster answered, so every CRD is included. Apply this with --server-side and without",
-                    "--force-conflicts, which refuses to replace another's CRD, or name those in --skip-crds.",
-                ]
+                notes += _UNCHECKED
+                if not isinstance(
+                    error, ConfigurationError
+                ):  # there is a cluster, so this may be piped into it
+                    self.stderr.write("\n".join([str(error) or "the cluster does not answer", *_UNCHECKED]))
         notes += [
             f"Left out: the CRD {each['metadata']['name']}, which another installs." for each in skipped
         ]

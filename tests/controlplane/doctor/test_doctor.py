@@ -1,0 +1,188 @@
+"""What doctor says of a cluster that is not fit for an install. tests/e2e/test_install.py has the installed one."""
+
+import io
+import json
+from contextlib import contextmanager, suppress
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from controlplane.doctor.versions import judge_kubernetes
+from controlplane.install.crds import crds
+from reconcilers import registry
+
+CRDS = {each["metadata"]["name"]: each for each in crds(registry.load())}
+
+
+@pytest.fixture(scope="module")
+def cluster(module_new_sandbox):
+    return module_new_sandbox(crds=False)
+
+
+@pytest.fixture
+def run(cluster, monkeypatch):
+    for name, value in cluster.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("controlplane.command.configure_logging", lambda level: None)
+
+    def run(*args):
+        out = io.StringIO()
+        with suppress(CommandError):
+            call_command(*args, stdout=out)
+        return out.getvalue()
+
+    return run
+
+
+@pytest.fixture
+def doctor(run):
+    def troubles(checks, *flags):
+        findings = json.loads(run("doctor", f"--checks={checks}", "-ojson", *flags))["findings"]
+        found = [each for each in findings if each["result"] in ("failed", "warning")]
+        assert all(each["fix"] for each in found)
+        return [f"{each['result']}: {each['message']} => {each['fix']}" for each in found]
+
+    return troubles
+
+
+@contextmanager
+def workload(cluster, kind, namespace, name, labels=None):
+    cluster.create_namespace(namespace)
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}}
+    metadata = {"name": name, "namespace": namespace, "labels": labels or {}}
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
+    cluster.api.apply({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    yield
+    cluster.api.delete(kind, name, namespace)
+
+
+@pytest.mark.parametrize(
+    ("version", "result"),
+    [("v1.29.15-gke.100", "failed"), ("v1.30.0", "ok"), ("v1.4.0", "failed"), ("v1.100.1+k3s1", "ok")],
+)
+def test_kubernetes_must_be_recent(version, result):
+    assert judge_kubernetes(version).result == result
+
+
+def test_installer_without_rights_is_told_so(cluster, doctor):
+    cluster.kubectl("create", "clusterrole", "looker", "--verb=get", "--resource=deployments")
+    cluster.kubectl(
+        "create", "clusterrolebinding", "looker", "--clusterrole=looker", "--serviceaccount=default:me"
+    )
+    rbac, rivals = doctor("rbac,rivals", f"--kubeconfig={cluster.kubeconfig_for(cluster.token_for('me'))}")
+    assert rbac.startswith("failed: you may not create namespaces")
+    assert "could not check" in rivals and rivals.endswith("run doctor as a cluster-admin")
+
+
+def test_without_a_cluster_the_project_is_still_checked(run):
+    lines = run("doctor", "--kubeconfig=/no/such/file").splitlines()
+    assert [line.split()[:2] for line in lines] == [
+        ["failed", "cluster"],
+        ["Fix:", "make"],
+        ["ok", "google-manager"],
+        ["ok", "google-broker"],
+    ]
+
+
+def test_crd_that_we_cannot_use_or_that_is_outdated_fails(cluster, doctor):
+    theirs, ours = (
+        json.loads(json.dumps(CRDS[f"{each}.eventing.knative.dev"])) for each in ("brokers", "triggers")
+    )
+    theirs["metadata"]["labels"] = {}
+    theirs["spec"]["versions"][0]["name"] = "v1beta1"
+    del ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    cluster.install_crds([theirs, ours])
+    first, second = doctor("crds")
+    assert "does not serve v1 => upgrade the project that installed it" in first
+    assert "triggers.eventing.knative.dev has another schema" in second
+
+
+def test_knative_gcp_fails_until_the_fix_is_run(cluster, doctor):
+    with (
+        workload(cluster, "Deployment", "cloud-run-events", "controller"),
+        workload(cluster, "Deployment", "cloud-run-events", "default-brokercell-fanout"),
+        workload(cluster, "Deployment", "metallb-system", "controller"),
+    ):
+        found = doctor("rivals")
+        assert [each.startswith("failed: knative-gcp's cloud-run-events/") for each in found] == [True, True]
+        assert doctor("rivals", "--cloud-provider=none") == []
+        for each in found:
+            cluster.kubectl(*each.partition("=> kubectl ")[2].split())
+        assert doctor("rivals") == []
+
+
+def test_config_connector_and_serving_are_warned_of(cluster, doctor):
+    serving = {"app.kubernetes.io/name": "knative-serving"}
+    with (
+        workload(cluster, "StatefulSet", "cnrm-system", "cnrm-controller-manager"),
+        workload(cluster, "Deployment", "knative-serving", "controller", serving),
+    ):
+        found = "\n".join(doctor("rivals"))
+    assert "warning: alloydb-cluster-controller stands down: Config Connector" in found
+    assert "warning: domainmapping-controller stands down: Knative Serving" in found
+
+
+def test_uninstall_leaves_config_connector_its_finalizer(cluster, run):
+    cluster.install_crds([CRDS["alloydbclusters.alloydb.cnrm.cloud.google.com"]])
+    finalizers = ["cnrm.cloud.google.com/finalizer", "example.com/backup"]
+    metadata = {"name": "db", "finalizers": finalizers}
+    document = {"apiVersion": "alloydb.cnrm.cloud.google.com/v1beta1", "kind": "AlloyDBCluster"}
+    spec = {"location": "europe-west1", "projectRef": {"external": "p"}}
+    cluster.api.apply({**document, "metadata": metadata, "spec": spec})
+
+    def after_uninstall():
+        assert "is uninstalled" in run("uninstall", "--yes")
+        return cluster.api.get("AlloyDBCluster", "db", "default")["metadata"]["finalizers"]
+
+    with workload(cluster, "StatefulSet", "cnrm-system", "cnrm-controller-manager"):
+        assert after_uninstall() == finalizers
+    assert after_uninstall() == ["example.com/backup"]
+
+
+def test_uninstall_frees_a_crd_that_was_deleted_with_no_manager(cluster, run, doctor, eventually):
+    name = "alloydbinstances.alloydb.cnrm.cloud.google.com"
+    cluster.install_crds([CRDS[name]])
+    metadata = {"name": "db", "finalizers": ["cnrm.cloud.google.com/finalizer"]}
+    document = {"apiVersion": "alloydb.cnrm.cloud.google.com/v1beta1", "kind": "AlloyDBInstance"}
+    cluster.api.apply({**document, "metadata": metadata, "spec": {"clusterRef": {"name": "db"}}})
+    cluster.api.delete("CustomResourceDefinition", name)
+    assert any(f"{name} is being deleted" in each for each in doctor("crds"))
+    assert f"released 1 {name}" in run("uninstall", "--yes")
+    eventually(lambda: cluster.api.get("CustomResourceDefinition", name) is None)
+
+
+def test_webhook_whose_service_is_gone_fails_until_the_fix_is_run(cluster, doctor):
+    rule = {
+        "operations": ["CREATE"],
+        "apiGroups": ["eventing.knative.dev"],
+        "apiVersions": ["*"],
+        "resources": ["*"],
+    }
+    webhook = {
+        "name": "webhook.events.cloud.google.com",
+        "clientConfig": {"service": {"namespace": "cloud-run-events", "name": "webhook"}},
+        "rules": [rule],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    document = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+    cluster.api.apply({**document, "metadata": {"name": webhook["name"]}, "webhooks": [webhook]})
+    (found,) = doctor("webhook")
+    assert "cloud-run-events/webhook, which does not exist" in found
+    cluster.kubectl(*found.split("`")[1].split()[1:])
+    assert doctor("webhook") == []
+
+
+def test_missing_google_permission_comes_with_the_command_that_grants_it(cluster, doctor, monkeypatch):
+    monkeypatch.setattr(
+        cluster.pubsub, "denied_permissions", {"alloydb.clusters.delete", "pubsub.topics.publish"}
+    )
+    accounts = [
+        f"--{flag}google-service-account={flag}a@p.iam.gserviceaccount.com" for flag in ("", "broker-")
+    ]
+    manager, broker = doctor("google-manager,google-broker", *accounts)
+    assert "needs alloydb.clusters.delete in" in manager
+    assert manager.endswith("--member=serviceAccount:a@p.iam.gserviceaccount.com --role=roles/alloydb.admin")
+    assert broker.endswith(":broker-a@p.iam.gserviceaccount.com --role=roles/pubsub.publisher")
+    assert doctor("google-manager", "--feature-gates=AlloyDB=false") == []
+    assert "PERMISSION_DENIED" in doctor("google-manager", "--project=another")[0]

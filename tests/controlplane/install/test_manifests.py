@@ -1,0 +1,184 @@
+import io
+import re
+
+import pytest
+import yaml
+from django.core.management import CommandError, call_command
+
+from controlplane.install.installation import NAME_LABEL
+from controlplane.install.kinds import INSTALLED
+from controlplane.install.printing import as_yaml
+from controlplane.sandbox.sandbox import KubectlFailed
+from controlplane.webhook import identity as webhook
+from tests.e2e.pods import APPLY, ROOT
+
+ACCOUNT = "manager@p.iam.gserviceaccount.com"
+BROKERS = "brokers.eventing.knative.dev"
+VARIANTS = [(), ("--web-deployment",), ("--cloud-provider=none",)]
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
+    monkeypatch.delenv("PILOTHOUSE_NAMESPACE", raising=False)
+    monkeypatch.setattr("controlplane.command.configure_logging", lambda level: None)
+
+
+def printed(*flags):
+    out = io.StringIO()
+    call_command("manifests", *flags, stdout=out)
+    return out.getvalue()
+
+
+def by_kind(*flags):
+    found = {}
+    for each in yaml.load_all(printed(*flags), yaml.CSafeLoader):
+        found.setdefault(each["kind"], {})[each["metadata"]["name"]] = each
+    return found
+
+
+def pod(found, name):
+    return found["Deployment"][name]["spec"]["template"]["spec"]
+
+
+def test_with_no_flags_and_no_cluster_it_names_its_placeholders_and_prints_no_anchor():
+    text = printed()
+    assert text.startswith("# The image is a placeholder: give --image.\n# The project is a placeholder")
+    assert not any(getattr(event, "anchor", None) for event in yaml.parse(text, yaml.CSafeLoader))
+    assert printed("--image=i", "--project=p", "--skip-crds=none").startswith(
+        "apiVersion: v1\nkind: Namespace"
+    )
+
+
+@pytest.mark.parametrize("text", ["y", "n", "1e3", "0o17", "1_000", "no", "007"])
+def test_text_that_kubectl_would_read_as_another_type_is_quoted(text):
+    assert as_yaml([{"value": text}]) == f"value: '{text}'\n"
+
+
+@pytest.mark.parametrize("flags", VARIANTS)
+def test_each_service_leads_to_a_port_that_its_network_policy_opens(flags):
+    found = by_kind(*flags)
+    assert found["NetworkPolicy"].keys() == found["PodDisruptionBudget"].keys() == found["Deployment"].keys()
+    reached = {}
+    for name, service in found["Service"].items():
+        target, (port,) = service["spec"]["selector"][NAME_LABEL], service["spec"]["ports"]
+        ports = {
+            each["name"]: each["containerPort"]
+            for c in pod(found, target)["containers"]
+            for each in c["ports"]
+        }
+        reached[name] = (port["port"], ports[port["targetPort"]])
+        rule = {"ports": [{"protocol": "TCP", "port": reached[name][1]}]}
+        assert rule in found["NetworkPolicy"][target]["spec"]["ingress"]
+    assert reached[webhook.SERVICE] == (webhook.SERVICE_PORT, webhook.PORT)
+
+
+@pytest.mark.parametrize("flags", VARIANTS)
+def test_only_the_dashboard_and_monitoring_reach_the_managers_own_port(flags):
+    found = by_kind("--monitoring-namespace=watchers", *flags)
+    (port,) = pod(found, "pilothouse-manager")["containers"][0]["ports"]
+    rules = found["NetworkPolicy"]["pilothouse-manager"]["spec"]["ingress"]
+    (rule,) = (each for each in rules if each["ports"][0]["port"] == port["containerPort"])
+    assert rule["from"] == [
+        {"podSelector": {"matchLabels": found["Service"]["pilothouse-web"]["spec"]["selector"]}},
+        {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "watchers"}}},
+    ]
+
+
+def test_sidecar_shares_no_volume_with_the_manager():
+    spec = pod(by_kind(), "pilothouse-manager")
+    manager, web = ({each["name"] for each in c["volumeMounts"]} for c in spec["containers"])
+    assert manager.isdisjoint(web) and spec["automountServiceAccountToken"] is False
+
+
+def test_dashboard_apart_has_no_lasting_token_and_no_google_identity():
+    found = by_kind("--web-deployment", f"--google-service-account={ACCOUNT}")
+    assert "Secret" not in found
+    assert pod(found, "pilothouse-web")["serviceAccountName"] == "pilothouse-web"
+    assert len(pod(found, "pilothouse-manager")["containers"]) == 1
+    bound = {name for name, each in found["ServiceAccount"].items() if ACCOUNT in str(each)}
+    assert bound == {"pilothouse-manager", "pilothouse-broker"}
+
+
+def test_what_is_turned_off_brings_no_crd_role_workload_or_alert():
+    text = printed("--controllers=alloydb-cluster-controller,alloydb-instance-controller")
+    assert (
+        "--use-service-account-credentials" in text and "name: pilothouse-alloydb-cluster-controller" in text
+    )
+    for absent in (f"name: {BROKERS}", "trigger-controller", "pilothouse-broker"):
+        assert absent not in text
+
+
+def test_without_the_token_controller_the_manager_holds_the_roles_itself():
+    found = by_kind("--controllers=-serviceaccount-token,*")
+    assert (
+        "--use-service-account-credentials" not in pod(found, "pilothouse-manager")["containers"][0]["args"]
+    )
+    assert "triggers/status" in str(found["ClusterRole"]["pilothouse-manager"]["rules"])
+
+
+def test_settings_reach_the_pods_and_size_them():
+    flags = ["--set=PILOTHOUSE_BROKER_BUFFER_MIB=512", "--set=PILOTHOUSE_BROKER_DRAIN_SECONDS=60"]
+    spec = pod(by_kind(*flags, "--set=PILOTHOUSE_CLUSTER_DOMAIN=$(HOME)"), "pilothouse-broker")
+    assert spec["terminationGracePeriodSeconds"] > 5 + 60 + 8
+    assert spec["containers"][0]["resources"]["limits"] == {"memory": "2048Mi"}
+    assert {"name": "PILOTHOUSE_CLUSTER_DOMAIN", "value": "$$(HOME)"} in spec["containers"][0]["env"]
+
+
+def test_another_namespace_is_used_throughout():
+    assert "pilothouse-system" not in printed("--namespace=platform")
+
+
+def test_uninstall_knows_every_kind_that_is_printed():
+    kinds = by_kind().keys() | by_kind("--prometheus-operator").keys()
+    assert kinds - {"Namespace", "CustomResourceDefinition"} == {each.name for each in INSTALLED}
+
+
+def test_every_alert_says_what_to_do_and_is_in_the_manual():
+    rules = [rule for group in yaml.safe_load(printed("--alerts"))["groups"] for rule in group["rules"]]
+    assert all(rule["annotations"]["action"] and rule["labels"]["severity"] for rule in rules)
+    documented = re.findall(
+        r"^\| `(Pilothouse\w+)`", (ROOT / "docs" / "operations.md").read_text(), re.MULTILINE
+    )
+    assert documented == [rule["alert"] for rule in rules]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--set=PILOTHOUSE_TARGET_LIMIT=1", "PILOTHOUSE_TARGETS_LIMIT"),
+        ("--set=PILOTHOUSE_BROKER_BUFFER_MIB=1", "128 or more"),
+        ("--set=PILOTHOUSE_NAMESPACE=x", "use --namespace"),
+        ("--set=PILOTHOUSE_BROKER_URL", "write NAME=VALUE"),
+        ("--namespace=Platform", "not a namespace"),
+        ("--image=", "not an image"),
+        ("--project=projects/p", "not a project ID"),
+        ("--google-service-account=manager", "iam.gserviceaccount.com"),
+        ("--skip-crds=broker.eventing.knative.dev", BROKERS),
+        ("--kubeconfig=/no/such/file", "no kubeconfig at"),
+    ],
+)
+def test_wrong_flag_is_refused_with_its_fix(flag, message):
+    with pytest.raises(CommandError, match=message):
+        printed(flag)
+
+
+def test_anothers_crd_is_left_alone(new_sandbox, monkeypatch):
+    sandbox = new_sandbox(crds=False)
+    offline = printed("--crds")
+    theirs = by_kind("--crds")["CustomResourceDefinition"][BROKERS]
+    theirs["metadata"]["labels"] = {"app.kubernetes.io/name": "knative-eventing"}
+    theirs["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "Knative's"
+    sandbox.kubectl("apply", "-f-", stdin=as_yaml([theirs]))
+    before = sandbox.api.wait("CustomResourceDefinition", BROKERS, type="Established")
+
+    with pytest.raises(KubectlFailed, match="conflict"):
+        sandbox.kubectl(*APPLY, "-f-", stdin=offline)
+    sandbox.kubectl(*APPLY, "-f-", stdin=printed("--crds", "--skip-crds=eventing.knative.dev"))
+    monkeypatch.setenv("KUBECONFIG", str(sandbox.kubeconfig))
+    online = printed("--web-deployment")
+    assert re.findall(r"# Left out: the CRD (\S+),", online) == [BROKERS]
+    sandbox.kubectl(*APPLY, "--warnings-as-errors", "-f-", stdin=online)
+
+    assert sandbox.api.get("CustomResourceDefinition", BROKERS) == before

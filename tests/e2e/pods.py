@@ -1,0 +1,148 @@
+"""Stands in for the kubelet: runs each container of the stored Deployments as a process, from the wheel.
+
+There is no container here, so three things differ from a pod. Addresses move to free ports on loopback, the webhook
+registers by URL since no Service can be reached, and the folder of the token is under one of the container's own.
+"""
+
+import base64
+import re
+import site
+import ssl
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from controlplane.sandbox.binaries import program
+from controlplane.sandbox.process import Process, free_port
+from controlplane.sandbox.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+APPLY = ("apply", "--server-side", "--field-manager=pilothouse")
+
+_MOVE_THE_ROOT = """
+import os
+if root := os.environ.get("CONTAINER_ROOT"):
+    from kubernetes.aio.config import incluster_config as config
+    config.SERVICE_TOKEN_FILENAME = root + config.SERVICE_TOKEN_FILENAME
+    config.SERVICE_CERT_FILENAME = root + config.SERVICE_CERT_FILENAME
+"""
+
+
+def install_wheel(folder):
+    """A virtual environment with the wheel, which borrows this one's libraries."""
+
+    def run(*args):
+        subprocess.run([sys.executable, "-m", *args], check=True, capture_output=True, cwd=folder)
+
+    run("build", "--wheel", "--no-isolation", f"--outdir={folder}", ROOT)
+    run("venv", "--without-pip", "venv")
+    (wheel,) = folder.glob("*.whl")
+    run("pip", "--python=venv/bin/python", "install", "--no-deps", "--no-index", wheel)
+    (packages,) = folder.glob("venv/lib/*/site-packages")
+    (packages / "container_root.py").write_text(_MOVE_THE_ROOT)
+    (packages / "borrowed.pth").write_text("\n".join([*site.getsitepackages(), "import container_root"]))
+    return folder / "venv" / "bin"
+
+
+def publish_tokens(sandbox):
+    """The parts of kube-controller-manager that fill in a token Secret and kube-root-ca.crt."""
+    flags = [
+        f"--kubeconfig={sandbox.kubeconfig}",
+        "--controllers=serviceaccount-token-controller,root-ca-certificate-publisher-controller",
+        f"--service-account-private-key-file={sandbox.cluster.directory / 'accounts.key'}",
+        f"--root-ca-file={sandbox.cluster.authority}",
+        "--leader-elect=false",
+        "--secure-port=0",
+    ]
+    return Process("tokens", [program("kube-controller-manager"), *flags], sandbox.directory / "tokens.log")
+
+
+class Container(Process):
+    def __init__(self, sandbox, programs, pod, spec, ports):
+        self.spec = spec
+        self.ports = {each["name"]: ports.get(each["name"]) or free_port() for each in spec["ports"]}
+        moved = {str(each["containerPort"]): self.ports[each["name"]] for each in spec["ports"]}
+        args = [
+            re.sub(r"0\.0\.0\.0:(\d+)", lambda m: f"127.0.0.1:{moved[m[1]]}", each) for each in spec["args"]
+        ]
+        if args[0] == "runwebhook":
+            args.append(f"--url={self.url('https')}")
+
+        root = sandbox.directory / f"{spec['name']}-{free_port()}"
+        volumes = {each["name"]: each for each in pod["volumes"]}
+        self.files = {}
+        for mount in spec["volumeMounts"]:
+            folder = root / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True)
+            for name, text in _contents(sandbox, pod, volumes[mount["name"]]).items():
+                (folder / name).write_text(text)
+                self.files[name] = text
+        env = {
+            "PATH": programs,
+            "HOME": root,
+            "CONTAINER_ROOT": root,
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": sandbox.cluster.port,
+            **{each["name"]: each["value"] for each in spec["env"]},
+        }
+        argv = ["env", "-i", *(f"{name}={value}" for name, value in env.items()), *spec["command"], *args]
+        super().__init__(spec["name"], argv, root / "log")
+
+    def url(self, port):
+        return f"{'https' if port == 'https' else 'http'}://127.0.0.1:{self.ports[port]}"
+
+    def get(self, port, path, token=None):
+        request = urllib.request.Request(self.url(port) + path)
+        if token:
+            request.add_header("Authorization", f"Bearer {token}")
+        # The kubelet does not verify a probe's certificate either.
+        with urllib.request.urlopen(
+            request, timeout=30, context=ssl._create_unverified_context()
+        ) as response:
+            return response.read().decode()
+
+    def wait_for_probes(self):
+        def passes(probe):
+            assert self.url(probe["port"]).startswith(f"{probe['scheme'].lower()}:")
+            try:
+                return self.get(probe["port"], probe["path"])
+            except OSError:
+                return None
+
+        for name in ("startupProbe", "livenessProbe", "readinessProbe"):
+            self.wait_until(lambda name=name: passes(self.spec[name]["httpGet"]), f"its {name} passed")
+
+
+def start_containers(sandbox, programs, stack):
+    """One replica of each Deployment, once it is ready, by the containers' names."""
+    containers = {}
+    for deployment in sandbox.api.list("Deployment", sandbox.namespace):
+        pod = deployment["spec"]["template"]["spec"]
+        for spec in pod["containers"]:
+            ports = {"http": int(sandbox.broker_address.split(":")[1])} if spec["name"] == "broker" else {}
+            containers[spec["name"]] = stack.enter_context(Container(sandbox, programs, pod, spec, ports))
+    for each in containers.values():
+        each.wait_for_probes()
+    return containers
+
+
+def _contents(sandbox, pod, volume):
+    def data(kind, name, keys):
+        return eventually(
+            lambda: {
+                each["path"]: (sandbox.api.get(kind, name, sandbox.namespace) or {})["data"][each["key"]]
+                for each in keys
+            }
+        )
+
+    if secret := volume.get("secret"):
+        encoded = data("Secret", secret["secretName"], secret["items"])
+        return {name: base64.b64decode(value).decode() for name, value in encoded.items()}
+    files = {}
+    for source in volume.get("projected", {}).get("sources", ()):
+        if token := source.get("serviceAccountToken"):
+            files[token["path"]] = sandbox.token_for(pod["serviceAccountName"], sandbox.namespace)
+        else:
+            files |= data("ConfigMap", source["configMap"]["name"], source["configMap"]["items"])
+    return files
