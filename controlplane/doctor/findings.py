@@ -8,7 +8,7 @@ from controlplane.install.installation import Installation
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Deployment
 
-REAPPLY = "apply `pilothouse manifests` again, with the flags that you gave doctor"
+REAPPLY = "apply `pilothouse manifests` again, from this version and with the flags of the install"
 
 
 class Finding(NamedTuple):

@@ -61,6 +61,7 @@ class Command(AsyncCommand):
         add("--prometheus-operator", action="store_true", help="add a PodMonitor and a PrometheusRule")
         add(
             "--skip-crds",
+            action="extend",
             type=words,
             metavar="LIST",
             help="the CRDs or API groups to leave out, or `none`; with it, no cluster is asked",

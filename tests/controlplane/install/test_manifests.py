@@ -126,6 +126,11 @@ def test_settings_reach_the_pods_and_size_them():
     assert {"name": "PILOTHOUSE_CLUSTER_DOMAIN", "value": "$$(HOME)"} in spec["containers"][0]["env"]
 
 
+def test_skipped_crds_add_up_over_repeated_flags():
+    text = printed("--crds", f"--skip-crds={BROKERS}", "--skip-crds=alloydb.cnrm.cloud.google.com")
+    assert "name: triggers." in text and f"name: {BROKERS}" not in text and "name: alloydb" not in text
+
+
 def test_another_namespace_is_used_throughout():
     assert "pilothouse-system" not in printed("--namespace=platform")
 
