@@ -37,7 +37,10 @@ def main(argv: list[str]) -> None:
             replaced += 1
             quarters[int(elapsed / flags.minutes / 15)].append(memory.memory_info().rss / 2**20)
             time.sleep(max(0, started + replaced / flags.rate - time.monotonic()))
-        stage.wait_ready(STANDING + replaced, manager, timeout=300)
+        # A manager that had stopped working would be flat too.
+        api.wait("Trigger", f"trigger-{STANDING + replaced - 1}", NAMESPACE)
+        if len(stage.ready) < 0.9 * (STANDING + replaced):
+            sys.exit(f"only {len(stage.ready)} Triggers turned Ready: lower --rate")
 
     medians = [statistics.median(each) for each in quarters]
     growth = medians[3] / medians[1] - 1

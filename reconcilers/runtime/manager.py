@@ -19,6 +19,7 @@ from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
 from reconcilers.runtime.credentials import AccountToken
 from reconcilers.runtime.environment import Environment, Progress
 from reconcilers.runtime.leader import Leadership, Timing
+from reconcilers.runtime.memory import trim_forever
 from reconcilers.runtime.metrics import ManagerCollector, Metrics
 from reconcilers.runtime.replicas import REPLICA_LABEL, Heartbeat
 from reconcilers.runtime.reports import ReplicaReport
@@ -93,6 +94,7 @@ class Manager:
                         self.heartbeat.run(),
                         self._keep_control_plane(control_plane),
                         self._sweep_replicas(),
+                        trim_forever(),
                     )
                 ]
                 special = [
