@@ -16,7 +16,7 @@ demo: install
 	@exec $(BIN)/python manage.py demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,7 +4,8 @@ import gc
 import os
 import sys
 
-from django.core.management import execute_from_command_line
+import django
+from django.core.management import execute_from_command_line, get_commands, load_command_class
 
 from reconcilers.kube.errors import ConfigurationError
 
@@ -14,6 +15,20 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 20)
     os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
     try:
-        execute_from_command_line(sys.argv)
+        if sys.argv[1:] in ([], ["help"], ["--help"], ["-h"]):
+            print(_overview())
+        else:
+            execute_from_command_line(sys.argv)
     except ConfigurationError as error:  # while a command's flags were being built
         sys.exit(str(error))
+
+
+def _overview() -> str:
+    """Django's own list would bury our commands among those for a database that we do not have."""
+    django.setup()
+    ours = sorted(name for name, app in get_commands().items() if app == "controlplane")
+    lines = (
+        f"  {name:<16}{load_command_class('controlplane', name).help.partition('. ')[0].rstrip('.')}"
+        for name in ours
+    )
+    return "\n".join(["usage: pilothouse COMMAND [--help]", "", *lines])

@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "{{ $labels.controller }} is enabled, but does not run."
           action: Run `pilothouse doctor` to see what it waits for. If another controller does its job, turn ours off.
+      - alert: PilothouseDegraded
+        expr: max by (type) (pilothouse_condition{type="Degraded",status="True"} or pilothouse_condition{type="Available",status="False"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The ControlPlane is Degraded or not Available.
+          action: Read the reason in `kubectl get controlplane cluster -o wide`, which names the conditions at fault.
       - alert: PilothouseObjectsFailing
         expr: max by (controller) (pilothouse_failing_objects) > 0
         for: 30m

@@ -13,7 +13,7 @@ from reconcilers.kube.core import Lease
 from reconcilers.kube.discovery import Discovery
 from reconcilers.kube.errors import ApiError, Conflict
 from reconcilers.kube.informer import Informer
-from reconcilers.kube.objects import Key
+from reconcilers.kube.objects import Condition, Key
 from reconcilers.runtime import clock
 from reconcilers.runtime.control_plane import CLUSTER, ControlPlane
 from reconcilers.runtime.credentials import AccountToken
@@ -50,6 +50,7 @@ class Manager:
         self.metrics = Metrics()
         self.heartbeat = Heartbeat(client, settings.namespace, self.report)
         self.supervisors: dict[str, Supervisor] = {}
+        self._control_plane: Informer[ControlPlane] | None = None
         self._selection = selection
         self._settings = settings
         self._options = options
@@ -58,7 +59,7 @@ class Manager:
             client, settings.namespace, self.heartbeat.identity, options.election, self._cache.refresh
         )
         self._client = client.derive(before_write=self._leadership.check)
-        self.metrics.registry.register(ManagerCollector(self.report, client))
+        self.metrics.registry.register(ManagerCollector(self.report, client, self._conditions))
 
     def report(self) -> ReplicaReport:
         return ReplicaReport(
@@ -86,6 +87,7 @@ class Manager:
         """Returns after `stop` is set. Raises LeadershipLost, inside an exception group."""
         async with self._cache, asyncio.TaskGroup() as tasks:
             with self._cache.watch(ControlPlane) as control_plane:
+                self._control_plane = control_plane
                 self._build_supervisors(control_plane)
                 chores = [
                     tasks.create_task(chore)
@@ -139,6 +141,10 @@ class Manager:
                 descriptor, env, services, self.metrics, status_turn, self.heartbeat.publish_soon
             )
             self.supervisors[descriptor.name] = supervisor
+
+    def _conditions(self) -> tuple[Condition, ...]:
+        found = self._control_plane and self._control_plane.get(CLUSTER)
+        return found.status.conditions if found else ()
 
     def _progress(self) -> dict[str, Progress]:
         return {name: each.progress for name, each in self.supervisors.items()}

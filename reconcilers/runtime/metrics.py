@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from reconcilers.kube.client import Client
+from reconcilers.kube.objects import Condition
 from reconcilers.runtime.leader import LEASE_NAME
 from reconcilers.runtime.reports import ReplicaReport
 from reconcilers.runtime.selection import State
@@ -66,7 +67,13 @@ class ControllerMetrics:
 class ManagerCollector(Collector):
     """The series that are read off the manager's state at each scrape."""
 
-    def __init__(self, report: Callable[[], ReplicaReport], client: Client) -> None:
+    def __init__(
+        self,
+        report: Callable[[], ReplicaReport],
+        client: Client,
+        conditions: Callable[[], Sequence[Condition]],
+    ) -> None:
+        self._conditions = conditions
         self._report = report
         self._client = client
 
@@ -89,6 +96,13 @@ class ManagerCollector(Collector):
         )
         yield _gauge(
             "leader_election_master_status", "1 on the leader.", ["name"], [([LEASE_NAME], report.leader)]
+        )
+        conditions = [([each.type, each.status], 1.0) for each in self._conditions()]
+        yield _gauge(
+            "pilothouse_condition",
+            "1 for each condition on the ControlPlane.",
+            ["type", "status"],
+            conditions,
         )
 
         requests = CounterMetricFamily(

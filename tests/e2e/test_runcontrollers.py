@@ -77,6 +77,11 @@ def test_wrong_start_is_one_clear_line(offline, flags, env, code, message):
     assert (result[0], len(result[1].splitlines())) == (code, 1) and message in result[1]
 
 
+def test_help_lists_our_commands_and_not_djangos(offline):
+    code, text = offline("help")
+    assert code == 0 and "runcontrollers" in text and "migrate" not in text
+
+
 def test_controllers_command_needs_no_cluster(offline):
     _, text = offline("controllers", "-o", "json", "--controllers=*,-broker", "--cloud-provider=none")
     states = {each["name"]: each["state"] for each in json.loads(text)["controllers"]}
@@ -138,6 +143,12 @@ def test_probes_and_metrics(sandbox, namespace, manage, eventually):
     eventually(
         lambda: (
             'reconcile_total{controller="broker-controller",result="success"} 1.0'
+            in fetch(f"{url}/metrics")[1]
+        )
+    )
+    eventually(
+        lambda: (
+            'pilothouse_condition{status="False",type="BrokerControllerDegraded"} 1'
             in fetch(f"{url}/metrics")[1]
         )
     )
