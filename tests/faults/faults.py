@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from controlplane.sandbox.waiting import eventually
 from tests.faults.world import ANCHOR
 
+_TOKEN_ID = "authentication.kubernetes.io/credential-id"
 _FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"
 
 
@@ -18,31 +19,43 @@ def kill_the_leader(run):
 
 
 def freeze_the_leader(run):
-    fleet, audit = run.fleet, run.sandbox.cluster.audit_log
+    fleet, world, audit = run.fleet, run.world, run.sandbox.cluster.audit_log
+    start = audit.stat().st_size
+
+    def writers_of(names):
+        """The tokens with which a controller wrote to these Triggers. Each manager process has its own."""
+        with audit.open() as log:
+            log.seek(start)
+            log.readline()  # it may begin in the middle of a line
+            lines = [
+                each
+                for each in log
+                if each.endswith("}\n") and any(f'"name":"{name}"' in each for name in names)
+            ]
+        users = (each["user"] for each in map(json.loads, lines) if each["verb"] == "patch")
+        return {
+            each["extra"][_TOKEN_ID][0] for each in users if each["username"].endswith(":trigger-controller")
+        }
+
     fleet.standby()
+    marker = world.create_trigger(ANCHOR)
+    its_token = run.settle(lambda: writers_of([marker]))
     slot = fleet.leader()
     frozen = fleet.managers[slot]
-    run.world.change(8)
+    world.change(8)
     frozen.signal(signal.SIGSTOP)
-    run.world.change(8)
-    # Made while it was frozen, so no write of its to this Trigger can have been in flight.
-    bait = run.world.create_trigger(ANCHOR)
+    world.change(8)
     fleet.leader(other_than=slot)
-    run.settle(lambda: run.sandbox.api.condition("Trigger", bait, run.world.namespace, "TargetsConfigReady"))
-    offset = audit.stat().st_size
-
-    def writes_to_the_bait():
-        with audit.open() as log:
-            log.seek(offset)
-            events = [json.loads(line) for line in log if line.endswith("\n") and f'"name":"{bait}"' in line]
-        # Its copy of the Trigger is the one that was created, so whatever it writes conflicts.
-        return [each for each in events if each["verb"] == "patch" and each["responseStatus"]["code"] == 409]
-
     frozen.signal(signal.SIGCONT)
-    eventually(
-        lambda: frozen.returncode is not None or writes_to_the_bait(), 60, "a deposed leader did not exit"
-    )
-    assert not writes_to_the_bait(), "a deposed leader started a new write"
+    # Made after it was deposed, so no write of its to them can have been in flight.
+    baits = []
+
+    def exited_or_wrote():
+        baits.append(world.create_trigger(ANCHOR))
+        return frozen.returncode is not None or its_token & writers_of(baits)
+
+    eventually(exited_or_wrote, 60, "it did not exit")
+    assert not its_token & writers_of(baits), "a deposed leader started a new write"
 
 
 def restart_the_api_server(run):

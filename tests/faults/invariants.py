@@ -3,9 +3,11 @@
 import asyncio
 import threading
 
+from reconcilers.eventing import queues
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.reader import join, read_parts
 from reconcilers.eventing.targets.wire import Garbled
+from reconcilers.eventing.types import Broker, Trigger
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import connect
 from reconcilers.kube.core import ConfigMap
@@ -124,6 +126,8 @@ class ConfigHistory:
 
     def __init__(self, sandbox, world):
         self.lost, self.versions, self.forms = [], 0, set()
+        # The queues of the objects that were last seen with a finalizer.
+        self.held_to_the_end = set()
         self._sandbox, self._world = sandbox, world
         self._stop = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._follow()), daemon=True)
@@ -137,10 +141,20 @@ class ConfigHistory:
     def alive(self):
         return self._thread.is_alive()
 
+    def _note_the_end(self, old, new):
+        if new is None and old.metadata.finalizers:
+            self.held_to_the_end.add(queues.queue_id(old))
+
     async def _follow(self):
         roots, parts, before = asyncio.Queue(), {}, set()
         async with connect(str(self._sandbox.kubeconfig)) as client, Cache(client) as cache:
-            with cache.watch(ConfigMap, self._sandbox.namespace, name=ROOT) as informer:
+            with (
+                cache.watch(ConfigMap, self._sandbox.namespace, name=ROOT) as informer,
+                cache.watch(Broker) as brokers,
+                cache.watch(Trigger) as triggers,
+            ):
+                brokers.subscribe(self._note_the_end)
+                triggers.subscribe(self._note_the_end)
                 informer.subscribe(lambda _, new: roots.put_nowait(new))
                 while not self._stop.is_set():
                     try:

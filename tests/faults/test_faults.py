@@ -23,11 +23,11 @@ def test_nothing_is_lost_under_any_fault(tmp_path):
             "leaked: {'",
         ),
         ("write_the_config_from_a_half_filled_memory", faults.kill_the_leader, "lost live entries"),
-        ("lead_for_ever", faults.freeze_the_leader, "a deposed leader"),
+        ("lead_for_ever", faults.freeze_the_leader, "a deposed leader started a new write"),
     ],
 )
 def test_suite_fails_when_the_runtime_is_broken(tmp_path, sabotage, fault, complaint):
     with started(tmp_path, seed=1, sabotage=sabotage) as run, pytest.raises(AssertionError, match=complaint):
         fault(run)
-        run.patience = 25  # a leak never settles
+        run.patience = 15  # a leak never settles
         run.check()

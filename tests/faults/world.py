@@ -21,6 +21,8 @@ class World:
         self.doomed, self.abandoned = set(), set()
         # Since the last time that all had settled.
         self.deleted_brokers = set()
+        # The queues of the objects that the API server deleted without waiting for a finalizer.
+        self.went_at_once = set()
         self.triggers, self.databases = {}, []
         self._serial = itertools.count()
         self.api.apply(broker_document(self.namespace, ANCHOR))
@@ -58,15 +60,13 @@ class World:
     def delete_trigger(self, name=None):
         if self.triggers:
             name = name or self.rng.choice(list(self.triggers))
-            self.doomed.add(queue_id(self.triggers.pop(name)))
-            self.api.delete("Trigger", name, self.namespace)
+            self._delete(self.triggers.pop(name))
 
     def flip_broker(self):
         name, cls = self.rng.choice(BROKERS[1:]), self.rng.choice(["googlecloud"] * 3 + ["Kafka"])
         if broker := self.api.get("Broker", name, self.namespace):
-            self.doomed.add(queue_id(broker))
             self.deleted_brokers.add(name)
-            self.api.delete("Broker", name, self.namespace)
+            self._delete(broker)
         else:
             self.api.create(broker_document(self.namespace, name, cls))
 
@@ -110,6 +110,13 @@ class World:
         return resource in self.doomed or (
             owner is not None and owner["spec"]["broker"] in self.deleted_brokers
         )
+
+    def _delete(self, document):
+        self.doomed.add(queue_id(document))
+        with suppress(NotFound):
+            path = self.api.path(document["kind"], document["metadata"]["name"], self.namespace)
+            if "deletionTimestamp" not in self.api.request("DELETE", path)["metadata"]:
+                self.went_at_once.add(queue_id(document))
 
     def _spec(self):
         rng = self.rng
