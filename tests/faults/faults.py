@@ -155,7 +155,9 @@ def _fail_the_cloud(run, after):
     doomed = world.create_trigger(ANCHOR)
     run.settle(lambda: run.sandbox.api.condition("Trigger", doomed, world.namespace, "SubscriptionReady"))
     with ExitStack() as stack:
-        code = world.rng.choice(["UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", "RESOURCE_EXHAUSTED"])
+        # A refusal for quota says that nothing was done, so it cannot follow the effect.
+        last = "UNKNOWN" if after else "RESOURCE_EXHAUSTED"
+        code = world.rng.choice(["UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", last])
         creates, _, deletes, *_ = [
             stack.enter_context(cloud.fail(method, code, after=after))
             for cloud in (pubsub, alloydb)
