@@ -1,5 +1,6 @@
 """What the two peers do for each Trigger: the same Pub/Sub calls and the same status as Pilothouse."""
 
+import asyncio
 import os
 from datetime import UTC, datetime
 from typing import Any
@@ -29,9 +30,15 @@ class Queues:
             )
             for client in (pubsub_v1.PublisherAsyncClient, pubsub_v1.SubscriberAsyncClient)
         )
+        # kopf handles every object at once, and a gRPC server cancels calls past about a thousand waiting.
+        self._calls = asyncio.Semaphore(64)
         self._project = f"projects/{os.environ['GOOGLE_CLOUD_PROJECT']}"
 
     async def create(self, metadata: Any) -> str:
+        async with self._calls:
+            return await self._create(metadata)
+
+    async def _create(self, metadata: Any) -> str:
         id = f"cre-tgr_{metadata['namespace']}_{metadata['name']}_{metadata['uid']}"
         labels = {"resource": "triggers", "namespace": metadata["namespace"], "name": metadata["name"]}
         topic = f"{self._project}/topics/{id}"
