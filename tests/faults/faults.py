@@ -168,7 +168,14 @@ def _fail_the_cloud(run, after):
         for _ in range(2):
             world.change_database()
         world.create_trigger(ANCHOR)
-        run.settle(lambda: creates.hits >= 2 and deletes.hits >= 2)
+        run.settle(lambda: creates.hits >= 2 and deletes.hits >= 1)
+        # A sound manager tries the delete again. A broken one lets the Trigger go.
+        run.settle(
+            lambda: (
+                run.sandbox.pubsub.count("Delete*", f"_{doomed}_") >= 2
+                or not run.sandbox.api.get("Trigger", doomed, world.namespace)
+            )
+        )
         if world.rng.random() < 0.3:
             run.fleet.managers[run.fleet.leader()].kill()
 
