@@ -137,13 +137,6 @@ class Object(Value, frozen=True):
         return int(self.metadata.resource_version or 0)
 
 
-class Unstructured(Object, frozen=True):
-    """An object of a kind that is known only at run time."""
-
-    spec: dict[str, Any] = {}
-    status: dict[str, Any] = {}
-
-
 T = TypeVar("T", bound=Object)
 
 
