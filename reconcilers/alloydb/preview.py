@@ -11,7 +11,7 @@ from reconcilers.alloydb.manifests import Document
 from reconcilers.alloydb.ownership import claimed_id
 from reconcilers.alloydb.references import D
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance, Foreign
-from reconcilers.kube.client import Client, path_of
+from reconcilers.kube.client import Client
 from reconcilers.kube.core import Secret
 from reconcilers.kube.decoding import convert
 from reconcilers.kube.errors import Forbidden, NotFound
@@ -60,10 +60,12 @@ class Preview:
             return cast(T, self._applied[shape, key])
         try:
             found = await self._client.get(shape, key)
-            if found is None and issubclass(shape, Foreign):
-                await self._client.request("GET", path_of(shape.KIND, key.namespace), params={"limit": "1"})
-        except NotFound:
-            raise KindUnavailable("KindNotServed", f"{shape.KIND.name} is not installed") from None
+            if (
+                found is None
+                and issubclass(shape, Foreign)
+                and not await self._client.serves(shape.KIND, key)
+            ):
+                raise KindUnavailable("KindNotServed", f"{shape.KIND.name} is not installed")
         except Forbidden:
             raise Stalled("Forbidden", f"cannot tell: you may not read {shape.KIND.name} {key}") from None
         return found

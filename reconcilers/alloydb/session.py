@@ -16,6 +16,7 @@ from reconcilers.alloydb.types import Database
 from reconcilers.kube.objects import Key, T
 from reconcilers.runtime.context import Context
 from reconcilers.runtime.environment import Environment
+from reconcilers.runtime.outcomes import KindUnavailable
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,13 @@ class _Watched:
     ctx: Context
 
     async def get(self, shape: type[T], key: Key) -> T | None:
-        return await self.ctx.get(shape, key.name, key.namespace)
+        try:
+            return await self.ctx.get(shape, key.name, key.namespace)
+        except KindUnavailable as unavailable:
+            # A watch takes seconds to notice a new CRD, and a network chosen for want of it is for good.
+            if unavailable.missing and await self.ctx.env.client.serves(shape.KIND, key):
+                return await self.ctx.fetch(shape, key.name, key.namespace)
+            raise
 
     async def with_id(self, shape: type[D], identifier: str) -> Sequence[D]:
         return await self.ctx.find(shape, claimed_id, identifier, view=grounds_of_claim)

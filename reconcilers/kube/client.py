@@ -14,7 +14,7 @@ from yarl import URL
 
 from reconcilers.kube.connection import Connection, Credentials, open_connection
 from reconcilers.kube.decoding import decode, shallow
-from reconcilers.kube.errors import ApiError, NotFound, Unreachable, api_error
+from reconcilers.kube.errors import ApiError, NotFound, Unreachable, Unserved, api_error
 from reconcilers.kube.objects import Key, Kind, Object, T, Value
 
 REQUEST_SECONDS = 30.0
@@ -37,10 +37,15 @@ class _Page(Value, frozen=True):
     items: list[msgspec.Raw] | None = None
 
 
+class _Details(Value, frozen=True):
+    name: str = ""
+
+
 class _Failure(Value, frozen=True):
     code: int = 0
     reason: str = ""
     message: str = ""
+    details: _Details = _Details()
 
 
 class WatchEvent(Value, frozen=True):
@@ -119,6 +124,14 @@ class Client:
         except NotFound:
             return None
         return decode(Object, body).metadata.resource_version
+
+    async def serves(self, kind: Kind, key: Key) -> bool:
+        """Whether the kind is installed right now. It asks for `key`, so it needs no right but to get that."""
+        try:
+            await self.request("GET", path_of(kind, *key), accept=_METADATA_ONLY)
+        except NotFound as error:
+            return not isinstance(error, Unserved)
+        return True
 
     async def list(
         self, shape: type[T], namespace: str = "", *, labels: str = "", fields: str = ""
@@ -289,4 +302,6 @@ async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
         failure = _Failure(message=body[:200].decode(errors="replace").strip())
     wait = response.headers.get("Retry-After", "")
     message = failure.message or f"HTTP {response.status}"
+    if response.status == 404 and not failure.details.name:
+        return Unserved(404, message, failure.reason)
     return api_error(response.status, message, failure.reason, float(wait) if wait.isdecimal() else 0)

@@ -29,6 +29,10 @@ class NotFound(ApiError):
     pass
 
 
+class Unserved(NotFound):
+    """It is the kind that the API server does not know, and not just the object."""
+
+
 class Conflict(ApiError):
     """The object changed since it was read, or one of that name exists already."""
 

@@ -317,7 +317,9 @@ def test_config_connectors_projects_networks_and_keys_are_read_where_they_are_in
 
     # Last in the module: the other tests rely on the absence of these kinds.
     link = "https://www.googleapis.com/compute/v1/projects/host/global/networks/shared"
-    tenant.api.apply(install("compute", "ComputeNetwork") | {"status": {"selfLink": link}})
+    tenant.cluster("early", networkConfig={"networkRef": {"name": "it"}})
+    tenant.ready(CLUSTER, "early")
+    assert tenant.cloud.resources[tenant.path("early")]["network"].endswith("/networks/it")
     tenant.api.apply(install("resourcemanager", "Project") | {"spec": {"resourceID": tenant.name}})
     key = tenant.api.apply(install("kms", "KMSCryptoKey"))
     tenant.cluster(
@@ -326,6 +328,8 @@ def test_config_connectors_projects_networks_and_keys_are_read_where_they_are_in
         networkConfig={"networkRef": {"name": "it"}},
     )
     tenant.says(CLUSTER, "db", "DependencyNotReady", "KMSCryptoKey")
+    # Only now, so that the watch which `early` holds has yet to try again and find the kind.
+    tenant.api.apply(install("compute", "ComputeNetwork") | {"status": {"selfLink": link}})
     tenant.api.patch(key["kind"], "it", tenant.name, {"status": {"selfLink": KEY}})
     status = tenant.ready(CLUSTER, "db")["status"]
     assert status["externalRef"] == tenant.path()
