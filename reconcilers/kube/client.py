@@ -21,7 +21,11 @@ REQUEST_SECONDS = 30.0
 PAGE_SIZE = 500
 _THROTTLED_TRIES = 3
 _LONGEST_RETRY_AFTER = 10.0
-_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_JSON = "application/json"
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
+# OpenSSL's buffer grows to a connection's largest write and stays so, which would add up over the whole pool.
+_LARGEST_WRITE = 16_384
 
 V = TypeVar("V")
 Body = Mapping[str, Any]
@@ -138,9 +142,10 @@ class Client:
     ) -> tuple[list[T], str]:
         """Every matching object, read in pages, and the resourceVersion to watch from."""
         params = {"limit": str(PAGE_SIZE), **_selectors(labels, fields)}
+        path, accept = path_of(shape.KIND, namespace), _accept(shape, _METADATA_LIST)
         objects: list[T] = []
         while True:
-            page = _envelope(_Page, await self.request("GET", path_of(shape.KIND, namespace), params=params))
+            page = _envelope(_Page, await self.request("GET", path, params=params, accept=accept))
             objects.extend(decode(shape, item) for item in page.items or ())
             if not page.metadata.next:
                 return objects, page.metadata.resource_version
@@ -148,24 +153,24 @@ class Client:
 
     async def create(self, shape: type[T], key: Key, body: Body) -> T:
         path = path_of(shape.KIND, key.namespace)
-        return decode(shape, await self._write("POST", path, _document(shape.KIND, key, body)))
+        return await self._write(shape, "POST", path, _document(shape.KIND, key, body))
 
     async def replace(self, shape: type[T], key: Key, body: Body) -> T:
         """Overwrite the object. Put `metadata.resourceVersion` in the body to get Conflict if it changed."""
         path = path_of(shape.KIND, *key)
-        return decode(shape, await self._write("PUT", path, _document(shape.KIND, key, body)))
+        return await self._write(shape, "PUT", path, _document(shape.KIND, key, body))
 
     async def apply(self, shape: type[T], key: Key, body: Body, *, subresource: str = "") -> T:
         """A forced server-side apply. Without `metadata.uid` in the body, it creates a missing object."""
         path = path_of(shape.KIND, *key, subresource)
         document = _document(shape.KIND, key, body)
-        return decode(shape, await self._write("PATCH", path, document, "apply-patch+yaml", force="true"))
+        return await self._write(shape, "PATCH", path, document, "apply-patch+yaml", force="true")
 
     async def patch(self, shape: type[T], key: Key, patch: Any, *, subresource: str = "") -> T:
         """A JSON Patch if `patch` is a list, else a merge patch."""
         content_type = "merge-patch+json" if isinstance(patch, Mapping) else "json-patch+json"
         path = path_of(shape.KIND, *key, subresource)
-        return decode(shape, await self._write("PATCH", path, patch, content_type))
+        return await self._write(shape, "PATCH", path, patch, content_type)
 
     async def delete(self, kind: Kind, key: Key, *, uid: str = "", version: str = "") -> bool:
         """False if it was gone already. With `uid` or `version`, Conflict if the object has another."""
@@ -180,7 +185,7 @@ class Client:
         return True
 
     async def watch(
-        self, kind: Kind, namespace: str, version: str, *, labels: str, fields: str, seconds: int
+        self, shape: type[Object], namespace: str, version: str, *, labels: str, fields: str, seconds: int
     ) -> AsyncGenerator[WatchEvent | None, None]:
         """None once the stream is open, then its events, until the server ends it after `seconds`."""
         params = {
@@ -191,7 +196,8 @@ class Client:
             **_selectors(labels, fields),
         }
         timeout = aiohttp.ClientTimeout(total=seconds + min(seconds, 10), connect=REQUEST_SECONDS)
-        async with self._exchange("GET", path_of(kind, namespace), params, None, {}, timeout) as response:
+        path, headers = path_of(shape.KIND, namespace), {"Accept": _accept(shape)}
+        async with self._exchange("GET", path, params, None, headers, timeout) as response:
             yield None
             pending = bytearray()
             async for chunk in response.content.iter_any():
@@ -215,7 +221,7 @@ class Client:
         params: Mapping[str, str] | None = None,
         body: Any = None,
         content_type: str = "json",
-        accept: str = "application/json",
+        accept: str = _JSON,
         timeout: float = REQUEST_SECONDS,
     ) -> bytes:
         """Any request. Throttling is retried a few times, and so is a 401 if the credentials can renew."""
@@ -235,10 +241,13 @@ class Client:
                     raise
 
     async def _write(
-        self, method: str, path: str, body: Any, content_type: str = "json", **params: str
-    ) -> bytes:
+        self, shape: type[T], method: str, path: str, body: Any, content_type: str = "json", **params: str
+    ) -> T:
         params["fieldManager"] = self.field_manager
-        return await self.request(method, path, params=params, body=body, content_type=content_type)
+        answer = await self.request(
+            method, path, params=params, body=body, content_type=content_type, accept=_accept(shape)
+        )
+        return decode(shape, answer)
 
     @asynccontextmanager
     async def _exchange(
@@ -255,12 +264,14 @@ class Client:
             headers["Authorization"] = authorization
         if method != "GET" and self._before_write is not None:
             self._before_write()
+        if data:
+            headers["Content-Length"] = str(len(data))
         try:
             async with self._session.request(
                 method,
                 URL(self.connection.host + path, encoded=True),
                 params=params,
-                data=data,
+                data=_in_pieces(data) if data and len(data) > _LARGEST_WRITE else data,
                 headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
@@ -280,6 +291,16 @@ class Client:
 async def connect(kubeconfig: str | None = None, field_manager: str = "pilothouse") -> AsyncIterator[Client]:
     async with open_connection(kubeconfig) as connection:
         yield Client(connection, field_manager)
+
+
+def _accept(shape: type[Object], metadata_only: str = _METADATA_ONLY) -> str:
+    """A type that declares nothing but metadata is sent nothing else."""
+    return metadata_only if shape.__struct_fields__ == Object.__struct_fields__ else _JSON
+
+
+async def _in_pieces(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), _LARGEST_WRITE):
+        yield data[start : start + _LARGEST_WRITE]
 
 
 def _document(kind: Kind, key: Key, body: Body) -> dict[str, Any]:

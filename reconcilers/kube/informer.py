@@ -158,7 +158,7 @@ class Informer(Store[T]):
 
     async def _watch(self, namespace: str) -> None:
         stream = self._client.watch(
-            self.shape.KIND,
+            self.shape,
             namespace,
             str(self._positions[namespace]),
             labels=self._labels,

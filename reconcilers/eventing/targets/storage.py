@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 
 class Shard(Object, frozen=True):
-    """A shard is immutable, so its metadata tells all."""
+    """A ConfigMap without its content. A shard is immutable, so its metadata tells all."""
 
     KIND: ClassVar[Kind] = ConfigMap.KIND
 
@@ -121,19 +121,23 @@ class Storage:
             await self._write_root(await self._client.get(ConfigMap, self._key), layout)
 
     async def _write_root(self, root: ConfigMap | None, layout: Layout) -> None:
+        # As a Shard, so that the answer does not send the content back.
+        written: Object
         if root is None:
-            root = await self._client.create(ConfigMap, self._key, {"binaryData": layout.root})
-        elif not self._holds(root, layout):
+            written = await self._client.create(Shard, self._key, {"binaryData": layout.root})
+        elif self._holds(root, layout):
+            written = root
+        else:
             kept = root.metadata
             metadata = {
                 "resourceVersion": kept.resource_version,
                 "labels": kept.labels,
                 "annotations": kept.annotations,
             }
-            root = await self._client.replace(
-                ConfigMap, self._key, {"metadata": metadata, "binaryData": layout.root}
+            written = await self._client.replace(
+                Shard, self._key, {"metadata": metadata, "binaryData": layout.root}
             )
-        self._root.observe(root)
+        self._root.observe(ConfigMap(written.metadata, binary_data=layout.root))
 
     @staticmethod
     def _holds(root: ConfigMap, layout: Layout) -> bool:

@@ -1,3 +1,8 @@
+import json
+import random
+from contextlib import aclosing
+
+from reconcilers.eventing.targets.storage import Shard
 from reconcilers.eventing.types import Trigger
 from reconcilers.kube.client import connect
 from reconcilers.kube.core import ConfigMap, Namespace
@@ -16,3 +21,25 @@ async def test_a_missing_kind_is_told_from_a_missing_object(sandbox):
         assert await client.serves(Namespace.KIND, Key("", "default"))
         assert [await client.serves(each.KIND, absent) for each in (Trigger, ConfigMap)] == [True, True]
         assert [await client.serves(each, absent) for each in unknown] == [False] * 4
+
+
+async def test_a_body_of_many_pieces_arrives_whole(sandbox, namespace):
+    key, content = Key(namespace, "large"), random.Random(1).randbytes(1_000_000)
+    async with connect(str(sandbox.kubeconfig)) as client:
+        await client.create(ConfigMap, key, {"binaryData": {"blob": content}})
+        assert (await client.get(ConfigMap, key)).binary_data == {"blob": content}
+
+
+async def test_a_type_of_metadata_alone_is_not_sent_the_content(sandbox, namespace):
+    key, body = Key(namespace, "shard"), {"data": {"content": "x"}}
+    async with connect(str(sandbox.kubeconfig)) as client:
+        _, version = await client.list(Shard, namespace)
+        created = await client.create(Shard, key, body)
+        assert created in (await client.list(Shard, namespace))[0]
+        for shape, expected in ((Shard, None), (ConfigMap, body["data"])):
+            stream = client.watch(
+                shape, namespace, version, labels="", fields="metadata.name=shard", seconds=30
+            )
+            async with aclosing(stream):
+                event = await anext(each async for each in stream if each)
+            assert json.loads(bytes(event.object)).get("data") == expected
