@@ -40,9 +40,10 @@ class Inventory:
     def __init__(self, admin: PubSubAdmin, regions: tuple[str, ...]) -> None:
         self.admin = admin
         self._regions = tuple(sorted(set(regions)))
-        self._known: dict[tuple[str, str], int] = {}
-        # What passes changed while a list was being read, which that list may not show.
-        self._touched: set[tuple[str, str]] = set()
+        # Fingerprints, by kind and ID.
+        self._known: dict[str, dict[str, int]] = {_TOPIC: {}, _SUBSCRIPTION: {}}
+        # The IDs that passes changed while a list was being read, which that list may not show.
+        self._touched: set[str] = set()
         self._owners: dict[str, Callable[[], None]] = {}
         self._listed = asyncio.Event()
         self._outage = ""
@@ -89,18 +90,21 @@ class Inventory:
 
     async def _verify(self) -> None:
         self._touched = set()
-        listed = {
-            (kind, each.id): self._fingerprint(each)
-            for kind, resources in ((_TOPIC, self.admin.topics), (_SUBSCRIPTION, self.admin.subscriptions))
-            async for each in resources()
-            if each.id.startswith(OUR_PREFIX)
-        }
-        for key in (self._known.keys() | listed.keys()) - self._touched:
-            if listed.get(key) != self._known.get(key):
-                self._remember(*key, listed.get(key))
-                if wake := self._owners.get(key[1]):
-                    wake()
+        for kind, resources in ((_TOPIC, self.admin.topics), (_SUBSCRIPTION, self.admin.subscriptions)):
+            unseen = set(self._known[kind])
+            async for each in resources():
+                if each.id.startswith(OUR_PREFIX):
+                    unseen.discard(each.id)
+                    self._take_listed(kind, each.id, self._fingerprint(each))
+            for id in unseen:
+                self._take_listed(kind, id, None)
         self._set_outage("")
+
+    def _take_listed(self, kind: str, id: str, fingerprint: int | None) -> None:
+        if id not in self._touched and fingerprint != self._known[kind].get(id):
+            self._store(kind, id, fingerprint)
+            if wake := self._owners.get(id):
+                wake()
 
     def _set_outage(self, outage: str) -> None:
         if bool(outage) != bool(self._outage):
@@ -117,10 +121,10 @@ class Inventory:
         stored = ctx.status.condition(f"{kind}Ready")
         if self._outage and stored is not None and stored.status != "False":
             raise Failed(f"{kind}VerificationFailed", self._outage, "Unknown")
-        return self._known.get((kind, wanted.id)) != self._fingerprint(wanted)
+        return self._known[kind].get(wanted.id) != self._fingerprint(wanted)
 
     async def _ensure_topic(self, wanted: Topic) -> None:
-        actual = await self._get_topic(wanted.id) if (_TOPIC, wanted.id) in self._known else None
+        actual = await self._get_topic(wanted.id) if wanted.id in self._known[_TOPIC] else None
         if actual is None:
             # A subscription of an earlier topic of this name never attaches to the new one.
             self._remember(_SUBSCRIPTION, wanted.id, None)
@@ -141,7 +145,7 @@ class Inventory:
 
     async def _ensure_subscription(self, ctx: Context, wanted: Subscription) -> None:
         id = wanted.id
-        actual = await self._get_subscription(id) if (_SUBSCRIPTION, id) in self._known else None
+        actual = await self._get_subscription(id) if id in self._known[_SUBSCRIPTION] else None
         async with _failing_as("SubscriptionCreationFailed"):
             if actual is None:
                 self._remember(_SUBSCRIPTION, id, None)
@@ -183,11 +187,14 @@ class Inventory:
         return None
 
     def _remember(self, kind: str, id: str, fingerprint: int | None) -> None:
-        self._touched.add((kind, id))
+        self._touched.add(id)
+        self._store(kind, id, fingerprint)
+
+    def _store(self, kind: str, id: str, fingerprint: int | None) -> None:
         if fingerprint is None:
-            self._known.pop((kind, id), None)
+            self._known[kind].pop(id, None)
         else:
-            self._known[kind, id] = fingerprint
+            self._known[kind][id] = fingerprint
 
     def _fingerprint(self, resource: Topic | Subscription) -> int:
         """Covers only what we manage, so labels that others add and an organization's regions are no drift."""

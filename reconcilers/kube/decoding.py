@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from reconcilers.kube.objects import FieldError, T
+from reconcilers.kube.sharing import share_parts
 
 V = TypeVar("V")
 
@@ -30,6 +31,7 @@ def decode(shape: type[T], body: bytes | msgspec.Raw) -> T:
         obj: T = _decoder(shape).decode(body)
     except (msgspec.ValidationError, RecursionError):
         obj = convert(shape, msgspec.json.decode(shallow(bytes(body))))
+    share_parts(obj)
     return obj
 
 

@@ -1,6 +1,7 @@
 """Reads are watches: remembers what each key's last pass read, and wakes the key when any of it changes."""
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from reconcilers.kube.cache import Cache, Scope
@@ -27,6 +28,12 @@ class Interest(NamedTuple):
     by: Index[Any]
     value: Hashable
     view: View | None = None
+
+
+@lru_cache(maxsize=256)
+def _shared(interests: tuple[Interest, ...]) -> tuple[Interest, ...]:
+    """Keys that read the same, as the Triggers of one Broker do, keep one copy between them."""
+    return interests
 
 
 class _Source:
@@ -79,7 +86,7 @@ class Dependencies:
                 await source.informer.wait_settled()
             if interest not in self._interests.get(key, ()):
                 self._hold(interest.scope)
-                self._interests[key] = (*self._interests.get(key, ()), interest)
+                self._interests[key] = _shared((*self._interests.get(key, ()), interest))
                 by_value = source.waiters.setdefault((interest.by, interest.view), {})
                 by_value.setdefault(interest.value, set()).add(key)
             return source.informer
@@ -90,7 +97,7 @@ class Dependencies:
         """After a pass: forget what the key read earlier and did not read again."""
         tracked = self._interests.pop(key, ())
         if kept := tuple(each for each in tracked if each in read):
-            self._interests[key] = kept
+            self._interests[key] = _shared(kept)
         for interest in tracked:
             if interest not in read:
                 waiters, group = self._sources[interest.scope].waiters, (interest.by, interest.view)

@@ -5,6 +5,7 @@ import enum
 from collections import OrderedDict
 
 from reconcilers.kube.objects import Key
+from reconcilers.runtime.timers import Timers
 
 # One pick in this many goes to the least urgent waiting key, so that a steady stream of changes starves nothing.
 _FAIR_SHARE = 16
@@ -23,7 +24,7 @@ class WorkQueue:
         self._waiting: dict[Key, Priority] = {}
         # The keys in a pass, each with the priority at which it was added again meanwhile.
         self._active: dict[Key, Priority | None] = {}
-        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._timers = Timers(self.add)
         self._wake = asyncio.Event()
         self._closed = False
         self._picks = 0
@@ -57,9 +58,8 @@ class WorkQueue:
 
     def add_after(self, key: Key, seconds: float, priority: Priority) -> None:
         """Each key has one timer, which this replaces and the key's next pass cancels."""
-        self._cancel_timer(key)
         if not self._closed:
-            self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key, priority)
+            self._timers.set(key, seconds, priority)
 
     async def wait(self) -> bool:
         """True once there is a key to take, False once the queue is closed."""
@@ -74,7 +74,7 @@ class WorkQueue:
         lanes = self._lanes if self._picks % _FAIR_SHARE else reversed(self._lanes)
         key, _ = next(lane for lane in lanes if lane).popitem(last=False)
         self._active[key] = None
-        self._cancel_timer(key)
+        self._timers.cancel(key)
         return key, self._waiting.pop(key)
 
     def done(self, key: Key) -> None:
@@ -84,9 +84,4 @@ class WorkQueue:
     def close(self) -> None:
         self._closed = True
         self._wake.set()
-        for key in list(self._timers):
-            self._cancel_timer(key)
-
-    def _cancel_timer(self, key: Key) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        self._timers.clear()

@@ -3,7 +3,8 @@
 import builtins
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from types import MethodType
 from typing import Any, TypeVar
 
 from reconcilers.kube.cache import Scope
@@ -75,7 +76,8 @@ class Reader:
 
     def waker(self) -> Callable[[], None]:
         """A function that starts another pass over this object, for a service that sees the outside change."""
-        return partial(self._wiring.wake, self._key)
+        # A service may keep one for each object, and a `partial` is five times the size.
+        return MethodType(self._wiring.wake, self._key)
 
     async def get(
         self, shape: type[T], name: str, namespace: str | None = None, *, view: View | None = None

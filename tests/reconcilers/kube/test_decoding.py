@@ -64,3 +64,15 @@ def test_any_spec_and_status_decode(spec, status):
 def test_nesting_past_the_stack_is_cut_off():
     body = b'{"metadata":{"name":"t"},"spec":{"broker":"b","x":' + b"[" * 9000 + b"]" * 9000 + b"}}"
     assert decode(Trigger, body).spec.broker == "b"
+
+
+def test_objects_share_their_equal_conditions_and_keep_those_that_differ():
+    def trigger(name, time):
+        conditions = [{"type": "Ready", "status": "True", "lastTransitionTime": time}]
+        document = {"metadata": {"name": name}, "status": {"conditions": conditions}}
+        return decode(Trigger, json.dumps(document).encode()).status.conditions
+
+    first, same, later = trigger("a", "noon"), trigger("b", "noon"), trigger("c", "night")
+    assert first is same
+    assert later[0].type is first[0].type
+    assert [each[0].last_transition_time for each in (first, later)] == ["noon", "night"]
