@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import django
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.handlers.asgi import ASGIHandler
 from django.urls import get_resolver, path, re_path
@@ -13,6 +14,7 @@ from dashboard.web.security import Application, limit_bodies
 
 
 def application(site: Site) -> Application:
+    django.setup()
     # Imports every view now, and not in the middle of the first request.
     get_resolver().resolve("/")
     sockets: list[Any] = [path("ws/", Feed.as_asgi(fragments=Fragments())), re_path("", _no_such_socket)]  # type: ignore[arg-type]
