@@ -9,12 +9,10 @@ from functools import partial
 from typing import Any
 
 import structlog
-from msgspec.structs import replace
 
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Key, Object, status_of
-from reconcilers.runtime import clock
 from reconcilers.runtime.backoff import backoff
 from reconcilers.runtime.conditions import READY
 from reconcilers.runtime.context import Context, describe
@@ -29,6 +27,7 @@ from reconcilers.runtime.passes import object_pass, operator_pass, vanished_pass
 from reconcilers.runtime.queue import Priority, WorkQueue
 from reconcilers.runtime.reader import Reader, Wiring
 from reconcilers.runtime.results import Results
+from reconcilers.runtime.vanished import Vanished
 from reconcilers.runtime.workers import Worker, Workers
 
 log = structlog.get_logger()
@@ -46,6 +45,7 @@ class Controller:
         descriptor: Descriptor[Any],
         env: Environment,
         objects: Informer[Any],
+        vanished: Vanished,
         services: Mapping[Service[Any], Any],
         results: Results,
         metrics: ControllerMetrics,
@@ -56,6 +56,7 @@ class Controller:
         self._descriptor = descriptor
         self._env = env
         self._objects = objects
+        self._vanished = vanished
         self._results = results
         self._metrics = metrics
         self._on_pause_change = on_pause_change
@@ -72,8 +73,6 @@ class Controller:
         # For each key in a pass, the versions that arrived meanwhile. Those that it did not write need another.
         self._arrived: dict[Key, set[int]] = {}
         self._requested: set[Key] = set()
-        # Objects that went without being finalized, each under a key that no live object can have.
-        self._vanished: dict[Key, Object] = {}
         self._changes_in_pass = 0
         self._counted_adds = 0
 
@@ -100,6 +99,8 @@ class Controller:
             stack.callback(self._wiring.dependencies.close)
             stack.callback(self.queue.close)
             stack.callback(self._objects.subscribe(self._object_changed))
+            self._vanished.attended = True
+            stack.callback(setattr, self._vanished, "attended", False)
             stack.callback(self._env.control_plane.subscribe(self._control_plane_changed))
             async with asyncio.TaskGroup() as tasks:
                 events = tasks.create_task(self._wiring.events.run())
@@ -120,6 +121,8 @@ class Controller:
             status = status_of(obj)
             settled = status.is_true(READY) and status.observed_generation == obj.metadata.generation
             self.queue.add(key, Priority.RESYNC if settled and not obj.deleting else Priority.BACKLOG)
+        for key in self._vanished.objects:
+            self.queue.add(key, Priority.BACKLOG)
         self._notice_if_caught_up()
 
     def _notice_if_caught_up(self) -> None:
@@ -143,17 +146,7 @@ class Controller:
             self._notice_if_vanished(obj)
 
     def _notice_if_vanished(self, obj: Object) -> None:
-        held = self._descriptor.finalizer in obj.metadata.finalizers and not obj.deleting
-        current = self._objects.get(obj.key)
-        if (
-            held
-            and self._descriptor.finalize_vanished
-            and (current and current.metadata.uid) != obj.metadata.uid
-        ):
-            key = Key(obj.metadata.namespace, f"{obj.metadata.name}/{obj.metadata.uid}")
-            self._vanished[key] = replace(
-                obj, metadata=replace(obj.metadata, deletion_timestamp=clock.timestamp())
-            )
+        if key := self._vanished.notice(obj):
             self.queue.add(key)
 
     def _control_plane_changed(self, old: ControlPlane | None, new: ControlPlane | None) -> None:
@@ -177,17 +170,16 @@ class Controller:
 
     async def _work(self, key: Key, priority: Priority, worker: Worker) -> None:
         self._changes_in_pass += priority is Priority.CHANGE
+        obj = self._vanished.objects.get(key) or self._objects.get(key)
         try:
             if key == _STAND_DOWN:
                 await self._check_stand_down()
-            elif (obj := self._vanished.get(key) or self._objects.get(key)) is not None and self._may_touch(
-                obj
-            ):
+            elif obj is not None and self._may_touch(obj):
                 await self._reconcile(key, obj, worker, priority is Priority.CHANGE)
             else:
                 self._wiring.dependencies.keep_only(key, set())
                 self._requested.discard(key)
-                self._vanished.pop(key, None)
+                self._vanished.objects.pop(key, None)
                 if obj is None or self._management_state == "Managed":  # a pause leaves Degraded as it is
                     self._results.forget(key)
         finally:
@@ -232,7 +224,7 @@ class Controller:
             if descriptor.is_operator:
                 self._results.hold(await operator_pass(descriptor, ctx, self._management_state == "Removed"))
             else:
-                await (vanished_pass if key in self._vanished else object_pass)(descriptor, ctx)
+                await (vanished_pass if key in self._vanished.objects else object_pass)(descriptor, ctx)
         except Superseded:
             superseded = True
         except Exception as error:
@@ -240,10 +232,10 @@ class Controller:
         finally:
             del self._arrived[key]
         self._wiring.dependencies.keep_only(key, ctx.interests)
-        if key not in self._vanished:
+        if key not in self._vanished.objects:
             self._notice_if_vanished(ctx.object)
         elif not superseded and not ctx.errors:
-            del self._vanished[key]
+            del self._vanished.objects[key]
             self.queue.add(key)  # once more, to forget it
         if ctx.requested and superseded:
             self._requested.add(key)

@@ -38,6 +38,10 @@ async def object_pass(descriptor: Descriptor[Any], ctx: Context) -> None:
 
 async def vanished_pass(descriptor: Descriptor[Any], ctx: Context) -> None:
     """Clean up after an object that is gone although it held our finalizer."""
+    # A standby may have noted it long ago, and a restore of etcd brings an object back with its uid.
+    current = await ctx.fetch(descriptor.kind, ctx.object.metadata.name)
+    if current is not None and current.metadata.uid == ctx.object.metadata.uid:
+        return
     claim = await _call(descriptor, ctx, descriptor.claim) if descriptor.claim else Claim.MANAGE
     if descriptor.finalize and claim in (Claim.MANAGE, Claim.RELEASE):
         await _call(descriptor, ctx, descriptor.finalize)

@@ -25,6 +25,7 @@ from reconcilers.runtime.reports import ControllerReport
 from reconcilers.runtime.results import Results
 from reconcilers.runtime.selection import Decision, State
 from reconcilers.runtime.services import Services
+from reconcilers.runtime.vanished import Vanished
 
 log = structlog.get_logger()
 
@@ -115,6 +116,8 @@ class Supervisor:
             return
         with ExitStack() as stack:
             objects = self._watch_inputs(stack)
+            vanished = Vanished(self.descriptor, objects)
+            stack.callback(objects.subscribe(vanished.object_changed))
             async with asyncio.TaskGroup() as tasks:
                 companions = [
                     tasks.create_task(self._await_election(after)),
@@ -126,7 +129,7 @@ class Supervisor:
                         self._record(obstacle)
                         await self._look_again.wait()
                     else:
-                        await self._run_until_crash(objects)
+                        await self._run_until_crash(objects, vanished)
                 for task in companions:
                     task.cancel()
 
@@ -169,10 +172,10 @@ class Supervisor:
             return Decision(State.WAITING, f"starts after {first.descriptor.name}")
         return None
 
-    async def _run_until_crash(self, objects: Informer[Any]) -> None:
+    async def _run_until_crash(self, objects: Informer[Any], vanished: Vanished) -> None:
         began = time.monotonic()
         try:
-            await self._run_controller(objects)
+            await self._run_controller(objects, vanished)
         except Exception as error:
             self._restarts += 1
             self._quick_crashes = self._quick_crashes + 1 if time.monotonic() - began < _STEADY_SECONDS else 1
@@ -188,7 +191,7 @@ class Supervisor:
                 await self._look_again.wait()
             waking.cancel()
 
-    async def _run_controller(self, objects: Informer[Any]) -> None:
+    async def _run_controller(self, objects: Informer[Any], vanished: Vanished) -> None:
         descriptor, env = self.descriptor, self._env
         assert self._metrics is not None
         if token := env.tokens.get(descriptor.name):
@@ -202,7 +205,7 @@ class Supervisor:
             for each in hosted.values():
                 each.task.add_done_callback(lambda _: self._look_again.set())
             controller = Controller(
-                descriptor, env, objects, values, self.results, self._metrics, self._log_state
+                descriptor, env, objects, vanished, values, self.results, self._metrics, self._log_state
             )
             stack.callback(setattr, self, "_controller", None)
             async with asyncio.TaskGroup() as tasks:

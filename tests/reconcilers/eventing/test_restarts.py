@@ -195,3 +195,26 @@ def test_trigger_that_vanishes_with_its_finalizer_on_leaves_nothing(new_sandbox,
         proxy.resume()
         eventually(lambda: e.has_queue(trigger) == (False, False))
     assert e.tenant().targets == {}
+
+
+def test_standby_cleans_up_after_a_trigger_that_vanished_as_the_leader_died(new_sandbox, manage, eventually):
+    sandbox = new_sandbox()
+    e, proxy = Eventing(sandbox, sandbox.namespace, manage), sandbox.proxy()
+    leader = e.start("--leader-elect=true").manager
+    e.broker()
+    trigger, kept = e.trigger("raced"), e.trigger("kept")
+    for name in ("raced", "kept"):
+        e.wait("Trigger", name)
+    standby = e.start("--leader-elect=true", f"--kubeconfig={sandbox.kubeconfig_for(proxy=proxy)}").manager
+    eventually(lambda: standby.log.count('"state": "Standby"') >= 2)
+    proxy.cut(new=True)
+    leader.kill()
+    e.api.patch("Trigger", "raced", e.namespace, {"metadata": {"finalizers": None}})
+    e.delete("Trigger", "raced")
+    sandbox.stop_api_server()
+    sandbox.start_api_server()
+    assert e.has_queue(trigger) == (True, True)
+    proxy.resume()
+    eventually(lambda: e.has_queue(trigger) == (False, False))
+    assert e.has_queue(kept) == (True, True)
+    assert list(e.tenant().targets) == ["kept"]
