@@ -40,6 +40,13 @@ def _judge(size: int, results: dict[tuple[int, str], Result], empty: float) -> N
     if kopf:
         _row(size, "CPU, against kopf's", ours.cpu / kopf.cpu, 0.5)
         _row(size, "Memory, against kopf's", ours.memory / kopf.memory, 0.5 if large else None)
+        restarted = after["restart memory"]
+        _row(
+            size,
+            f"The same after a restart: {restarted:.0f} MiB",
+            restarted / kopf.memory,
+            0.5 if large else None,
+        )
     _row(size, "API writes for each Trigger", ours.writes / size, 2.1)
     _row(size, f"Writes in {IDLE_SECONDS} idle seconds", after["idle writes"], 0)
     _row(size, "Writes after a restart", after["restart writes"], 0)

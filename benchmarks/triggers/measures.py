@@ -80,7 +80,11 @@ def _afterwards(stage: Stage, manager: Command, triggers: int) -> dict[str, floa
     manager = stage.start_pilothouse()
     eventually(lambda: trigger_metric(manager, _PASSES) >= triggers, 600)
     _wait_until_idle(manager)
-    restart = {"restart writes": stage.writes() - before, "restart calls": pubsub.calls.total() - calls}
+    restart = {
+        "restart writes": stage.writes() - before,
+        "restart calls": pubsub.calls.total() - calls,
+        "restart memory": peak_mebibytes(manager.pid),
+    }
 
     def begin_resync() -> None:
         # Coming back from Unmanaged queues every object, at the priority of a resync.
