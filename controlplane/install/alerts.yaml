@@ -98,10 +98,13 @@ groups:
         annotations:
           summary: "Most deliveries of Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} fail."
           action: Tell the subscriber's owner. Events are retried as the Trigger's spec.delivery says.
+      # A Trigger's series appear with its first event, and `increase` does not count a series' first value.
       - alert: PilothouseEventsDropped
         expr: >-
           sum by (namespace, exported_namespace, trigger)
-          (increase(pilothouse_trigger_events_total{outcome="dropped"}[10m])) > 0
+          (pilothouse_trigger_events_total{outcome="dropped"}
+          unless pilothouse_trigger_events_total{outcome="dropped"} offset 10m
+          or increase(pilothouse_trigger_events_total{outcome="dropped"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} gave up on events."
