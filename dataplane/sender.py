@@ -43,6 +43,10 @@ class Sender:
         self._replies = replies
         self._under_way: dict[asyncio.Timeout, tuple[Hashable, float]] = {}
         self._closed = False
+        # Reading the system's CAs takes tens of milliseconds, and a bundle that fails is not read again either.
+        self._trust = functools.lru_cache(256)(
+            lambda pem: asyncio.create_task(asyncio.to_thread(_trusting, pem))
+        )
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=guarded_sockets(allow_loopback)
@@ -95,7 +99,7 @@ class Sender:
         try:
             async with deadline:
                 self._under_way[deadline] = group, time.monotonic()
-                trust = _trusting(authorities) if authorities else True
+                trust = await asyncio.shield(self._trust(authorities)) if authorities else True
                 async with self._session.post(
                     url, data=body, headers=headers, allow_redirects=False, ssl=trust
                 ) as response:
@@ -155,7 +159,6 @@ def _describe(error: Exception) -> str:
     return f"no valid answer ({type(error).__name__})"
 
 
-@functools.lru_cache(maxsize=256)
 def _trusting(authorities: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     # `ssl` takes only ASCII, and bundles come with a BOM or with names in their comments.
