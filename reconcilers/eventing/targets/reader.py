@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import structlog
 from msgspec.structs import replace
@@ -36,21 +36,26 @@ class Part(Value, frozen=True):
 
 
 async def read_parts(client: Client, root: ConfigMap, known: Mapping[str, Part]) -> dict[str, Part]:
+    return {name: part async for name, part in each_part(client, root, known)}
+
+
+async def each_part(
+    client: Client, root: ConfigMap, known: Mapping[str, Part]
+) -> AsyncIterator[tuple[str, Part]]:
     """The root's own part and each shard that it lists. Shards never change, so those `known` are reused."""
     data = root.binary_data
     if SHARDS not in data and TARGETS not in data:
         raise wire.Garbled(f"it has no binaryData.{TARGETS}")
-    parts = {ROOT: Part(sum(map(len, data.values())), wire.decode(data.get(TARGETS) or data.get(TAIL, b"")))}
+    yield ROOT, Part(sum(map(len, data.values())), wire.decode(data.get(TARGETS) or data.get(TAIL, b"")))
     for name in data.get(SHARDS, b"").decode(errors="replace").split():
         if name != ROOT and name in known:
-            parts[name] = known[name]
+            yield name, known[name]
             continue
         shard = await client.get(ConfigMap, Key(root.metadata.namespace, name))
         content = shard.binary_data.get(TARGETS, b"") if shard else b""
         if shard_name(content) != name:
             raise wire.Garbled(f"its shard {name} is missing or was altered")
-        parts[name] = Part(len(content), wire.decode(content))
-    return parts
+        yield name, Part(len(content), wire.decode(content))
 
 
 def join(parts: Mapping[str, Part], version: str) -> TargetsConfig:

@@ -8,7 +8,7 @@ import structlog
 
 from reconcilers.eventing.targets import wire
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL, TARGETS, Layout, Slot, plan
-from reconcilers.eventing.targets.reader import Part, read_parts
+from reconcilers.eventing.targets.reader import Part, each_part
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import ConfigMap
 from reconcilers.kube.errors import Conflict, NotFound
@@ -52,11 +52,10 @@ class Storage:
             return {}
         self._root.observe(root)
         try:
-            parts = await read_parts(self._client, root, {})
+            records = {name: _records(part) async for name, part in each_part(self._client, root, {})}
         except wire.Garbled as error:
             log.warning("rebuilding the targets-config", problem=str(error))
             return {}
-        records = {name: _records(part) for name, part in parts.items()}
         members = {name: frozenset(each) for name, each in records.items() if name != ROOT}
         self._layout = Layout(root.binary_data, members, frozenset(records[ROOT]))
         self._sound = {
