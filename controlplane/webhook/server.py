@@ -1,6 +1,5 @@
 """The HTTPS side: reviews, probes and metrics on one port, with a certificate that can change under it."""
 
-import logging
 import os
 import ssl
 import time
@@ -9,23 +8,19 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
-from aiohttp.log import server_logger
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
 
 from controlplane.webhook import identity
 from controlplane.webhook.certificates import Pair, new_keyring
 from controlplane.webhook.judge import Judge
 from controlplane.webhook.reviews import Response, read_request, refused, write_response
-from reconcilers.kube.errors import ConfigurationError
 from reconcilers.runtime import clock
-from reconcilers.runtime.replicas import reachable_address
+from reconcilers.runtime.listening import listen
 
 # An update carries two objects, and the API server takes 3 MiB for each.
 LARGEST_BODY = 7 * 2**20
 _DRAIN_SECONDS = 10
 _JSON = {"Content-Type": "application/json"}
-_BAD_HTTP = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
 
 
 class Server:
@@ -61,17 +56,11 @@ class Server:
     @asynccontextmanager
     async def listen(self, host: str, port: int) -> AsyncIterator[str]:
         """Gives the address at which others reach it. On leaving, reviews under way are finished."""
-        server_logger.addFilter(_is_our_fault)
         server = web.Server(self._handle, access_log=None, auto_decompress=False)
         runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
-        await runner.setup()
+        address = await listen(runner, host, port, self._tls)
         try:
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=self._tls, backlog=1024).start()
-            except OSError as error:
-                message = f"cannot listen on {host}:{port}: {error.strerror}; change --address"
-                raise ConfigurationError(message) from None
-            yield reachable_address(host, runner.addresses[0][1])
+            yield address
         finally:
             await runner.cleanup()
 
@@ -143,7 +132,3 @@ def _as_file(content: bytes) -> Iterator[str]:
         yield f"/dev/fd/{reading}"
     finally:
         os.close(reading)
-
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], _BAD_HTTP))

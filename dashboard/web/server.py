@@ -12,6 +12,7 @@ from dashboard.web.certificate import follow_renewals
 from dashboard.web.feed import SEND_SECONDS
 from dashboard.web.security import Application
 from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime.listening import cannot_listen
 
 log = structlog.get_logger()
 
@@ -76,9 +77,7 @@ def _listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        raise ConfigurationError(
-            f"cannot listen on {host}:{port}: {error.strerror}; change --address"
-        ) from None
+        raise cannot_listen(host, port, error) from None
     # A close waits for the buffer to drain, so only the kernel can end a connection whose peer never reads.
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2 * SEND_SECONDS * 1000)

@@ -65,13 +65,6 @@ def new_identity() -> str:
     return f"{host}-{secrets.token_hex(3)}"
 
 
-def reachable_address(host: str, port: int) -> str:
-    """Where other pods find a server that is bound to `host`."""
-    if host in ("0.0.0.0", "::"):
-        host = socket.gethostbyname(socket.gethostname())
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 class Heartbeat:
     """Run `run()` as a task. Cancelling it removes the Lease."""
 

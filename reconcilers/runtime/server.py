@@ -8,10 +8,9 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from reconcilers.kube.errors import ConfigurationError
 from reconcilers.kube.objects import Key
+from reconcilers.runtime.listening import listen
 from reconcilers.runtime.manager import Manager
-from reconcilers.runtime.replicas import reachable_address
 from reconcilers.runtime.reports import ObjectDetail
 from reconcilers.runtime.supervisor import Supervisor
 
@@ -55,15 +54,8 @@ async def serve(manager: Manager, host: str, port: int) -> AsyncIterator[None]:
     app.router.add_get("/detail/controllers/{name}", controller)
     app.router.add_get("/detail/controllers/{name}/object", object_detail)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+    manager.address = await listen(runner, host, port)
     try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise ConfigurationError(
-                f"cannot listen on {host}:{port}: {error.strerror}; change --address"
-            ) from None
-        manager.address = reachable_address(host, runner.addresses[0][1])
         log.info("listening", address=manager.address)
         yield
     finally:

@@ -1,0 +1,37 @@
+"""Puts an aiohttp server on an address, in the same way for every process."""
+
+import logging
+import socket
+import ssl
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
+
+from reconcilers.kube.errors import ConfigurationError
+
+_BAD_HTTP = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
+
+
+async def listen(runner: web.BaseRunner, host: str, port: int, tls: ssl.SSLContext | None = None) -> str:
+    """The address at which other pods reach it. `runner.cleanup()` ends it, and lets open requests finish."""
+    server_logger.addFilter(_is_our_fault)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=1024).start()
+        if host in ("0.0.0.0", "::"):
+            host = socket.gethostbyname(socket.gethostname())
+    except OSError as error:
+        await runner.cleanup()
+        raise cannot_listen(host, port, error) from None
+    port = runner.addresses[0][1]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> ConfigurationError:
+    return ConfigurationError(f"cannot listen on {host}:{port}: {error.strerror}; give another address")
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Broken HTTP has had its 400. Logging it would let senders flood the log, and would quote their headers."""
+    return not (record.exc_info and isinstance(record.exc_info[1], _BAD_HTTP))
