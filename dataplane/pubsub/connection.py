@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
+import google.auth
 import grpc
 from google.auth.exceptions import DefaultCredentialsError
 from google.pubsub_v1 import types
@@ -43,6 +44,8 @@ class Connection:
     def __init__(self, project: str, emulator: str = "") -> None:
         self._project = project
         self._emulator = emulator
+        # Once, at start: the search blocks, and channels are opened while events flow.
+        self._credentials = None if emulator else _find_credentials()
         self._channel = self._open()
         self._streams: Counter[grpc.aio.Channel] = Counter()
 
@@ -97,15 +100,19 @@ class Connection:
     def _open(self) -> grpc.aio.Channel:
         if self._emulator:
             return grpc.aio.insecure_channel(self._emulator, _OPTIONS)
-        try:
-            channel: grpc.aio.Channel = PublisherGrpcAsyncIOTransport.create_channel(
-                "pubsub.googleapis.com:443", options=_OPTIONS
-            )
-        except DefaultCredentialsError:
-            raise ConfigurationError(
-                "no Google Cloud credentials: use Workload Identity, or set GOOGLE_APPLICATION_CREDENTIALS"
-            ) from None
+        channel: grpc.aio.Channel = PublisherGrpcAsyncIOTransport.create_channel(
+            "pubsub.googleapis.com:443", credentials=self._credentials, options=_OPTIONS
+        )
         return channel
+
+
+def _find_credentials() -> Any:
+    try:
+        return google.auth.default(scopes=PublisherGrpcAsyncIOTransport.AUTH_SCOPES)[0]
+    except DefaultCredentialsError:
+        raise ConfigurationError(
+            "no Google Cloud credentials: use Workload Identity, or set GOOGLE_APPLICATION_CREDENTIALS"
+        ) from None
 
 
 def _routing(field: str, name: str) -> tuple[tuple[str, str], ...]:
