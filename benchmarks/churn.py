@@ -35,7 +35,9 @@ def main(argv: list[str]) -> None:
                 patch = {"spec": {"subscriber": {"uri": None, "ref": ref}}}
                 api.patch("Trigger", f"trigger-{replaced + STANDING // 2}", NAMESPACE, patch)
             replaced += 1
-            quarters[int(elapsed / flags.minutes / 15)].append(memory.memory_info().rss / 2**20)
+            # Without the libraries' pages: the kernel may drop those at any time, which would hide growth.
+            usage = memory.memory_info()
+            quarters[int(elapsed / flags.minutes / 15)].append((usage.rss - usage.shared) / 2**20)
             time.sleep(max(0, started + replaced / flags.rate - time.monotonic()))
         # A manager that had stopped working would be flat too.
         api.wait("Trigger", f"trigger-{STANDING + replaced - 1}", NAMESPACE)
@@ -45,7 +47,7 @@ def main(argv: list[str]) -> None:
     medians = [statistics.median(each) for each in quarters]
     growth = medians[3] / medians[1] - 1
     print(
-        "| Minutes | Triggers replaced | Median MiB in each quarter | Growth, second to last |\n|---|---|---|---|"
+        "| Minutes | Triggers replaced | Median private MiB in each quarter | Growth, second to last |\n|---|---|---|---|"
     )
     print(
         f"| {flags.minutes:g} | {replaced:,} | {', '.join(f'{each:.1f}' for each in medians)} | {growth:+.1%} |"
