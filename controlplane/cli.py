@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.core.management import execute_from_command_line, find_commands, load_command_class
 
+from controlplane.version import version_line
 from reconcilers.kube.errors import ConfigurationError
 
 
@@ -17,6 +18,8 @@ def main() -> None:
     try:
         if sys.argv[1:] in ([], ["help"], ["--help"], ["-h"]):
             print(_overview())
+        elif sys.argv[1:] in (["version"], ["--version"]):
+            print(version_line())
         elif sys.argv[1] in _commands():
             # Not through Django's dispatch, whose set-up loads 12 MiB of web stack that only `runweb` needs.
             load_command_class("controlplane", sys.argv[1]).run_from_argv(sys.argv)

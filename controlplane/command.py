@@ -8,6 +8,7 @@ from typing import Any
 import uvloop
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from controlplane.version import version_line
 from reconcilers.kube.errors import ApiError, ConfigurationError
 from reconcilers.runtime.catalog import Registry
 from reconcilers.runtime.gates import FlagError
@@ -28,6 +29,10 @@ class PlainCommand(BaseCommand):
         "--no-color",
         "--force-color",
     }
+
+    def get_version(self) -> str:
+        """For `--version`, which would otherwise give Django's."""
+        return version_line()
 
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:

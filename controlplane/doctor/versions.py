@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from controlplane.doctor.findings import Finding, Patient
-from controlplane.install.installation import VERSION_LABEL, version
+from controlplane.install.installation import VERSION_LABEL
+from controlplane.version import version
 
 # From 1.30, a webhook's matchConditions are stable and a preStop hook can sleep.
 _OLDEST = (1, 30)

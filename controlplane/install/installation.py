@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
 from reconcilers.eventing.broker import BROKER as BROKER_CONTROLLER
@@ -71,8 +70,3 @@ def is_ours(labels: Mapping[str, str]) -> bool:
 def labelled(document: Document) -> Document:
     labels = {**document["metadata"].get("labels", {}), **PART_OF}
     return {**document, "metadata": {**document["metadata"], "labels": labels}}
-
-
-def version() -> str:
-    """Empty in a checkout, where the package is not installed."""
-    return next((each.version for each in metadata.distributions(name="pilothouse")), "")

@@ -14,8 +14,8 @@ from controlplane.install.installation import (
     WEBHOOK,
     Document,
     Installation,
-    version,
 )
+from controlplane.version import version
 from controlplane.webhook import identity as webhook
 from dataplane.settings import BUFFER, DRAIN_SECONDS
 from reconcilers.runtime.settings import NAMESPACE, Settings

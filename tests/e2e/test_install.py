@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tomllib
 import urllib.request
 from contextlib import ExitStack
 
@@ -76,6 +77,12 @@ def test_wheel_holds_every_file_that_is_not_code(install):
         for path in (ROOT / folder).rglob("*"):
             if path.is_file() and path.suffix not in (".py", ".pyc"):
                 assert (packages / places.get(folder, folder) / path.relative_to(ROOT / folder)).is_file()
+
+
+def test_version_is_ours_and_not_djangos(install):
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for args in (["--version"], ["why", "--version"]):
+        assert install.pilothouse(*args).stdout == f"pilothouse {ours}\n"
 
 
 def test_pods_are_admitted_where_restricted_is_enforced(install):
