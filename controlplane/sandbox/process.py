@@ -18,6 +18,9 @@ from reconcilers.kube.errors import ConfigurationError
 
 T = TypeVar("T")
 
+_CLAIMS: list[socket.socket] = []
+_MOST_CLAIMS = 64
+
 
 class ProcessFailed(ConfigurationError):
     pass
@@ -27,8 +30,13 @@ def free_port() -> int:
     """A port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
     while True:
         port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe, suppress(OSError):
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as claim, suppress(OSError):
             probe.bind(("127.0.0.1", port))
+            # A name that no other process can take, so that a sandbox beside ours does not pick the port too.
+            claim.bind(f"\0pilothouse-port-{port}")
+            _CLAIMS.append(claim.dup())
+            if len(_CLAIMS) > _MOST_CLAIMS:
+                _CLAIMS.pop(0).close()
             return port
 
 

@@ -1,3 +1,5 @@
+import itertools
+import random
 import signal
 import subprocess
 
@@ -6,7 +8,7 @@ import pytest
 
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.api import Api
-from controlplane.sandbox.process import Command
+from controlplane.sandbox.process import Command, free_port
 from reconcilers.kube.errors import ConfigurationError, Expired, Forbidden, Unreachable
 
 
@@ -89,3 +91,10 @@ def alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_a_port_that_was_handed_out_is_not_handed_out_again_before_it_is_used(monkeypatch):
+    first = free_port()
+    picks = itertools.chain([first], range(31_999, 15_000, -1))
+    monkeypatch.setattr(random.SystemRandom, "randrange", lambda *_: next(picks))
+    assert free_port() != first
