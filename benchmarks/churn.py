@@ -47,7 +47,7 @@ def main(argv: list[str]) -> None:
     medians = [statistics.median(each) for each in quarters]
     growth = medians[3] / medians[1] - 1
     print(
-        "| Minutes | Triggers replaced | Median private MiB in each quarter | Growth, second to last |\n|---|---|---|---|"
+        "| Minutes | Triggers replaced | Private MiB by quarter | Growth, second to last |\n|---|---|---|---|"
     )
     print(
         f"| {flags.minutes:g} | {replaced:,} | {', '.join(f'{each:.1f}' for each in medians)} | {growth:+.1%} |"
