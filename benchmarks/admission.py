@@ -133,14 +133,12 @@ def measure(sandboxes: list[Sandbox], make: Callable[[str], Document], count: in
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.admission", description=__doc__)
     parser.add_argument("--creates", type=int, default=300, help="of each kind, on each cluster")
-    parser.add_argument("--fsync", action="store_true", help="etcd syncs each write, as in a real cluster")
     flags = parser.parse_args(argv)
 
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="pilothouse-bench-"))
         sandboxes = [
-            stack.enter_context(Sandbox(f"{directory}/{name}", fsync=flags.fsync))
-            for name in ("bare", "ours", "floor")
+            stack.enter_context(Sandbox(f"{directory}/{name}")) for name in ("bare", "ours", "floor")
         ]
         _, ours, floor = sandboxes
         start_floor(floor, stack)

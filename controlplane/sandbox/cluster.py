@@ -28,7 +28,7 @@ _AUDIT_POLICY = {
 
 
 class Cluster:
-    def __init__(self, directory: Path, audit: bool, flags: Sequence[str], *, fsync: bool) -> None:
+    def __init__(self, directory: Path, audit: bool, flags: Sequence[str]) -> None:
         self.directory = directory
         self.port = free_port()
         self.token = secrets.token_urlsafe(24)
@@ -38,7 +38,6 @@ class Cluster:
         self._etcd_port = free_port()
         self._flags = list(flags)
         self._audit = audit
-        self._fsync = fsync
 
     @cached_property
     def api(self) -> Api:
@@ -68,7 +67,7 @@ class Cluster:
             f"--initial-cluster=default={peers}",
             "--heartbeat-interval=20",
             "--election-timeout=100",
-            f"--unsafe-no-fsync={not self._fsync}",
+            "--unsafe-no-fsync",
         )
         etcd.wait_until(self._etcd_answers, "it was ready")
         self.start_api_server()

@@ -35,12 +35,11 @@ class Sandbox:
         extra_crds: Sequence[Document] = (),
         audit: bool = False,
         controller_manager: bool = False,
-        fsync: bool = False,
         api_server_flags: Sequence[str] = (),
     ) -> None:
         self.directory = Path(directory).absolute()
         self.kubeconfig = self.directory / "kubeconfig"
-        self.cluster = Cluster(self.directory / "sandbox-cluster", audit, api_server_flags, fsync=fsync)
+        self.cluster = Cluster(self.directory / "sandbox-cluster", audit, api_server_flags)
         self.token = self.cluster.token
         self.broker_address = f"127.0.0.1:{free_port()}"  # where Brokers' addresses point
         self._crds = [*(our_crds(registry.load()) if crds else []), *extra_crds]
