@@ -72,7 +72,7 @@ async def test_twenty_controllers_apply_a_thousand_changes_without_conflict_or_l
         client = await stack.enter_async_context(connect(str(sandbox.kubeconfig)))
         informer = stack.enter_context((await stack.enter_async_context(Cache(client))).watch(ControlPlane))
         await informer.wait_synced()
-        turn = asyncio.Lock()
+        turn, together = asyncio.Lock(), asyncio.Barrier(20)
 
         async def report(number):
             type, wanted = f"C{number}Degraded", []
@@ -84,6 +84,9 @@ async def test_twenty_controllers_apply_a_thousand_changes_without_conflict_or_l
             for change in range(50):
                 # The first hundred race inside the API server. The rest take turns, as in one manager.
                 status = racing if change < 5 else in_turn
+                if change <= 5:
+                    # The server retries a loser without end, so those ahead could keep it losing until it times out.
+                    await together.wait()
                 wanted[:] = [Condition(type, "True" if change % 2 else "False", "Change", str(change))]
                 assert await status.sync()
                 assert not await status.sync()
