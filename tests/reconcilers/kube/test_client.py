@@ -12,7 +12,7 @@ from reconcilers.kube.objects import Key, Kind
 async def test_a_missing_kind_is_told_from_a_missing_object(sandbox):
     absent = Key("default", "absent")
     unknown = [
-        Kind("example.com", "v1", "Widget", "widgets"),
+        Kind("never-installed.example.com", "v1", "Widget", "widgets"),
         Kind(Trigger.KIND.group, "v1", "Widget", "widgets"),
         Kind(Trigger.KIND.group, "v9", "Trigger", "triggers"),
         Kind("", "v1", "Widget", "widgets"),
