@@ -39,11 +39,8 @@ class Vanished:
         return key
 
     def object_changed(self, old: Object | None, new: Object | None) -> None:
-        if (
-            old
-            and not new
-            and not self.attended
-            and self.notice(old)
-            and len(self.objects) > _MOST_UNATTENDED
-        ):
+        if self.attended or old is None or new is not None:
+            return
+        noticed = self.notice(old)
+        if noticed and len(self.objects) > _MOST_UNATTENDED:
             del self.objects[next(iter(self.objects))]
