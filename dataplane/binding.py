@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from dataplane import structured
 from dataplane.event import Event, InvalidEvent, require_context
-from dataplane.http.connection import encode_fields
+from reconcilers.runtime.process.http.connection import encode_fields
 
 _NAME = re.compile(r"[a-z0-9]+")
 _FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -8,10 +8,10 @@ import msgspec
 
 from dataplane.budget import MIB, Budget
 from dataplane.dead_letters import DeadLetters, Limits, Unreadable
-from dataplane.http.server import Request, Response, text_response
 from dataplane.queues import Queues
 from dataplane.routes import BrokerRoutes, Route, Routes
 from reconcilers.eventing.dead_letters import ROUTE, Listing, Result, Selection
+from reconcilers.runtime.process.http.server import Request, Response, text_response
 
 _MOST_LETTERS = 50_000
 _MEMORY_BYTES = 96 * MIB

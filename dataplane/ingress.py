@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataplane import binding, messages
 from dataplane.budget import KIB, Budget, Overloaded, Reservation, check_length
 from dataplane.event import Event, InvalidEvent, TooLarge
-from dataplane.http.body import HttpError
-from dataplane.http.server import Request, Response, text_response
 from dataplane.parts import Parts
 from dataplane.routes import BrokerRoutes, Routes
 from dataplane.tracing import Tracer
@@ -17,6 +15,8 @@ from reconcilers.eventing.data_plane_settings import RAW_FILTERS
 from reconcilers.eventing.outcomes import Reason
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.reviews import Reviewer
+from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.server import Request, Response, text_response
 from reconcilers.runtime.sdk.settings import Settings
 
 _BODY_SECONDS = 30

@@ -17,7 +17,6 @@ from dataplane.fanout import Fanout
 from dataplane.filters import Filters
 from dataplane.forwarder import Forwarder
 from dataplane.freshness import Freshness
-from dataplane.http.server import Request, Response, Server, text_response
 from dataplane.ingress import Ingress
 from dataplane.loops import ReplyBudget
 from dataplane.metrics import Metrics
@@ -52,6 +51,7 @@ from reconcilers.eventing.traffic import TRAFFIC
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.reviews import Reviewer
+from reconcilers.runtime.process.http.server import Request, Response, Server, text_response
 from reconcilers.runtime.process.replicas import Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
 from reconcilers.runtime.process.timeshare import TimeShare

@@ -15,9 +15,9 @@ from dataplane.binding import Parcel
 from dataplane.budget import Budget, Overloaded, Reservation
 from dataplane.deadlines import Deadline, Deadlines
 from dataplane.event import Event, InvalidEvent, TooLarge
-from dataplane.http.body import HttpError
-from dataplane.http.client import Client, Response
 from dataplane.routes import BrokerRoutes, Route
+from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.client import Client, Response
 
 # As base64, this is the 1,024 characters that an attribute can hold.
 _ERROR_BODY_BYTES = 768

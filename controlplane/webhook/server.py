@@ -14,9 +14,9 @@ from controlplane.webhook import identity
 from controlplane.webhook.certificates import Pair, new_keyring
 from controlplane.webhook.judge import Judge
 from controlplane.webhook.reviews import Request, Response, read_request, refused, write_response
-from dataplane.http import server as http
-from dataplane.http.body import HttpError
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.http import server as http
+from reconcilers.runtime.process.http.body import HttpError
 
 # An update carries two objects, and the API server takes 3 MiB for each.
 LARGEST_BODY = 7 * 2**20

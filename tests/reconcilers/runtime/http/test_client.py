@@ -17,12 +17,12 @@ from aiohttp.test_utils import RawTestServer
 
 from controlplane.sandbox.authority import Authority
 from dataplane.addresses import guarded_sockets
-from dataplane.http import client as client_module
-from dataplane.http import dialling
-from dataplane.http.body import HttpError
-from dataplane.http.client import Client
-from dataplane.http.connection import encode_fields
-from tests.dataplane.http.fuzzing import chunked, mangled, trickle
+from reconcilers.runtime.process.http import client as client_module
+from reconcilers.runtime.process.http import dialling
+from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.client import Client
+from reconcilers.runtime.process.http.connection import encode_fields
+from tests.reconcilers.runtime.http.fuzzing import chunked, mangled, trickle
 
 LARGE = random.Random(1).randbytes(5_000_000)
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 from aiohappyeyeballs import AddrInfoType, start_connection
 from yarl import URL
 
-from dataplane.http.body import HttpError
-from dataplane.http.connection import encode_fields
+from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.connection import encode_fields
 
 DNS_SECONDS = 10.0
 # A look-up blocks its thread, for as long as a tenant's own name server likes.

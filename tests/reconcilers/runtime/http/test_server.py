@@ -16,10 +16,10 @@ import pytest
 from cloudevents.core.bindings import http as sdk
 from cloudevents.core.v1.event import CloudEvent
 
-from dataplane.http import server as server_module
-from dataplane.http.body import HttpError
-from dataplane.http.server import Response, Server, text_response
-from tests.dataplane.http.fuzzing import chunked, mangled, trickle
+from reconcilers.runtime.process.http import server as server_module
+from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.server import Response, Server, text_response
+from tests.reconcilers.runtime.http.fuzzing import chunked, mangled, trickle
 
 LIMIT = 4_000_000
 BODY = random.Random(1).randbytes(1_500_000)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import cast
 
-from dataplane.http.body import Body, HttpError
+from reconcilers.runtime.process.http.body import Body, HttpError
 
 Fields = list[tuple[str, str]]
 

@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl, unquote
 import httptools
 import structlog
 
-from dataplane.http.body import Body, HttpError
-from dataplane.http.connection import Connection, Fields, encode_fields
+from reconcilers.runtime.process.http.body import Body, HttpError
+from reconcilers.runtime.process.http.connection import Connection, Fields, encode_fields
 from reconcilers.runtime.process.listening import cannot_listen, listening_socket, reachable_address
 
 log = structlog.get_logger()

@@ -10,9 +10,9 @@ from typing import Self
 import httptools
 import msgspec
 
-from dataplane.http.body import Body, HttpError
-from dataplane.http.connection import Connection, Fields
-from dataplane.http.dialling import Dialler, Origin, SocketFactory, read_url
+from reconcilers.runtime.process.http.body import Body, HttpError
+from reconcilers.runtime.process.http.connection import Connection, Fields
+from reconcilers.runtime.process.http.dialling import Dialler, Origin, SocketFactory, read_url
 
 CONNECT_SECONDS = 10.0
 # A busy connection is replaced after this long, so that a changed DNS answer takes effect.
