@@ -20,7 +20,7 @@ from dataplane.pace import Seat
 from dataplane.queues import Queues
 from dataplane.routes import Route
 from reconcilers.cloud.errors import Missing, PubSubError
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.backoff import backoff
 
 # Past its namespace's share of these, a Trigger that has a delivery in flight gets no other.

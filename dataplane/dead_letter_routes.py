@@ -1,4 +1,4 @@
-"""The routes through which the dashboard reaches dead letters. `reconcilers.eventing.dead_letters` describes them."""
+"""The routes through which the dashboard reaches dead letters."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from dataplane.budget import MIB, Budget
 from dataplane.dead_letters import DeadLetters, Limits, Unreadable
 from dataplane.queues import Queues
 from dataplane.routes import BrokerRoutes, Route, Routes
-from reconcilers.eventing.dead_letters import ROUTE, Listing, Result, Selection
+from reconcilers.eventing.reports.dead_letters import ROUTE, Listing, Result, Selection
 from reconcilers.runtime.process.http.server import Request, Response, text_response
 
 _MOST_LETTERS = 50_000

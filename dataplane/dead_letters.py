@@ -17,7 +17,7 @@ from dataplane.event import Event, InvalidEvent
 from dataplane.messages import Failure
 from dataplane.queues import Flow, Queues, Received
 from reconcilers.cloud.errors import PubSubError
-from reconcilers.eventing.dead_letters import Content, DeadLetter, Listing, Result, Selection
+from reconcilers.eventing.reports.dead_letters import Content, DeadLetter, Listing, Result, Selection
 from reconcilers.runtime.process import clock
 
 # The queue is taken to be read when it has been silent this long: before its first letter, and after one.

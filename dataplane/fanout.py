@@ -20,7 +20,7 @@ from dataplane.parts import Parts
 from dataplane.queues import Flow, Received
 from dataplane.routes import BrokerRoutes, Route, Routes
 from dataplane.scheduler import Allowance
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 
 # An event may match thousands of Triggers. So that they do not each open a connection at once, a Broker has only
 # this many deliveries under way that started within the last tenth of a second.

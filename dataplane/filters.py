@@ -10,8 +10,8 @@ from dataplane.event import Event
 from dataplane.index import Index
 from dataplane.index_terms import clauses_for
 from dataplane.routes import BrokerRoutes, Route
-from reconcilers.eventing.cesql import Meter, OverBudget
-from reconcilers.eventing.matching import Matcher, walk
+from reconcilers.eventing.filters.cesql import Meter, OverBudget
+from reconcilers.eventing.filters.matching import Matcher, walk
 from reconcilers.runtime.process.timeshare import TimeShare
 
 # Of `cesql.Meter`. About half a millisecond.

@@ -12,7 +12,7 @@ from dataplane.routes import BrokerRoutes, Route, Routes
 from dataplane.sender import Sender
 from dataplane.tracing import Tracer
 from reconcilers.cloud.errors import Missing, PubSubError
-from reconcilers.eventing.queues import OUR_PREFIX
+from reconcilers.eventing.queues.specs import OUR_PREFIX
 
 TOPIC_SCHEME = "pubsub://"
 

@@ -13,7 +13,7 @@ from dataplane.queues import Queues
 from dataplane.routes import Route
 from dataplane.tally import shortened
 from reconcilers.cloud.errors import PubSubError
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 
 # An event for the retry queue.
 Later = tuple[Event, Attempts]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from dataplane.index_terms import Clause, Term
-from reconcilers.eventing.cesql.values import Failure, to_integer
+from reconcilers.eventing.filters.cesql.values import EvaluationError, to_integer
 
 T = TypeVar("T")
 
@@ -54,6 +54,6 @@ def _part(value: str, how: str, length: int) -> str:
     if how == "suffix":
         return value[-length:] if length else ""
     if how == "integer":
-        with suppress(Failure):
+        with suppress(EvaluationError):
             return str(to_integer(value))
     return value

@@ -7,10 +7,10 @@ An event that passes the filters meets every clause, but an event that meets the
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from reconcilers.eventing.cesql import InvalidExpression
-from reconcilers.eventing.cesql.like import Pattern
-from reconcilers.eventing.cesql.syntax import Node
-from reconcilers.eventing.matching import expression
+from reconcilers.eventing.filters.cesql import InvalidExpression
+from reconcilers.eventing.filters.cesql.like import Pattern
+from reconcilers.eventing.filters.cesql.syntax import Node
+from reconcilers.eventing.filters.matching import expression
 from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Filter
 

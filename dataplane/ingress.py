@@ -12,7 +12,7 @@ from dataplane.routes import BrokerRoutes, Routes
 from dataplane.tracing import Tracer
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.reviews import Reviewer
 from reconcilers.runtime.process.http.body import HttpError

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from dataplane.pace import Seat
 from dataplane.routes import Route, Routes
-from reconcilers.eventing.traffic import traffic_of
+from reconcilers.eventing.reports.traffic import traffic_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Lease
 from reconcilers.kube.errors import ApiError

@@ -34,7 +34,6 @@ from dataplane.sources.tick_lease import TickLease
 from dataplane.sources.ticker import Ticker
 from dataplane.tracing import Tracer
 from reconcilers.cloud.pubsub import PubSub
-from reconcilers.eventing import dead_letters
 from reconcilers.eventing.data_plane_settings import (
     ALLOW_LOOPBACK,
     BUFFER,
@@ -43,11 +42,12 @@ from reconcilers.eventing.data_plane_settings import (
     REPLY_BUDGET,
     REQUIRE_TOKEN,
 )
-from reconcilers.eventing.outcomes import OUTCOMES
+from reconcilers.eventing.reports import dead_letters
+from reconcilers.eventing.reports.observations import OUTCOMES
+from reconcilers.eventing.reports.traffic import TRAFFIC
 from reconcilers.eventing.sources.types import RUNS_SOURCES
 from reconcilers.eventing.targets.model import TargetsConfig
 from reconcilers.eventing.targets.reader import TargetsReader
-from reconcilers.eventing.traffic import TRAFFIC
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.reviews import Reviewer

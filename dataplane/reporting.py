@@ -9,8 +9,8 @@ import msgspec
 
 from dataplane.routes import BrokerRoutes, Route, Routes, SourceRoute
 from dataplane.tally import LastOutcome
-from reconcilers.eventing.outcomes import Outcome, Reason
-from reconcilers.eventing.traffic import BrokerTraffic, SourceTraffic, Traffic, TriggerTraffic
+from reconcilers.eventing.reports.observations import Outcome, Reason
+from reconcilers.eventing.reports.traffic import BrokerTraffic, SourceTraffic, Traffic, TriggerTraffic
 
 # A report must stay under 200 KiB.
 _TRIGGER_BYTES, _BROKER_BYTES, _SOURCE_BYTES, _OUTCOME_BYTES = 80_000, 25_000, 15_000, 70_000

@@ -17,7 +17,7 @@ from dataplane.messages import Attempts
 from dataplane.parts import Parts
 from dataplane.queues import Flow, Received
 from dataplane.routes import Route
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 
 # A shorter wait is spent in memory, which is exact. A longer one is left to the queue.
 HOLD_SECONDS = 10

@@ -11,7 +11,7 @@ from dataplane.index_terms import Clause
 from dataplane.lane import Lane
 from dataplane.pace import Pace
 from dataplane.tally import BrokerTally, TriggerTally
-from reconcilers.eventing.matching import Matcher
+from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, SourceEntry, Target, TargetsConfig
 
 DEFAULT_IN_FLIGHT = 100

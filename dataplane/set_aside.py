@@ -20,7 +20,7 @@ from dataplane.messages import Attempts, Failure
 from dataplane.queues import ACK_DEADLINE_SECONDS, Queues, Received
 from dataplane.routes import BrokerRoutes, Route
 from reconcilers.cloud.errors import PubSubError
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.replicas import Replica
 

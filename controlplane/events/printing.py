@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconcilers.eventing.dead_letters import DeadLetter, Listing
+from reconcilers.eventing.reports.dead_letters import DeadLetter, Listing
 
 _LONGEST_SHOWN = 64 * 1024
 

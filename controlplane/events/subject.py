@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from reconcilers.eventing.queues import dead_letter_queue_id, queue_id
+from reconcilers.eventing.queues.specs import dead_letter_queue_id, queue_id
 from reconcilers.eventing.types import Broker, Trigger, broker_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Event

@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 from dashboard.model.access import Viewer
 from dashboard.model.values import Shown
-from reconcilers.eventing.backlogs import BACKLOGS, BacklogReport, QueueRole
 from reconcilers.eventing.broker import BROKER
+from reconcilers.eventing.reports.backlogs import BACKLOGS, BacklogReport, QueueRole
 
 
 class Backlog(Shown, frozen=True):

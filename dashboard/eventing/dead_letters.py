@@ -18,7 +18,7 @@ from dashboard.model.access import Viewer
 from dashboard.model.entries import Entry
 from dashboard.model.masking import mask_text
 from dashboard.model.values import Ref, Refusal, Shown
-from reconcilers.eventing import dead_letters as wire
+from reconcilers.eventing.reports import dead_letters as wire
 from reconcilers.eventing.types import Trigger
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Kind

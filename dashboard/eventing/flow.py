@@ -13,9 +13,9 @@ from dashboard.model.access import Viewer
 from dashboard.model.masking import mask_text
 from dashboard.model.units import duration, rate
 from dashboard.model.values import Health, Ref, Shown
-from reconcilers.eventing.delivery_health import ACCEPTING, DELIVERING
+from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
+from reconcilers.eventing.reports.traffic import BrokerTraffic, TriggerTraffic
 from reconcilers.eventing.targets.model import Target
-from reconcilers.eventing.traffic import BrokerTraffic, TriggerTraffic
 
 _MOST_LISTED = 50
 _MOST_DRAWN = 10

@@ -11,10 +11,10 @@ from dashboard.model.access import Viewer
 from dashboard.model.cluster import ReadModel
 from dashboard.model.entries import Entry
 from dashboard.model.values import Ref
+from reconcilers.eventing.reports.traffic import Traffic, total, traffic_of
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.model import BrokerEntry, TargetsConfig
 from reconcilers.eventing.targets.reader import SIZE_LIMIT, TargetsReader
-from reconcilers.eventing.traffic import Traffic, total, traffic_of
 from reconcilers.kube.cache import Scope
 from reconcilers.kube.core import ConfigMap
 from reconcilers.runtime.process import clock

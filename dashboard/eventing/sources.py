@@ -4,9 +4,9 @@ from dashboard.eventing.backlogs import Backlog, backlogs_in
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
 from dashboard.model.values import Health, Ref, Shown
+from reconcilers.eventing.reports.traffic import SourceTraffic
 from reconcilers.eventing.sources.types import CloudPubSubSource, PingSource
 from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry
-from reconcilers.eventing.traffic import SourceTraffic
 
 
 class SourceFlow(Shown, frozen=True):

@@ -15,7 +15,7 @@ from dashboard.model.values import Ref, Refusal, Shown
 from dataplane import structured
 from dataplane.event import InvalidEvent
 from dataplane.ingress import attributes_for_matching
-from reconcilers.eventing.matching import Matcher
+from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import BrokerEntry
 from reconcilers.runtime.sdk.settings import Settings
 

@@ -9,7 +9,7 @@ from dataplane.budget import MIB, Budget, Share
 from dataplane.queues import Message
 from reconcilers.cloud.errors import PubSubError, pubsub_error
 from reconcilers.cloud.pubsub import PubSub, message_type
-from reconcilers.eventing.queues import PREFIXES
+from reconcilers.eventing.queues.specs import PREFIXES
 
 _MOST_MESSAGES = 1000
 _CALLS_A_TOPIC = 4

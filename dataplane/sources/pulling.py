@@ -14,7 +14,7 @@ from dataplane.parts import Parts
 from dataplane.queues import Flow, Received
 from dataplane.routes import SourceRoute
 from dataplane.sources.sending import report, send
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.targets.model import SourceEntry
 
 _LONGEST_WAIT = 600

@@ -7,7 +7,7 @@ from dataplane.answer import Answer
 from dataplane.binding import Parcel
 from dataplane.parts import Parts
 from dataplane.routes import SourceRoute
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 
 _COST_OF_AN_EVENT = 100
 

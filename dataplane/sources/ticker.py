@@ -13,7 +13,7 @@ from dataplane.routes import Routes, SourceRoute
 from dataplane.sources.sending import report
 from dataplane.sources.tick_lease import TickLease, TicksSent, ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.kube.errors import ApiError, Conflict, NotFound
 
 log = structlog.get_logger()

@@ -14,7 +14,7 @@ from dataplane.event import Event
 from dataplane.parts import Parts
 from dataplane.routes import SourceRoute
 from dataplane.sources.sending import report, send
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.sources.schedule import schedule_of
 from reconcilers.eventing.targets.model import SourceEntry
 from reconcilers.runtime.process import clock

@@ -18,11 +18,15 @@ from reconcilers.api import (
     Review,
     is_http_url,
 )
-from reconcilers.eventing import cesql
 from reconcilers.eventing.annotations import annotation_path, validate_annotations
-from reconcilers.eventing.delivery import DEFAULT_BACKOFF_DELAY, DEFAULT_BACKOFF_POLICY, duration_seconds
-from reconcilers.eventing.queues import OUR_PREFIX
+from reconcilers.eventing.filters import cesql
+from reconcilers.eventing.queues.specs import OUR_PREFIX
 from reconcilers.eventing.settings import CROSS_NAMESPACE
+from reconcilers.eventing.targets.delivery import (
+    DEFAULT_BACKOFF_DELAY,
+    DEFAULT_BACKOFF_POLICY,
+    duration_seconds,
+)
 from reconcilers.eventing.types import (
     BROKER_CLASS,
     BROKER_CLASS_ANNOTATION,

@@ -14,19 +14,20 @@ from reconcilers.api import (
 )
 from reconcilers.eventing.admission import BROKER_ADMISSION
 from reconcilers.eventing.annotations import keeps_dead_letters
-from reconcilers.eventing.backlogs import backlogs
-from reconcilers.eventing.delivery_health import (
-    ACCEPTING,
-    DATA_PLANE_LEASES,
-    DATA_PLANE_READS,
-    delivery_health,
-)
 from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
 from reconcilers.eventing.entries import queue_entry
 from reconcilers.eventing.next_steps import NEXT_STEPS
-from reconcilers.eventing.provisioner import provisioner
-from reconcilers.eventing.pubsub import PERMISSIONS
-from reconcilers.eventing.queues import (
+from reconcilers.eventing.queues.admin import PERMISSIONS
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.queues.retention import (
+    POLICY,
+    RETENTION_READS,
+    find_queue,
+    is_retained,
+    is_retained_at_deletion,
+    release_queues,
+)
+from reconcilers.eventing.queues.specs import (
     QueueSpec,
     cloud_resources,
     dead_letter_queue,
@@ -34,13 +35,12 @@ from reconcilers.eventing.queues import (
     decoupling_queue,
     queue_id,
 )
-from reconcilers.eventing.retention import (
-    POLICY,
-    RETENTION_READS,
-    find_queue,
-    is_retained,
-    is_retained_at_deletion,
-    release_queues,
+from reconcilers.eventing.reports.backlogs import backlogs
+from reconcilers.eventing.reports.delivery_health import (
+    ACCEPTING,
+    DATA_PLANE_LEASES,
+    DATA_PLANE_READS,
+    delivery_health,
 )
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
 from reconcilers.eventing.settings import SETTINGS, broker_address

@@ -1,9 +1,9 @@
 """What Brokers and Triggers both do with a destination: report their dead-letter sink, and name what they refer to."""
 
 from reconcilers.api import Address, Context, Destination, Reference, mask_credentials, resolve_destination
-from reconcilers.eventing.delivery_health import Trouble
-from reconcilers.eventing.outcomes import Reason
-from reconcilers.eventing.provisioner import provisioner
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.reports.delivery_health import Trouble
+from reconcilers.eventing.reports.observations import Reason
 
 
 async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Address | None:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from reconcilers.api import Address, Settings
 from reconcilers.eventing.annotations import is_paused, keeps_dead_letters, max_in_flight, max_per_second
-from reconcilers.eventing.queues import own_queue_id
+from reconcilers.eventing.queues.specs import own_queue_id
 from reconcilers.eventing.settings import broker_address
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, Queue, Target
 from reconcilers.eventing.types import Broker, Trigger

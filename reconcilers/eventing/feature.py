@@ -4,13 +4,12 @@ from pathlib import Path
 
 from reconcilers.api import Check, ConfigMap, Feature, Grant, Kind, Lease, Workload
 from reconcilers.eventing import data_plane_settings
-from reconcilers.eventing.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.data_plane_settings import BUFFER, DRAIN_SECONDS
-from reconcilers.eventing.knative_gcp import check_knative_gcp
-from reconcilers.eventing.orphans import PUBSUB_ORPHAN
+from reconcilers.eventing.migration_check import check_knative_gcp, check_what_a_move_stops
+from reconcilers.eventing.queues.orphans import PUBSUB_ORPHAN
+from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.sources.cloud_pubsub import CLOUD_PUBSUB_SOURCE
-from reconcilers.eventing.sources.moving import check_what_a_move_stops
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
 

@@ -1,8 +1,8 @@
 """What to do about each reason that a Broker or a Trigger can show."""
 
 from reconcilers.eventing.annotations import DEAD_LETTERS, DELIVERY
-from reconcilers.eventing.delivery_health import DELIVERY_PAUSED
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.delivery_health import DELIVERY_PAUSED
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.types import BROKER_CLASS, BROKER_CLASS_ANNOTATION
 
 _PUBSUB = (

@@ -29,7 +29,7 @@ from reconcilers.api import (
 from reconcilers.eventing.admission import validate_trigger
 from reconcilers.eventing.annotations import keeps_dead_letters
 from reconcilers.eventing.entries import entry_for, queue_entry, target_for
-from reconcilers.eventing.queues import dead_letter_queue_id, own_queue_id, queue_id
+from reconcilers.eventing.queues.specs import dead_letter_queue_id, own_queue_id, queue_id
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
 from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target
 from reconcilers.eventing.targets.reader import SIZE_LIMIT

@@ -21,21 +21,12 @@ from reconcilers.api import (
 )
 from reconcilers.eventing.admission import TRIGGER_ADMISSION, dependency_of, validate_broker
 from reconcilers.eventing.annotations import DEAD_LETTERS, DELETION_POLICY, DELIVERY, is_paused
-from reconcilers.eventing.delivery import delivery_for
-from reconcilers.eventing.delivery_health import (
-    DATA_PLANE_READS,
-    DELIVERING,
-    DELIVERY_PAUSED,
-    Trouble,
-    delivery_health,
-)
 from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
 from reconcilers.eventing.entries import target_for
 from reconcilers.eventing.next_steps import NEXT_STEPS
-from reconcilers.eventing.provisioner import provisioner
-from reconcilers.eventing.pubsub import PERMISSIONS
-from reconcilers.eventing.queues import cloud_resources, queue_id, retry_queue
-from reconcilers.eventing.retention import (
+from reconcilers.eventing.queues.admin import PERMISSIONS
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.queues.retention import (
     POLICY,
     RETENTION_READS,
     find_queue,
@@ -43,8 +34,17 @@ from reconcilers.eventing.retention import (
     is_retained_at_deletion,
     release_queues,
 )
+from reconcilers.eventing.queues.specs import cloud_resources, queue_id, retry_queue
+from reconcilers.eventing.reports.delivery_health import (
+    DATA_PLANE_READS,
+    DELIVERING,
+    DELIVERY_PAUSED,
+    Trouble,
+    delivery_health,
+)
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
 from reconcilers.eventing.settings import SETTINGS
+from reconcilers.eventing.targets.delivery import delivery_for
 from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
 
 _CONDITIONS = (

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from dataplane.messages import MOST_BATCH_BYTES
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
-from reconcilers.eventing.pubsub import PubSubAdmin, Subscription, Topic
+from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic
 from tests.contract.cleaning import listed
 from tests.contract.target import until
 

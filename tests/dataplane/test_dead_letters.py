@@ -5,7 +5,7 @@ import pytest
 
 from dataplane.budget import MIB, Budget
 from dataplane.dead_letters import DeadLetters, Limits, Unreadable
-from reconcilers.eventing.dead_letters import Result, Selection
+from reconcilers.eventing.reports.dead_letters import Result, Selection
 from tests.dataplane.simulation import event, simulated
 
 

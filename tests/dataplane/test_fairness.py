@@ -12,7 +12,7 @@ from dataplane.binding import Parcel
 from dataplane.budget import MIB, Budget
 from dataplane.messages import Failure
 from dataplane.scheduler import ROUND, Scheduler
-from reconcilers.eventing.matching import Matcher
+from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import Delivery
 from reconcilers.eventing.types import Filter
 from reconcilers.runtime.process import clock

@@ -9,7 +9,7 @@ from dataplane.filters import Filters
 from dataplane.index import Index
 from dataplane.index_terms import clauses_for
 from dataplane.routes import BrokerRoutes, Routes
-from reconcilers.eventing.matching import explain
+from reconcilers.eventing.filters.matching import explain
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 from reconcilers.eventing.types import Filter
 from reconcilers.runtime.process.timeshare import TimeShare

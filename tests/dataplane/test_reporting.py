@@ -2,8 +2,8 @@ import msgspec
 
 from dataplane.reporting import Reporter
 from dataplane.routes import Routes
+from reconcilers.eventing.reports.traffic import Traffic, TriggerTraffic, total
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
-from reconcilers.eventing.traffic import Traffic, TriggerTraffic, total
 
 
 def test_a_report_fits_in_a_lease_and_keeps_the_failing():

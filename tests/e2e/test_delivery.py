@@ -18,8 +18,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reconcilers.eventing.queues import dead_letter_queue_id
-from reconcilers.eventing.traffic import total, traffic_of
+from reconcilers.eventing.queues.specs import dead_letter_queue_id
+from reconcilers.eventing.reports.traffic import total, traffic_of
 from reconcilers.kube.core import Lease
 from reconcilers.kube.decoding import convert
 from reconcilers.runtime.process.replicas import read_replica

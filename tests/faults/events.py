@@ -20,7 +20,7 @@ import aiohttp
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import Sandbox
 from controlplane.sandbox.waiting import eventually
-from reconcilers.eventing.queues import dead_letter_queue_id
+from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from tests.dataplane.rig import event_headers, running
 
 DELIVERY = {"retry": 2, "backoffDelay": "PT0.1S"}

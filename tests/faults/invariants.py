@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from reconcilers.eventing import queues
+from reconcilers.eventing.queues import specs as queues
 from reconcilers.eventing.sources.types import CloudPubSubSource
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.reader import join, read_parts

@@ -3,7 +3,7 @@
 import itertools
 from contextlib import suppress
 
-from reconcilers.eventing.queues import dead_letter_queue_id
+from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from reconcilers.kube.errors import NotFound
 from tests.faults.databases import Databases
 from tests.faults.sources import Sources

@@ -19,7 +19,7 @@ from dataplane.dead_letters import DeadLetters, Limits, Unreadable
 from dataplane.pubsub.queues import PubSubQueues
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.pubsub import open_pubsub
-from reconcilers.eventing.dead_letters import Listing, Result, Selection
+from reconcilers.eventing.reports.dead_letters import Listing, Result, Selection
 from reconcilers.kube.client import Client, connect
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key

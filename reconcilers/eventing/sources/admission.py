@@ -9,9 +9,9 @@ import msgspec
 from reconcilers.api import Admission, Default, Deployment, FieldError, Lookup, Review
 from reconcilers.eventing.admission import TOPIC_ID, Faults, ref_default, size_faults, validate_destination
 from reconcilers.eventing.annotations import DELETION_POLICY, annotation_path
-from reconcilers.eventing.queues import OUR_PREFIX
-from reconcilers.eventing.sources.originals import KNATIVE_EVENTING, running
+from reconcilers.eventing.queues.specs import OUR_PREFIX
 from reconcilers.eventing.sources.schedule import BadSchedule, schedule_of
+from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, running
 from reconcilers.eventing.sources.types import (
     DEFAULT_ACK_DEADLINE,
     DEFAULT_RETENTION,

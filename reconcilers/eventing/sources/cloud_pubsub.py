@@ -17,18 +17,18 @@ from reconcilers.api import (
     Write,
 )
 from reconcilers.eventing.annotations import retains
-from reconcilers.eventing.backlogs import backlogs
-from reconcilers.eventing.delivery_health import delivery_health
-from reconcilers.eventing.provisioner import provisioner
-from reconcilers.eventing.pubsub import PERMISSIONS
+from reconcilers.eventing.queues.admin import PERMISSIONS
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.reports.backlogs import backlogs
+from reconcilers.eventing.reports.delivery_health import delivery_health
 from reconcilers.eventing.routing import ROUTING_WRITES, routing
 from reconcilers.eventing.settings import SETTINGS
 from reconcilers.eventing.sources import sinks
 from reconcilers.eventing.sources.admission import CLOUD_PUBSUB_ADMISSION
 from reconcilers.eventing.sources.next_steps import NEXT_STEPS
-from reconcilers.eventing.sources.originals import KNATIVE_GCP, reads_of, stand_down_for
 from reconcilers.eventing.sources.policy import POLICY, SourcePolicy
 from reconcilers.eventing.sources.routes import routes_of
+from reconcilers.eventing.sources.stand_down import KNATIVE_GCP, reads_of, stand_down_for
 from reconcilers.eventing.sources.subscription import Subscription
 from reconcilers.eventing.sources.types import GATE, MESSAGE_SCHEMA, MESSAGE_TYPE, CloudPubSubSource
 

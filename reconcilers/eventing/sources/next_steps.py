@@ -1,7 +1,7 @@
 """What to do about each reason that a source can show. The reasons that Triggers have too keep their advice."""
 
 from reconcilers.eventing import next_steps
-from reconcilers.eventing.outcomes import Reason
+from reconcilers.eventing.reports.observations import Reason
 
 _EDIT = "kubectl edit {kind} {name} -n {namespace}"
 _PUBSUB = "Read Google's message, and check the manager's Google permissions: pilothouse doctor"

@@ -5,14 +5,14 @@ import time
 from msgspec.structs import replace
 
 from reconcilers.api import Context, Descriptor, Stalled
-from reconcilers.eventing.delivery_health import delivery_health
+from reconcilers.eventing.reports.delivery_health import delivery_health
 from reconcilers.eventing.routing import ROUTING_WRITES, routing
 from reconcilers.eventing.settings import CROSS_NAMESPACE
 from reconcilers.eventing.sources import sinks
 from reconcilers.eventing.sources.admission import PING_ADMISSION, payload_of
 from reconcilers.eventing.sources.next_steps import NEXT_STEPS
-from reconcilers.eventing.sources.originals import KNATIVE_EVENTING, reads_of, stand_down_for
 from reconcilers.eventing.sources.routes import routes_of
+from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, reads_of, stand_down_for
 from reconcilers.eventing.sources.types import DEFAULT_SCHEDULE, GATE, PING_TYPE, PingSource
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
 

@@ -15,7 +15,7 @@ from reconcilers.api import (
     Superseded,
     read_replica,
 )
-from reconcilers.eventing.delivery_health import DATA_PLANE_LEASES, delivery_health
+from reconcilers.eventing.reports.delivery_health import DATA_PLANE_LEASES, delivery_health
 from reconcilers.eventing.routing import Pending, routing
 from reconcilers.eventing.sources.types import RUNS_SOURCES
 from reconcilers.eventing.targets.model import SourceEntry, source_key, split_key

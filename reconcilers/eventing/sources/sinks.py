@@ -8,8 +8,8 @@ from reconcilers.api import (
     mask_credentials,
     resolve_destination,
 )
-from reconcilers.eventing.delivery_health import DATA_PLANE_READS, DELIVERING, delivery_health
 from reconcilers.eventing.destinations import reference_to
+from reconcilers.eventing.reports.delivery_health import DATA_PLANE_READS, DELIVERING, delivery_health
 from reconcilers.eventing.routing import ROUTING_READS, Pending
 from reconcilers.eventing.sources.routes import SourceRoutes
 from reconcilers.eventing.sources.types import EventAttributes, Source

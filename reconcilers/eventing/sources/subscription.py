@@ -9,9 +9,9 @@ import structlog
 from reconcilers.api import Context, Failed, Waiting
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.cloud.pubsub import message_type
-from reconcilers.eventing import queues
 from reconcilers.eventing.annotations import DELETION_POLICY
-from reconcilers.eventing.provisioner import provisioner
+from reconcilers.eventing.queues import specs as queues
+from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.sources.admission import go_seconds
 from reconcilers.eventing.sources.types import DEFAULT_ACK_DEADLINE, DEFAULT_RETENTION, CloudPubSubSource
 

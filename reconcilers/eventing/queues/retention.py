@@ -21,9 +21,9 @@ from reconcilers.api import (
     Value,
     Watch,
 )
-from reconcilers.eventing import queues
 from reconcilers.eventing.annotations import DELETION_POLICY, retains
-from reconcilers.eventing.provisioner import provisioner
+from reconcilers.eventing.queues import specs as queues
+from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.types import Broker, Trigger
 
 log = structlog.get_logger()

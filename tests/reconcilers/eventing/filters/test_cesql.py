@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconcilers.eventing.cesql import Expression, Meter, check
-from reconcilers.eventing.cesql.like import Pattern
-from reconcilers.eventing.cesql.syntax import parse
+from reconcilers.eventing.filters.cesql import Expression, Meter, check
+from reconcilers.eventing.filters.cesql.like import Pattern
+from reconcilers.eventing.filters.cesql.syntax import parse
 from tests.releases import first_release
 
 EVENT = {
@@ -208,7 +208,7 @@ def test_like_takes_steps_linear_in_its_input(pattern):
 
 def test_parser_reads_what_the_first_release_read():
     """That release's parser was generated from a grammar, which makes it an independent reference."""
-    path = first_release() / "reconcilers/eventing/cesql/syntax.py"
+    path = first_release() / "reconcilers/eventing/filters/cesql/syntax.py"
     reference = runpy.run_path(str(path))
 
     def shape(node):

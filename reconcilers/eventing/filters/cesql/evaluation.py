@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from reconcilers.eventing.cesql.functions import FUNCTIONS
-from reconcilers.eventing.cesql.like import Pattern
-from reconcilers.eventing.cesql.meter import Meter
-from reconcilers.eventing.cesql.syntax import InvalidExpression, Node, parse
-from reconcilers.eventing.cesql.values import (
+from reconcilers.eventing.filters.cesql.functions import FUNCTIONS
+from reconcilers.eventing.filters.cesql.like import Pattern
+from reconcilers.eventing.filters.cesql.meter import Meter
+from reconcilers.eventing.filters.cesql.syntax import InvalidExpression, Node, parse
+from reconcilers.eventing.filters.cesql.values import (
     CASTS,
     HIGHEST,
     LOWEST,
-    Failure,
+    EvaluationError,
     Scalar,
     in_range,
     to_boolean,
@@ -27,9 +27,9 @@ _STEPS_FOR_A_NODE = 3
 _STEPS_FOR_AN_OPERATION = 10
 
 
-class Outcome(NamedTuple):
+class Evaluated(NamedTuple):
     value: Scalar
-    error: Failure | None = None
+    error: EvaluationError | None = None
 
 
 class Expression:
@@ -44,16 +44,16 @@ class Expression:
         self.result = _result_type(self.tree)
         self._patterns: dict[str, Pattern] = {}
 
-    def evaluate(self, attributes: Attributes, meter: Meter | None = None) -> Outcome:
+    def evaluate(self, attributes: Attributes, meter: Meter | None = None) -> Evaluated:
         """Raises OverBudget once `meter` has run out."""
         meter = meter or Meter()
         meter.spend(self.nodes * _STEPS_FOR_A_NODE)
         try:
-            return Outcome(_Evaluation(attributes, meter, self._patterns).value_of(self.tree))
-        except Failure as failure:
+            return Evaluated(_Evaluation(attributes, meter, self._patterns).value_of(self.tree))
+        except EvaluationError as failure:
             if failure.origin is self.tree and failure.value is not None:
-                return Outcome(failure.value, failure)
-            return Outcome((self.result or bool)(), failure)
+                return Evaluated(failure.value, failure)
+            return Evaluated((self.result or bool)(), failure)
 
 
 @lru_cache(maxsize=1024)
@@ -71,14 +71,14 @@ def check(expression: str) -> str | None:
 
 def _divide(left: int, right: int) -> int:
     if right == 0:
-        raise Failure("math", "division by zero")
+        raise EvaluationError("math", "division by zero")
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
 def _invert(value: Scalar) -> bool:
     # The conformance kit wants this error of NOT, though an integer casts to a boolean elsewhere.
     if type(value) is int:
-        raise Failure("cast", "NOT takes a boolean, not an integer", True)
+        raise EvaluationError("cast", "NOT takes a boolean, not an integer", True)
     return not to_boolean(value)
 
 
@@ -157,7 +157,7 @@ class _Evaluation:
             return node.value
         if name == "attribute":
             if (value := self._attributes.get(node.value)) is None:
-                raise Failure("missingAttribute", f"the event has no attribute {node.value}")
+                raise EvaluationError("missingAttribute", f"the event has no attribute {node.value}")
             return self._metered(value)
         if name in _OPERATORS:
             return self._apply(node, _OPERATORS[name].run, _OPERATORS[name].operands)
@@ -186,7 +186,7 @@ class _Evaluation:
             arguments.append(value if wanted is None else CASTS[wanted](value))
         try:
             return function(*arguments)
-        except Failure as failure:
+        except EvaluationError as failure:
             failure.origin = node
             raise
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from reconcilers.eventing.cesql import Meter, OverBudget
-from reconcilers.eventing.cesql.meter import MOST_STEPS
-from reconcilers.eventing.matching import Matcher, explain
+from reconcilers.eventing.filters.cesql import Meter, OverBudget
+from reconcilers.eventing.filters.cesql.meter import MOST_STEPS
+from reconcilers.eventing.filters.matching import Matcher, explain
 from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Filter
 

@@ -9,9 +9,9 @@ import structlog
 from msgspec import Meta
 
 from reconcilers.api import Cache, Context, ControlPlane, Descriptor, Environment, Read, Section, Value
-from reconcilers.eventing.provisioner import provisioner
-from reconcilers.eventing.pubsub import PERMISSIONS, PUBSUB_READS, PubSubAdmin
-from reconcilers.eventing.queues import PREFIXES, RETAIN, RETAINED_SECONDS, RETAINED_UNTIL, owner_uid
+from reconcilers.eventing.queues.admin import PERMISSIONS, PUBSUB_READS, PubSubAdmin
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.queues.specs import PREFIXES, RETAIN, RETAINED_SECONDS, RETAINED_UNTIL, owner_uid
 from reconcilers.eventing.settings import SETTINGS
 from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
 

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from reconcilers.api import Context, Environment, Failed, backoff
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.cloud.outages import watch_service
-from reconcilers.eventing.kept_queues import KeptQueues
-from reconcilers.eventing.pubsub import PubSubAdmin, Subscription, Topic, pubsub_admin
-from reconcilers.eventing.queues import OUR_LABELS, OUR_PREFIX, QueueSpec, namespace_in
+from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic, pubsub_admin
+from reconcilers.eventing.queues.kept import KeptQueues
+from reconcilers.eventing.queues.sink_topics import SinkTopics
+from reconcilers.eventing.queues.specs import OUR_LABELS, OUR_PREFIX, QueueSpec, namespace_in
 from reconcilers.eventing.settings import REGIONS, VERIFY_SECONDS
-from reconcilers.eventing.sink_topics import SinkTopics
 
 log = structlog.get_logger()
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from reconcilers.eventing.cesql.meter import Meter
+from reconcilers.eventing.filters.cesql.meter import Meter
 
 _UNESCAPED_PERCENT = re.compile(r"(?<!\\)%")
 _UNDERSCORES = re.compile(r"(?<!\\)(_+)")

@@ -10,7 +10,7 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
 _INTEGER = re.compile(r"([+-]?)(?=[0-9])0*+([0-9]{0,10})")
 
 
-class Failure(Exception):
+class EvaluationError(Exception):
     """`kind` is the specification's name for the error. `value` is the result that goes with it, if not zero."""
 
     def __init__(self, kind: str, message: str, value: Scalar | None = None) -> None:
@@ -31,7 +31,7 @@ def to_integer(value: Scalar) -> int:
         number := int(f"{match[1]}0{match[2]}")
     ) <= HIGHEST:
         return number
-    raise Failure("cast", f"{value[:40]!r} is not a 32-bit integer")
+    raise EvaluationError("cast", f"{value[:40]!r} is not a 32-bit integer")
 
 
 def to_boolean(value: Scalar) -> bool:
@@ -39,7 +39,7 @@ def to_boolean(value: Scalar) -> bool:
         return bool(value)
     if len(value) <= 5 and value.lower() in ("true", "false"):
         return value.lower() == "true"
-    raise Failure("cast", f"{value[:40]!r} is neither true nor false")
+    raise EvaluationError("cast", f"{value[:40]!r} is neither true nor false")
 
 
 CASTS: dict[type, Callable[[Scalar], Any]] = {str: to_string, int: to_integer, bool: to_boolean}
@@ -47,5 +47,5 @@ CASTS: dict[type, Callable[[Scalar], Any]] = {str: to_string, int: to_integer, b
 
 def in_range(number: int) -> int:
     if not LOWEST <= number <= HIGHEST:
-        raise Failure("math", f"{number} does not fit in 32 bits", max(LOWEST, min(number, HIGHEST)))
+        raise EvaluationError("math", f"{number} does not fit in 32 bits", max(LOWEST, min(number, HIGHEST)))
     return number

@@ -18,7 +18,7 @@ from reconcilers.api import (
     read_replica,
     seconds_since,
 )
-from reconcilers.eventing.outcomes import Outcome, Reason, outcomes_of
+from reconcilers.eventing.reports.observations import Outcome, Reason, outcomes_of
 
 DELIVERING, ACCEPTING = "Delivering", "Accepting"
 DELIVERY_PAUSED = "DeliveryPaused"

@@ -11,7 +11,7 @@ from aiolimiter import AsyncLimiter
 
 from reconcilers.api import ConfigurationError, Environment, Key, Namespace, Read, Value
 from reconcilers.cloud.pubsub import PubSub, message_type, open_pubsub
-from reconcilers.eventing.queues import OUR_PREFIX, namespace_in
+from reconcilers.eventing.queues.specs import OUR_PREFIX, namespace_in
 from reconcilers.eventing.settings import ADMIN_RATE
 
 PUBSUB_READS = (Read(Namespace, names=("kube-system",), uncached=True),)

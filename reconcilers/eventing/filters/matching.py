@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from weakref import WeakValueDictionary
 
-from reconcilers.eventing.cesql import Expression, InvalidExpression, Meter, OverBudget
+from reconcilers.eventing.filters.cesql import Expression, InvalidExpression, Meter, OverBudget
 from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Filter
 

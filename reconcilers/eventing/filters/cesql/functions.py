@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from reconcilers.eventing.cesql.values import Failure, Scalar, in_range, to_boolean, to_integer, to_string
+from reconcilers.eventing.filters.cesql.values import (
+    EvaluationError,
+    Scalar,
+    in_range,
+    to_boolean,
+    to_integer,
+    to_string,
+)
 
 # Nested calls of CONCAT_WS would otherwise grow a string exponentially.
 _LONGEST_STRING = 4096
@@ -26,27 +33,27 @@ class Function:
 
 def _join(delimiter: str, *parts: str) -> str:
     if sum(map(len, parts)) + len(delimiter) * (len(parts) - 1) > _LONGEST_STRING:
-        raise Failure("functionEvaluation", f"a joined string is over {_LONGEST_STRING} characters")
+        raise EvaluationError("functionEvaluation", f"a joined string is over {_LONGEST_STRING} characters")
     return delimiter.join(parts)
 
 
 def _left(text: str, count: int) -> str:
     if count < 0:
-        raise Failure("functionEvaluation", f"LEFT cannot take {count} characters", text)
+        raise EvaluationError("functionEvaluation", f"LEFT cannot take {count} characters", text)
     return text[:count]
 
 
 def _right(text: str, count: int) -> str:
     if count < 0:
-        raise Failure("functionEvaluation", f"RIGHT cannot take {count} characters", text)
+        raise EvaluationError("functionEvaluation", f"RIGHT cannot take {count} characters", text)
     return text[-count:] if count else ""
 
 
 def _substring(text: str, position: int, length: int | None = None) -> str:
     if abs(position) > len(text):
-        raise Failure("functionEvaluation", f"SUBSTRING starts at {position}, outside the string")
+        raise EvaluationError("functionEvaluation", f"SUBSTRING starts at {position}, outside the string")
     if length is not None and length < 0:
-        raise Failure("functionEvaluation", f"SUBSTRING cannot take {length} characters")
+        raise EvaluationError("functionEvaluation", f"SUBSTRING cannot take {length} characters")
     return text[position - 1 if position > 0 else position :][:length] if position else ""
 
 

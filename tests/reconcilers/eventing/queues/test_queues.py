@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 
-from reconcilers.eventing.pubsub import AdminBudget
+from reconcilers.eventing.queues.admin import AdminBudget
 from reconcilers.runtime.process import clock
 from tests.reconcilers.eventing.cluster import Eventing, queue_id
 

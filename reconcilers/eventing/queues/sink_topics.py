@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from reconcilers.api import Context
 from reconcilers.cloud.errors import Missing, PubSubError
-from reconcilers.eventing.pubsub import PubSubAdmin
+from reconcilers.eventing.queues.admin import PubSubAdmin
 
 
 class SinkTopics:

@@ -14,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from reconcilers.api import Environment, Informer, Key, Telemetry, Value
 from reconcilers.cloud.monitoring import MonitoringError, Point, open_monitoring
-from reconcilers.eventing.queues import OUR_PREFIX, dead_letter_queue_id, queue_id
+from reconcilers.eventing.queues.specs import OUR_PREFIX, dead_letter_queue_id, queue_id
 from reconcilers.eventing.settings import BACKLOG_SECONDS
 from reconcilers.eventing.types import Broker, Trigger
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reconcilers.eventing import queues
+from reconcilers.eventing.queues import specs as queues
 from reconcilers.eventing.types import Broker, Trigger
 
 

@@ -1,4 +1,4 @@
-"""A check for `doctor`: names each source and channel of knative-gcp that would stop with it."""
+"""Checks for `doctor` on a move from knative-gcp: whether it still runs, and what would stop with it."""
 
 from collections.abc import AsyncIterator
 from typing import ClassVar
@@ -7,6 +7,7 @@ from reconcilers.api import (
     CONTROL_PLANE_KEY,
     Client,
     ControlPlane,
+    Deployment,
     Finding,
     Kind,
     NotFound,
@@ -87,3 +88,24 @@ async def _refused_sources(client: Client, settings: Settings) -> AsyncIterator[
                 f"{named} stops with knative-gcp, since it may not read {source.spec.topic} in {project}"
             )
             yield Finding("warning", message, "add a rule to spec.sources.allowedTopics on the ControlPlane")
+
+
+_NAMESPACES = ("cloud-run-events", "events-system")
+_LABEL = "events.cloud.google.com/release"
+_PULLERS = ("default-brokercell-fanout", "default-brokercell-retry")
+
+
+async def check_knative_gcp(client: Client, settings: Settings) -> AsyncIterator[Finding]:
+    for name in ("controller", *_PULLERS):
+        deployments, _ = await client.list(Deployment, fields=f"metadata.name={name}")
+        for each in deployments:
+            namespace = each.metadata.namespace
+            if name in _PULLERS:
+                harm = "takes events from the same queues, and delivers them by its own routes"
+            elif namespace in _NAMESPACES or _LABEL in each.metadata.labels:
+                harm = "would fight ours over Brokers, Triggers and their queues"
+            else:
+                continue
+            if each.spec.replicas:
+                fix = f"kubectl -n {namespace} scale deployment {name} --replicas=0"
+                yield Finding("failed", f"knative-gcp's {each.key} {harm}", fix)

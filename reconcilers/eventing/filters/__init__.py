@@ -1,0 +1,1 @@
+"""Which events a filter passes: the dialects of `spec.filters`, and CloudEvents SQL."""

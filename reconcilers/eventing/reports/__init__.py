@@ -1,0 +1,1 @@
+"""What the data plane and Cloud Monitoring say about events, and the conditions that follow from it."""
