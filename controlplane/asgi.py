@@ -7,9 +7,9 @@ from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.handlers.asgi import ASGIHandler
 from django.urls import get_resolver, path, re_path
 
-from dashboard.web.credentials import Site
+from dashboard.web.auth.credentials import Site
 from dashboard.web.feed import Feed
-from dashboard.web.pages import Fragments
+from dashboard.web.pages.views import Fragments
 from dashboard.web.prefix import Application, under_prefix
 from dashboard.web.security import limit_bodies
 from dashboard.web.settings import PATH_PREFIX

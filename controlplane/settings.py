@@ -26,7 +26,7 @@ SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 ROOT_URLCONF = "controlplane.urls"
 MIDDLEWARE = [
     "dashboard.web.security.protect",
-    "dashboard.web.sessions.keep_fresh",
+    "dashboard.web.auth.sessions.keep_fresh",
     "django.middleware.http.ConditionalGetMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
 ]
@@ -40,18 +40,18 @@ TEMPLATES = [
         # In a wheel, and in a checkout.
         "DIRS": [_ROOT / "dashboard" / "templates", _ROOT / "templates"],
         "OPTIONS": {
-            "builtins": ["dashboard.web.filters", "dashboard.eventing.filters"],
+            "builtins": ["dashboard.web.pages.filters", "dashboard.eventing.filters"],
             "context_processors": ["django.template.context_processors.request"],
         },
     }
 ]
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["dashboard.web.authentication.KubernetesToken"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["dashboard.web.api.views.KubernetesToken"],
     "DEFAULT_PARSER_CLASSES": [],
     "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "dashboard.web.api.handle_exception",
+    "EXCEPTION_HANDLER": "dashboard.web.api.views.handle_exception",
     "UNAUTHENTICATED_USER": None,
     "URL_FORMAT_OVERRIDE": None,
 }
@@ -63,5 +63,5 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
-    "POSTPROCESSING_HOOKS": ["dashboard.web.openapi.add_components"],
+    "POSTPROCESSING_HOOKS": ["dashboard.web.api.openapi.add_components"],
 }

@@ -14,13 +14,16 @@ from dashboard.answers import (
     replicas,
     resource,
     resources,
-    session,
 )
+from dashboard.answers import overview as session
 from dashboard.eventing import dead_letters, flow, overview, targets, tester
 from dashboard.eventing import screens as eventing
-from dashboard.web import api, assets, errors, pages, screens, signin
+from dashboard.web import errors
+from dashboard.web.api import views as api
+from dashboard.web.api.openapi import described
 from dashboard.web.handlers import Handler, Panel
-from dashboard.web.openapi import described
+from dashboard.web.pages import assets, screens, signin
+from dashboard.web.pages import views as pages
 
 Answer = Callable[[Any, Any], Awaitable[Any]]
 

@@ -1,8 +1,8 @@
 """All that runweb's own identity may do. It writes only the Event of a sign-out, and never reads a Secret."""
 
 from dashboard import features
-from dashboard.model.kinds import Kinds
-from dashboard.model.outages import WEBHOOK_CONFIGURATION, WEBHOOK_KIND
+from dashboard.model.diagnosis.outages import WEBHOOK_CONFIGURATION, WEBHOOK_KIND
+from dashboard.model.objects.kinds import Kinds
 from dashboard.model.rights import RBAC_KINDS
 from reconcilers.kube.core import Event, Lease
 from reconcilers.kube.objects import Kind

@@ -6,7 +6,7 @@ import secrets
 from dashboard.answers.resource import ObjectPath
 from dashboard.answers.resources import locate
 from dashboard.model.access import Viewer
-from dashboard.model.kinds import Document, ShownKind
+from dashboard.model.objects.kinds import Document, ShownKind
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.kube.client import BearerToken, Client
 from reconcilers.kube.core import Event

@@ -45,7 +45,7 @@ class Webhook(Shown, frozen=True):
 
 async def get_admission(viewer: Viewer, query: Query) -> Webhook:
     """Show the admitted types with their rules, and when each webhook replica's certificate expires."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     fleet = viewer.model.fleet()
     certificates = [
         Certificate(each.identity, each.identity in fleet.stale, expires, _health(expires))

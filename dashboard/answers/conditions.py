@@ -8,9 +8,9 @@ from msgspec import Meta
 from dashboard.answers.paging import Page, page
 from dashboard.answers.resources import ObjectQuery, matching
 from dashboard.model.access import Viewer
-from dashboard.model.entries import ROLL_UP, Entry
-from dashboard.model.field_managers import Owner
-from dashboard.model.fleet import Fleet
+from dashboard.model.objects.entries import ROLL_UP, Entry
+from dashboard.model.objects.field_managers import Owner
+from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.kube.objects import Condition
 from reconcilers.runtime.process.reports import State
@@ -65,7 +65,7 @@ class ObjectConditions(Shown, frozen=True):
 
 async def list_conditions(viewer: Viewer, query: ConditionQuery) -> Page[ObjectConditions]:
     """List objects with their conditions, grouped by field manager."""
-    fleet = viewer.model.obstacles(True).fleet if await viewer.is_operator() else None
+    fleet = viewer.model.obstacles(True).fleet if await viewer.may_see_control_plane() else None
     grouped = (
         (entry, by_manager(entry, fleet, query.flag, query.manager))
         for entry in await matching(viewer, query, text=_search_text)

@@ -7,16 +7,16 @@ from msgspec import Meta
 
 from dashboard.answers.paging import Page, Paged, Query, Search, holds_words, page_by_name
 from dashboard.model.access import Viewer
-from dashboard.model.fleet import Fleet, ReplicaController
-from dashboard.model.history import Sample
 from dashboard.model.masking import mask_text
+from dashboard.model.replicas.fleet import Fleet, ReplicaController
+from dashboard.model.replicas.history import Sample
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.runtime.manager.permissions import manager_grants
 from reconcilers.runtime.process.reports import State
 from reconcilers.runtime.sdk.descriptor import Descriptor
 from reconcilers.runtime.sdk.gates import suggestion
 
-_MOST_FAILING = 100
+_MAX_FAILING = 100
 
 
 class ControllerQuery(Paged, frozen=True):
@@ -70,7 +70,7 @@ class Permission(Shown, frozen=True):
     names: list[str]
 
 
-class Failure(Shown, frozen=True):
+class FailingObject(Shown, frozen=True):
     resource: Ref
     message: str
     failures: int
@@ -86,14 +86,14 @@ class ControllerDetail(Controller, frozen=True):
     cloud_permissions: list[str]
     replicas: list[ReplicaState]
     # The worst 100 of the keys whose last pass failed, in the namespaces that you may see.
-    failing: list[Failure]
+    failing: list[FailingObject]
     # The last 15 minutes, or since this web replica started.
     history: list[Sample]
 
 
 async def list_controllers(viewer: Viewer, query: ControllerQuery) -> Page[Controller]:
     """List every controller in the registry, with its state and the reason for it."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     wanted = holds_words(query.q)
     rows = [await _controller(viewer, each) for each in viewer.model.registry.descriptors]
     chosen = (each for each in rows if query.state in (None, each.state) and wanted(_search_text(each)))
@@ -110,7 +110,7 @@ def _search_text(row: Controller) -> str:
 
 async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDetail:
     """Show one controller, by name or alias."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     model = viewer.model
     descriptor = model.registry.find(path.name)
     if descriptor is None:
@@ -123,7 +123,7 @@ async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDeta
         failing = (await model.details.controller(acting.replica, descriptor.name) or acting.report).failing
     allowed = await viewer.listable(descriptor.kind.KIND, (each.namespace for each in failing))
     failures = [
-        Failure(Ref(brief.kind, each.namespace, each.name), mask_text(each.message), each.failures)
+        FailingObject(Ref(brief.kind, each.namespace, each.name), mask_text(each.message), each.failures)
         for each in failing
         if allowed is None or descriptor.is_operator or each.namespace in allowed
     ]
@@ -143,7 +143,7 @@ async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDeta
         permissions=_permissions(descriptor, model.namespace),
         cloud_permissions=list(descriptor.cloud_permissions),
         replicas=[_replica_state(fleet, each) for each in fleet.on_replicas(descriptor.name)],
-        failing=failures[:_MOST_FAILING],
+        failing=failures[:_MAX_FAILING],
         history=model.history.samples(descriptor.name, time.time()),
     )
 

@@ -45,7 +45,7 @@ class Flags(Query, frozen=True):
     ] = False
 
 
-class Outcome(Shown, frozen=True):
+class ControllerPreview(Shown, frozen=True):
     name: str
     state: State
     reason: str
@@ -57,12 +57,12 @@ class Preview(Shown, frozen=True):
     flags: str
     # What the leading manager runs with. Null while none reports its flags.
     running: str | None
-    controllers: list[Outcome]
+    controllers: list[ControllerPreview]
 
 
 async def list_gates(viewer: Viewer, query: Paged) -> Page[FeatureGate]:
     """List the feature gates, and whether each is on."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     registry = viewer.model.registry
     managers = sorted(viewer.model.fleet().managers, key=lambda each: not each.report.leader)
     rows = []
@@ -80,7 +80,7 @@ async def list_gates(viewer: Viewer, query: Paged) -> Page[FeatureGate]:
 
 async def preview_flags(viewer: Viewer, flags: Flags) -> Preview:
     """Show which controllers given flags would run. It changes nothing."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     values = flag_values(viewer, flags)
     try:
         selection = select(viewer.model.registry, *values.values())
@@ -90,7 +90,9 @@ async def preview_flags(viewer: Viewer, flags: Flags) -> Preview:
     for name, (state, reason) in sorted(selection.decisions.items()):
         acting = viewer.model.fleet().acting(name)
         outcomes.append(
-            Outcome(name, state, reason, acting is not None and acting.report.state.off != state.off)
+            ControllerPreview(
+                name, state, reason, acting is not None and acting.report.state.off != state.off
+            )
         )
     running = _running_flags(viewer)
     return Preview(command_line(values), command_line(running) if running else None, outcomes)

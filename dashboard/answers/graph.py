@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from dashboard.model.entries import Entry
-from dashboard.model.explanations import Cause
+from dashboard.model.diagnosis.explanations import Cause
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.runtime.sdk.descriptor import CloudResource
 
-_MOST_DEPENDENTS = 6
+_MAX_DEPENDENTS = 6
 
 
 class Node(Shown, frozen=True):
@@ -70,8 +70,8 @@ def object_graph(
         (each for each in dependents if each.ref not in nodes),
         key=lambda each: (each.health is Health.READY, each.ref),
     )
-    needing = [_node(each, -1) for each in worst_first[:_MOST_DEPENDENTS]]
-    if rest := worst_first[_MOST_DEPENDENTS:]:
+    needing = [_node(each, -1) for each in worst_first[:_MAX_DEPENDENTS]]
+    if rest := worst_first[_MAX_DEPENDENTS:]:
         unhealthy = sum(each.health is not Health.READY for each in rest)
         needing.append(
             Node("more", -1, "Other dependents", f"{len(rest):,} more", None, f"{unhealthy:,} not Ready")

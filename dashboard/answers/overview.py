@@ -1,17 +1,18 @@
-"""The first look: how many objects are in which state, and the unhealthy ones grouped by root cause."""
+"""The first look: who you are, how many objects are in which state, and the unhealthy ones by root cause."""
 
 from collections import Counter
 from typing import NamedTuple
 
+from dashboard.answers.paging import Query
 from dashboard.model.access import Rights, Viewer
-from dashboard.model.causes import is_unverified
 from dashboard.model.cluster import ReadModel
-from dashboard.model.entries import Entry
-from dashboard.model.grouping import CauseGroup
-from dashboard.model.outages import outages_first
+from dashboard.model.diagnosis.causes import is_unverified
+from dashboard.model.diagnosis.grouping import CauseGroup
+from dashboard.model.diagnosis.outages import outages_first
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 
-_MOST_GROUPS = 50
+_MAX_GROUPS = 50
 
 
 class KindCount(Shown, frozen=True):
@@ -45,9 +46,9 @@ async def get_object_overview(viewer: Viewer) -> ObjectOverview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
     rights, model = await viewer.rights(), viewer.model
     largest, members = await grouped(model, rights)
-    causes = outages_first(model.outages(rights.operator), largest)
+    causes = outages_first(model.outages(rights.control_plane), largest)
     return ObjectOverview(
-        kind_counts(model, rights), causes[:_MOST_GROUPS], len(causes) + len(members) - len(largest)
+        kind_counts(model, rights), causes[:_MAX_GROUPS], len(causes) + len(members) - len(largest)
     )
 
 
@@ -85,7 +86,7 @@ async def _group(model: ReadModel, rights: Rights) -> Grouped:
             each for ref, each in model.objects.unhealthy.items() if rights.covers(ref.kind, ref.namespace)
         ]
 
-        obstacles = model.obstacles(rights.operator)
+        obstacles = model.obstacles(rights.control_plane)
         # Without a manager, that one outage speaks for all objects.
         for kind in filter(obstacles.may_stop, model.kinds) if model.fleet().managers else ():
             ready = model.objects.scan(kind.label, rights.namespaces(kind.label), None, Health.READY)
@@ -95,4 +96,14 @@ async def _group(model: ReadModel, rights: Rights) -> Grouped:
             return entries.get(ref) if rights.covers(ref.kind, ref.namespace) else None
 
         await grouping.update(unhealthy, find, obstacles)
-        return Grouped(grouping.largest(_MOST_GROUPS), grouping.members)
+        return Grouped(grouping.largest(_MAX_GROUPS), grouping.members)
+
+
+class Session(Shown, frozen=True):
+    user: str
+    groups: list[str]
+
+
+async def get_session(viewer: Viewer, query: Query) -> Session:
+    """Show whom the cluster takes you for."""
+    return Session(viewer.user.username, list(viewer.user.groups))

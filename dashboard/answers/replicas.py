@@ -36,7 +36,7 @@ class ReplicaRow(Shown, frozen=True):
 
 async def list_replicas(viewer: Viewer, query: ReplicaQuery) -> Page[ReplicaRow]:
     """List the manager, data-plane and webhook replicas."""
-    await viewer.require_operator()
+    await viewer.require_control_plane()
     fleet = viewer.model.fleet()
     rows = (
         ReplicaRow(

@@ -7,20 +7,20 @@ from dashboard.answers.conditions import ManagerConditions, by_manager
 from dashboard.answers.graph import Graph, object_graph
 from dashboard.answers.paging import Query
 from dashboard.answers.resources import Resource, locate, summary
-from dashboard.model import timeline
 from dashboard.model.access import Viewer
-from dashboard.model.causes import Diagnosis
-from dashboard.model.entries import Entry
-from dashboard.model.explanations import Cause
-from dashboard.model.field_managers import field_paths
+from dashboard.model.diagnosis.causes import Diagnosis
+from dashboard.model.diagnosis.explanations import Cause
 from dashboard.model.masking import MASK, mask_object, mask_text
-from dashboard.model.timeline import Moment
+from dashboard.model.objects import timeline
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.field_managers import field_paths
+from dashboard.model.objects.timeline import Moment
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.kube.core import Event
 from reconcilers.runtime.sdk.descriptor import CloudResource
 
-_MOST_EVENTS = 50
-_MOST_REACHED = 50
+_MAX_EVENTS = 50
+_MAX_REACHED = 50
 
 
 class ObjectPath(Query, frozen=True):
@@ -86,8 +86,8 @@ class ResourceDetail(Resource, frozen=True):
 async def get_resource(viewer: Viewer, path: ObjectPath) -> ResourceDetail:
     """Show one object, with why it is not Ready. Write `-` as the namespace of a cluster-scoped one."""
     model, entry = viewer.model, await require_entry(viewer, path)
-    operator = await viewer.is_operator()
-    obstacles = model.obstacles(operator)
+    sees_control_plane = await viewer.may_see_control_plane()
+    obstacles = model.obstacles(sees_control_plane)
     visible = await _reachable(viewer, entry)
     causes = Diagnosis(visible.get, obstacles, await _absent(viewer, entry)).causes(entry)
     project = model.fleet().project or "{project}"
@@ -103,7 +103,7 @@ async def get_resource(viewer: Viewer, path: ObjectPath) -> ResourceDetail:
         may_act=await viewer.may("patch", entry.kind.kind, *entry.key),
         causes=causes,
         graph=object_graph(entry, visible, await _dependents(viewer, entry), causes, cloud),
-        conditions=by_manager(entry, obstacles.fleet if operator else None),
+        conditions=by_manager(entry, obstacles.fleet if sees_control_plane else None),
         fields=_fields(whole),
         events=events,
         cloud_resources=cloud,
@@ -129,7 +129,7 @@ async def _reachable(viewer: Viewer, start: Entry) -> dict[Ref, Entry]:
     found, queue = {start.ref: start}, [start]
     for entry in queue:
         for ref, _ in entry.dependencies:
-            if ref not in found and len(found) < _MOST_REACHED and (target := await viewer.readable(ref)):
+            if ref not in found and len(found) < _MAX_REACHED and (target := await viewer.readable(ref)):
                 found[ref] = target
                 queue.append(target)
     return found
@@ -166,7 +166,7 @@ def _timeline(entry: Entry, events: list[ObjectEvent]) -> list[Moment]:
 
 
 def _seen_since(started: str, entry: Entry) -> str:
-    full = len(entry.recorded) >= timeline.MOST_CHANGES
+    full = len(entry.recorded) >= timeline.MAX_CHANGES
     oldest_kept = min(each.time for each in entry.recorded if each.what == "Condition") if full else ""
     return max(started, entry.metadata.creation_timestamp, oldest_kept)
 
@@ -203,7 +203,7 @@ async def _events(viewer: Viewer, entry: Entry) -> list[ObjectEvent] | None:
         for each in sorted(viewer.model.events(entry), key=lambda each: -each.version)
         if each.metadata.namespace == namespace
     ]
-    return events[:_MOST_EVENTS]
+    return events[:_MAX_EVENTS]
 
 
 async def _actual(viewer: Viewer, entry: Entry) -> Actual | None:

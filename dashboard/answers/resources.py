@@ -9,10 +9,10 @@ from msgspec import Meta
 from dashboard.answers.overview import grouped
 from dashboard.answers.paging import Namespace, Page, Paged, Search, holds_words, page
 from dashboard.model.access import Viewer
-from dashboard.model.causes import is_unverified
-from dashboard.model.entries import Entry
-from dashboard.model.kinds import ShownKind
-from dashboard.model.obstacles import Obstacles
+from dashboard.model.diagnosis.causes import is_unverified
+from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.values import Health, Ref, Refusal, Shown
 from reconcilers.kube.objects import Key
 

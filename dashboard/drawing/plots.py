@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dashboard.answers.overview import KindCount
-from dashboard.model.history import STEP_SECONDS, STEPS, Sample
-from dashboard.model.units import duration, rate
+from dashboard.model.replicas.history import STEP_SECONDS, STEPS, Sample
+from dashboard.model.values import duration, rate
 
 WIDTH = 300
 HEIGHT = 80

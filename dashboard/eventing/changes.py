@@ -10,7 +10,7 @@ from dashboard.model.values import Shown
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 
 KEPT = 10
-_MOST_NAMESPACES = 5000
+_MAX_NAMESPACES = 5000
 
 
 class Change(Shown, frozen=True):
@@ -36,7 +36,7 @@ class ChangeLog:
             changes = self.by_namespace.pop(change.namespace, None) or deque(maxlen=KEPT)
             changes.appendleft(change)
             self.by_namespace[change.namespace] = changes
-            if len(self.by_namespace) > _MOST_NAMESPACES:
+            if len(self.by_namespace) > _MAX_NAMESPACES:
                 del self.by_namespace[next(iter(self.by_namespace))]
         self._last = config
 

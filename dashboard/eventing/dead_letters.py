@@ -15,8 +15,8 @@ from dashboard.answers.paging import Query
 from dashboard.answers.resource import ObjectPath, require_entry
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
-from dashboard.model.entries import Entry
 from dashboard.model.masking import mask_text
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.eventing.reports import dead_letters as wire
 from reconcilers.eventing.types import Trigger

@@ -11,14 +11,13 @@ from dashboard.eventing.sources import SourceFlow, source_flows, sources_into
 from dashboard.eventing.targets import BrokerPath, names_in, require_broker, search_text
 from dashboard.model.access import Viewer
 from dashboard.model.masking import mask_text
-from dashboard.model.units import duration, rate
-from dashboard.model.values import Health, Ref, Shown
+from dashboard.model.values import Health, Ref, Shown, duration, rate
 from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
 from reconcilers.eventing.reports.traffic import BrokerTraffic, TriggerTraffic
 from reconcilers.eventing.targets.model import Target
 
-_MOST_LISTED = 50
-_MOST_DRAWN = 10
+_MAX_LISTED = 50
+_MAX_DRAWN = 10
 _UNKNOWN = "Unknown: no data plane"
 
 
@@ -102,8 +101,7 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
         name for name in chain(busy, quiet) if not query.q or wanted(search_text(entry, entry.targets[name]))
     )
     chosen = [
-        _trigger(viewer, entry.targets[name], seen.get(name), backlogs)
-        for name in islice(found, _MOST_LISTED)
+        _trigger(viewer, entry.targets[name], seen.get(name), backlogs) for name in islice(found, _MAX_LISTED)
     ]
     broker = Ref("Broker", entry.namespace, entry.name)
     health = (
@@ -113,7 +111,7 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
     node = Node(str(broker), 0, "Broker", broker.name, health if replicas else None, note, broker)
     sources = await source_flows(viewer, entry.namespace, await sources_into(viewer, entry))
     sources.sort(key=lambda each: (each.health is not Health.FAILING, -round(each.rate)))
-    drawn = sorted(chosen[:_MOST_DRAWN], key=lambda each: each.resource)
+    drawn = sorted(chosen[:_MAX_DRAWN], key=lambda each: each.resource)
     left, right = (
         _source_graph(node, sources, bool(replicas)),
         _graph(node, len(entry.targets), drawn, bool(replicas)),
@@ -133,7 +131,7 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
         min((each.started for each in replicas), default=""),
         backlogs.of(entry.name, "broker"),
         backlogs.of(entry.name, "dead_letters") if entry.dead_letter_queue.topic else None,
-        sources[:_MOST_LISTED],
+        sources[:_MAX_LISTED],
     )
 
 
@@ -210,7 +208,7 @@ def _graph(broker: Node, trigger_count: int, triggers: list[TriggerFlow], servin
 
 def _source_graph(broker: Node, sources: list[SourceFlow], serving: bool) -> Graph:
     nodes, edges = [], []
-    for each in sorted(sources[:_MOST_DRAWN], key=lambda each: each.resource):
+    for each in sorted(sources[:_MAX_DRAWN], key=lambda each: each.resource):
         ref, health = each.resource, each.health if serving else None
         note = f"{rate(each.failure_rate)} failing" if each.failure_rate else f"{rate(each.rate)} sent"
         nodes.append(Node(str(ref), -1, ref.kind, ref.name, health, note if serving else _UNKNOWN, ref))

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from dashboard.eventing.changes import ChangeLog
 from dashboard.model.access import Viewer
 from dashboard.model.cluster import ReadModel
-from dashboard.model.entries import Entry
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref
 from reconcilers.eventing.reports.traffic import Traffic, total, traffic_of
 from reconcilers.eventing.targets.layout import ROOT
@@ -26,9 +26,9 @@ V = TypeVar("V")
 GRANTS = (Grant(ConfigMap.KIND, ("get", "list", "watch"), own_namespace=True),)
 
 _SHARDS_SECONDS = 10
-_MOST_DERIVED = 1000
+_MAX_DERIVED = 1000
 # One may hold an event of 10 MB.
-_MOST_LISTINGS = 16
+_MAX_LISTINGS = 16
 
 
 class EventingModel:
@@ -59,7 +59,7 @@ class EventingModel:
         """Computes a costly value from one Broker's entry, and keeps it until the targets-config changes."""
         key = (id(broker), what)
         if key not in self._derived:
-            if len(self._derived) >= _MOST_DERIVED:
+            if len(self._derived) >= _MAX_DERIVED:
                 self._derived.clear()
             # The entry is kept, so that no other can have its id.
             self._derived[key] = (broker, compute())
@@ -77,7 +77,7 @@ class EventingModel:
         if last is None or (last.done() and (not reuse or last.exception())):
             last = asyncio.create_task(read())
         self._listings[trigger, query] = last
-        if len(self._listings) > _MOST_LISTINGS:
+        if len(self._listings) > _MAX_LISTINGS:
             del self._listings[next(iter(self._listings))]
         return last
 

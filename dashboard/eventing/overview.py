@@ -9,7 +9,7 @@ from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Shown
 
-_MOST_BROKERS = 5
+_MAX_BROKERS = 5
 
 
 class BrokerActivity(Shown, frozen=True):
@@ -45,5 +45,5 @@ async def activity(viewer: Viewer) -> list[BrokerActivity]:
         for key in {*failing, *rates}
         if rights.covers("Trigger", key[0]) and "/".join(key) in model.brokers
     ]
-    chosen = sorted(visible, key=lambda key: (-failing[key], -rates.get(key, 0), key))[:_MOST_BROKERS]
+    chosen = sorted(visible, key=lambda key: (-failing[key], -rates.get(key, 0), key))[:_MAX_BROKERS]
     return [BrokerActivity(Ref("Broker", *key), rates.get(key, 0), failing[key]) for key in sorted(chosen)]

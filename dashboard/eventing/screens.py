@@ -11,7 +11,7 @@ from dashboard.eventing.model import eventing
 from dashboard.eventing.sources import source_flows
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Refusal
-from dashboard.web.screens import Screen, link
+from dashboard.web.pages.screens import Screen, link
 from reconcilers.eventing.targets.model import source_key
 from reconcilers.eventing.types import Broker, Trigger
 

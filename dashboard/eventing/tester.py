@@ -19,7 +19,7 @@ from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import BrokerEntry
 from reconcilers.runtime.sdk.settings import Settings
 
-MOST_SHOWN = 100
+MAX_SHOWN = 100
 _LINE = re.compile(r"([\w-]+) *[:=](.*)", re.ASCII)
 
 
@@ -95,6 +95,6 @@ async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], 
     found = [name for name in misses if not search or wanted(search_text(broker, broker.targets[name]))]
     verdicts = [
         Verdict(Ref("Trigger", broker.namespace, name), misses[name] is None, misses[name] or "")
-        for name in sorted(found, key=lambda name: (misses[name] is not None, name))[:MOST_SHOWN]
+        for name in sorted(found, key=lambda name: (misses[name] is not None, name))[:MAX_SHOWN]
     ]
     return Trial(attributes, list(misses.values()).count(None), len(misses), verdicts, len(found))

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from dashboard.model.cluster import ReadModel
-from dashboard.model.entries import Entry
-from dashboard.model.kinds import ShownKind
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.values import Ref, Refusal
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Kind
 from reconcilers.kube.reviews import User
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 
-LONGEST_TOKEN = 16_384
+MAX_TOKEN_BYTES = 16_384
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Rights:
     # Pairs of kind and namespace.
     places: frozenset[tuple[str, str]]
     # Whether they may get the ControlPlane, and so know of controllers, gates and replicas.
-    operator: bool
+    control_plane: bool
 
     def covers(self, kind: str, namespace: str) -> bool:
         return kind in self.everywhere or (kind, namespace) in self.places
@@ -56,11 +56,11 @@ class Viewer:
             self.model.rights.compare(self.user, kind, namespace, allowed)
         return allowed
 
-    async def is_operator(self) -> bool:
+    async def may_see_control_plane(self) -> bool:
         return await self.may("get", ControlPlane.KIND, name=CONTROL_PLANE_KEY.name)
 
-    async def require_operator(self) -> None:
-        if not await self.is_operator():
+    async def require_control_plane(self) -> None:
+        if not await self.may_see_control_plane():
             raise self.forbidden("get", ControlPlane.KIND)
 
     def forbidden(self, verb: str, kind: Kind, namespace: str = "") -> Refusal:
@@ -87,22 +87,24 @@ class Viewer:
 
     async def rights(self, namespace: str = "") -> Rights:
         """With a `namespace`, only the rights there, and no other namespace is asked about."""
-        operator, kinds = await self.is_operator(), list(self.model.kinds)
+        sees_control_plane, kinds = await self.may_see_control_plane(), list(self.model.kinds)
         if namespace:
             kinds = [each for each in kinds if each.kind.namespaced]
             there = await asyncio.gather(*(self.may("list", each.kind, namespace) for each in kinds))
             return Rights(
-                frozenset(), frozenset((each.label, namespace) for each in compress(kinds, there)), operator
+                frozenset(),
+                frozenset((each.label, namespace) for each in compress(kinds, there)),
+                sees_control_plane,
             )
         everywhere, places = set[str](), set[tuple[str, str]]()
         for each in kinds:
             allowed = await self.listable(each.kind, self.model.objects.counts(each.label))
             # There is only one ControlPlane, so whoever may get it may see it in lists too.
-            if allowed is None or (operator and each.kind == ControlPlane.KIND):
+            if allowed is None or (sees_control_plane and each.kind == ControlPlane.KIND):
                 everywhere.add(each.label)
             else:
                 places.update((each.label, namespace) for namespace in allowed)
-        return Rights(frozenset(everywhere), frozenset(places), operator)
+        return Rights(frozenset(everywhere), frozenset(places), sees_control_plane)
 
     async def known_namespaces(self) -> set[str]:
         """The namespaces with objects that they are known to see, without a review for any namespace."""
@@ -119,7 +121,7 @@ async def identify(model: ReadModel, token: str, session: str = "", following: b
         raise Refusal(401, "this session has been signed out")
     if not token:
         raise Refusal(401, "sign in, or send a Kubernetes token as Authorization: Bearer TOKEN")
-    plausible = len(token) <= LONGEST_TOKEN and token.isascii() and token.isprintable()
+    plausible = len(token) <= MAX_TOKEN_BYTES and token.isascii() and token.isprintable()
     try:
         user = await model.reviewer.authenticate(token) if plausible else None
     except ApiError as error:

@@ -9,20 +9,25 @@ from typing import Any, Protocol, TypeVar
 
 import aiohttp
 
-from dashboard.model.api_server import ApiServerCheck
-from dashboard.model.detail import Details
-from dashboard.model.entries import Entry
-from dashboard.model.explanations import Cause
-from dashboard.model.fleet import Fleet
-from dashboard.model.grouping import Grouping
-from dashboard.model.history import History
-from dashboard.model.index import ObjectIndex
-from dashboard.model.kinds import Document, Kinds, ShownKind
-from dashboard.model.obstacles import Obstacles
-from dashboard.model.outages import WEBHOOK_CONFIGURATION, WEBHOOK_KIND, Expected, needed_workloads, outages
+from dashboard.model.diagnosis.explanations import Cause
+from dashboard.model.diagnosis.grouping import Grouping
+from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.diagnosis.outages import (
+    WEBHOOK_CONFIGURATION,
+    WEBHOOK_KIND,
+    Expected,
+    needed_workloads,
+    outages,
+)
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.index import ObjectIndex
+from dashboard.model.objects.kinds import Document, Kinds, ShownKind, slim_document, slim_event
+from dashboard.model.replicas.api_server import ApiServerCheck
+from dashboard.model.replicas.detail import Details
+from dashboard.model.replicas.fleet import Fleet
+from dashboard.model.replicas.history import History
 from dashboard.model.rights import NamespaceRights
 from dashboard.model.sign_outs import SignOuts
-from dashboard.model.slimming import slim_document, slim_event
 from dashboard.model.values import Ref
 from reconcilers.kube.cache import Cache, Scope
 from reconcilers.kube.client import Client
@@ -43,9 +48,9 @@ V = TypeVar("V")
 # A burst of changes becomes one update this often.
 _FOLD_SECONDS = 0.2
 # Reports grow stale and rights are withdrawn with no event to say so.
-_LONGEST_QUIET = 2.0
-_MOST_GROUPINGS = 32
-_MOST_WHOLE = 16
+_MAX_QUIET_SECONDS = 2.0
+_MAX_GROUPINGS = 32
+_MAX_WHOLE = 16
 
 
 class FeatureModel(Protocol):
@@ -135,7 +140,7 @@ class ReadModel:
             changed = False
             while True:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if changed else _LONGEST_QUIET):
+                    async with asyncio.timeout(0 if changed else _MAX_QUIET_SECONDS):
                         await self._changed.wait()
                 # One more tick follows a change, for the detail that a replica stores just after its write.
                 changed = self._changed.is_set()
@@ -177,7 +182,7 @@ class ReadModel:
     def grouping(self, rights: Hashable) -> Grouping:
         """The grouping that viewers with these rights used last, or a new one. Only the most recent are kept."""
         self._groupings[rights] = self._groupings.pop(rights, Grouping())
-        if len(self._groupings) > _MOST_GROUPINGS:
+        if len(self._groupings) > _MAX_GROUPINGS:
             del self._groupings[next(iter(self._groupings))]
         return self._groupings[rights]
 
@@ -205,7 +210,7 @@ class ReadModel:
             return entry
         if entry not in self._whole:
             self._whole[entry] = asyncio.create_task(self.cache.whole(entry.document))
-            if len(self._whole) > _MOST_WHOLE:
+            if len(self._whole) > _MAX_WHOLE:
                 del self._whole[next(iter(self._whole))]
         try:
             document = await asyncio.shield(self._whole[entry])

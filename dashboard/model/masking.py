@@ -8,7 +8,7 @@ from typing import Any
 from reconcilers.runtime.process.masking import mask_credentials
 
 MASK = "***"
-_DEEPEST = 64
+_MAX_DEPTH = 64
 _SECRET_WORD = r"(?:password|passwd|secret|token|api[-_]?key|signature)"
 _SECRET_FIELD = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
 # A URL's query, also of one that is relative. Nobody can tell by a parameter's name whether its value is a key.
@@ -49,7 +49,7 @@ def _mask_copy(text: str, paths: list[tuple[str, ...]]) -> str:
 
 
 def _mask(node: Any, paths: list[tuple[str, ...]], depth: int = 0) -> Any:
-    if () in paths or depth > _DEEPEST:
+    if () in paths or depth > _MAX_DEPTH:
         return MASK
     if isinstance(node, str):
         return mask_text(node)

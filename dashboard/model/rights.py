@@ -29,7 +29,7 @@ _GRANTS_A_ROUND, _REFUSALS_A_ROUND = 8, 2
 # The API server's authorizer may learn of a change this much later than we do.
 _SETTLING_SECONDS = 3
 _UNUSED_SECONDS = 900
-_MOST_TABLES = 2000
+_MAX_TABLES = 2000
 _REVIEWS_AT_ONCE = 16
 
 
@@ -89,7 +89,7 @@ class NamespaceRights:
     def _table(self, user: User, kind: Kind) -> _Table:
         key, now = (msgspec.json.encode(user), kind), time.monotonic()
         while self._tables and (
-            len(self._tables) > _MOST_TABLES or next(iter(self._tables.values())).used < now - _UNUSED_SECONDS
+            len(self._tables) > _MAX_TABLES or next(iter(self._tables.values())).used < now - _UNUSED_SECONDS
         ):
             del self._tables[next(iter(self._tables))]
         table = self._tables.pop(key) if key in self._tables else _Table()

@@ -20,8 +20,8 @@ from reconcilers.runtime.process import clock
 log = structlog.get_logger()
 
 _REASON = "SignedOut"
-_MOST_REMEMBERED = 10_000
-_MOST_A_MINUTE = 20
+_MAX_REMEMBERED = 10_000
+_MAX_A_MINUTE = 20
 
 
 class SignOuts:
@@ -44,7 +44,7 @@ class SignOuts:
             self._minute, self._announced = minute, {}
         # No user may fill the API server with these.
         self._announced[user] = self._announced.get(user, 0) + 1
-        if self._announced[user] > _MOST_A_MINUTE:
+        if self._announced[user] > _MAX_A_MINUTE:
             return
         event = {
             "involvedObject": {
@@ -67,7 +67,7 @@ class SignOuts:
 
     def _remember(self, name: str) -> None:
         self._ended[name] = None
-        if len(self._ended) > _MOST_REMEMBERED:
+        if len(self._ended) > _MAX_REMEMBERED:
             del self._ended[next(iter(self._ended))]
         self._on_change()
 

@@ -1,4 +1,4 @@
-"""The value types that all answers share, and the exception that refuses a request."""
+"""The value types that all answers share, numbers as people read them, and the exception that refuses a request."""
 
 import enum
 
@@ -71,3 +71,15 @@ class Refusal(Exception):
         super().__init__(message)
         self.status = status
         self.body = Error(Problem(status, _CODES.get(status, "error"), message))
+
+
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}/s" if per_second >= 10 else f"{round(per_second, 3):.2g}/s"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:,.0f} h"
+    if seconds >= 120:
+        return f"{seconds / 60:,.0f} min"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{round(seconds * 1000, 1):.3g} ms"

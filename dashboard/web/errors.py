@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from dashboard.model.values import Refusal
-from dashboard.web.credentials import COOKIE, site_of
+from dashboard.web.auth.credentials import COOKIE, site_of
 from dashboard.web.prefix import root
 
 API = "/api/v1/"

@@ -19,11 +19,11 @@ from django.urls import Resolver404, resolve
 from dashboard.model.access import Viewer, identify
 from dashboard.model.cluster import ReadModel
 from dashboard.model.values import Refusal
-from dashboard.web.api import Reading
-from dashboard.web.credentials import credentials_in
+from dashboard.web.api.views import Reading
+from dashboard.web.auth.credentials import credentials_in
 from dashboard.web.errors import API
 from dashboard.web.handlers import Handler
-from dashboard.web.pages import Fragments
+from dashboard.web.pages.views import Fragments
 from dashboard.web.prefix import without_prefix
 
 log = structlog.get_logger()

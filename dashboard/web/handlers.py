@@ -11,7 +11,7 @@ from django.http import QueryDict
 
 from dashboard.answers.paging import Page, Query
 from dashboard.model.access import Viewer
-from dashboard.model.outages import NO_API_SERVER, NO_LEADER, NO_MANAGER
+from dashboard.model.diagnosis.outages import NO_API_SERVER, NO_LEADER, NO_MANAGER
 from dashboard.model.values import Refusal
 
 _WHERE = re.compile(r"(?P<what>.*) - at `\$\.(?P<name>.*)`", re.DOTALL)
@@ -43,7 +43,7 @@ class Handler:
             return msgspec.structs.replace(value, next=path + value.next)
         if not self.template:
             return value
-        outages = viewer.model.outages(await viewer.is_operator())
+        outages = viewer.model.outages(await viewer.may_see_control_plane())
         return {
             **value,
             "panels": [panel for each in self.panels if (panel := await each(viewer, value))],

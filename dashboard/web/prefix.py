@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
+from django.http import HttpRequest, HttpResponse
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
+View = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 
 def root() -> str:

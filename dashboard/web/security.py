@@ -1,6 +1,5 @@
 """The headers and limits that hold for every route."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -8,14 +7,12 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.decorators import async_only_middleware
 
 from dashboard.model.values import Refusal
-from dashboard.web.credentials import site_of
-from dashboard.web.prefix import Application, without_prefix
+from dashboard.web.auth.credentials import site_of
+from dashboard.web.prefix import Application, View, without_prefix
 
-View = Callable[[HttpRequest], Awaitable[HttpResponse]]
-
-LARGEST_BODY = 64 * 1024
+MAX_BODY_BYTES = 64 * 1024
 # For a page's form, which may hold an event to test.
-LARGEST_FORM = 2 * 1024 * 1024
+MAX_FORM_BYTES = 2 * 1024 * 1024
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; frame-ancestors 'none'; form-action 'self'"
@@ -45,7 +42,11 @@ def limit_bodies(application: Application) -> Application:
 
     async def limited(scope: Any, receive: Any, send: Any) -> None:
         headers = dict(scope["headers"])
-        most = LARGEST_BODY if without_prefix(scope["path"]).startswith(("/api/", "/sign-")) else LARGEST_FORM
+        most = (
+            MAX_BODY_BYTES
+            if without_prefix(scope["path"]).startswith(("/api/", "/sign-"))
+            else MAX_FORM_BYTES
+        )
         if b"transfer-encoding" in headers:
             refusal = Refusal(411, "send the body with a Content-Length")
         elif int(headers.get(b"content-length", 0)) > most:

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 
 import structlog
 import uvicorn
 
-from dashboard.web.certificate import follow_renewals
 from dashboard.web.feed import SEND_SECONDS
 from dashboard.web.prefix import Application
 from reconcilers.kube.errors import ConfigurationError
@@ -16,7 +17,31 @@ from reconcilers.runtime.process.listening import cannot_listen, listening_socke
 
 log = structlog.get_logger()
 
-_LARGEST_CLIENT_MESSAGE = 4096
+_LOOK_SECONDS = 2
+
+
+async def follow_renewals(context: ssl.SSLContext, certificate: str, key: str) -> None:
+    """New connections get the new certificate, and open ones stay."""
+    loaded, problem = None, ""
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        try:
+            contents = [await asyncio.to_thread(Path(each).read_bytes) for each in (certificate, key)]
+            if contents != loaded:
+                loaded = None
+                # Try the pair on a spare context first, because a refused pair leaves its context unable to serve.
+                for each in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context):
+                    each.load_cert_chain(certificate, key, password="")
+            loaded, problem = contents, ""
+        except OSError as error:
+            if str(error) != problem:
+                log.warning("keeping the last certificate", certificate=certificate, error=str(error))
+            problem = str(error)
+
+
+log = structlog.get_logger()
+
+_MAX_CLIENT_MESSAGE = 4096
 
 
 class _Server(uvicorn.Server):
@@ -42,7 +67,7 @@ async def serve(
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ws="websockets-sansio",
-        ws_max_size=_LARGEST_CLIENT_MESSAGE,
+        ws_max_size=_MAX_CLIENT_MESSAGE,
         ws_ping_interval=SEND_SECONDS / 2,
         ws_ping_timeout=SEND_SECONDS,
         timeout_graceful_shutdown=3,

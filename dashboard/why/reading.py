@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-from dashboard.model.causes import Diagnosis, is_unverified
-from dashboard.model.entries import Entry
-from dashboard.model.explanations import Cause
-from dashboard.model.fleet import Fleet
-from dashboard.model.grouping import CauseGroup, Grouping
-from dashboard.model.kinds import Kinds, ShownKind
-from dashboard.model.obstacles import Obstacles
-from dashboard.model.outages import (
+from dashboard.model.diagnosis.causes import Diagnosis, is_unverified
+from dashboard.model.diagnosis.explanations import Cause
+from dashboard.model.diagnosis.grouping import CauseGroup, Grouping
+from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.diagnosis.outages import (
     WEBHOOK_CONFIGURATION,
     WEBHOOK_KIND,
     Expected,
@@ -17,6 +14,9 @@ from dashboard.model.outages import (
     outages,
     outages_first,
 )
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.kinds import Kinds, ShownKind
+from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Health, Ref, Refusal, Shown
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Lease
@@ -26,7 +26,7 @@ from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, read_replica
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 
-_MOST_OBJECTS = 50
+_MAX_OBJECTS = 50
 _STATES = "the controllers' states"
 
 
@@ -78,7 +78,7 @@ async def explain(client: Client, kinds: Kinds, start: Ref, own_namespace: str) 
             continue
         found[ref] = Entry(kinds, kind, document)
         queue += [each.ref for each in found[ref].dependencies if each.ref not in queue][
-            : _MOST_OBJECTS - len(queue)
+            : _MAX_OBJECTS - len(queue)
         ]
     if start not in found:
         raise Refusal(404, f"{start} does not exist; check the name and -n")

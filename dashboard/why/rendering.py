@@ -3,7 +3,7 @@
 from rich.text import Text
 from rich.tree import Tree
 
-from dashboard.model.explanations import Cause
+from dashboard.model.diagnosis.explanations import Cause
 from dashboard.model.values import Health
 from dashboard.why.reading import Explanation, Survey
 

@@ -8,8 +8,7 @@ import tracemalloc
 import pytest
 
 from controlplane.sandbox.waiting import eventually
-from dashboard.model.kinds import Kinds
-from dashboard.model.slimming import slim_document
+from dashboard.model.objects.kinds import Kinds, slim_document
 from reconcilers import registry
 from reconcilers.kube.decoding import decode
 from tests.dashboard.world import READ, TENANT_GROUPS, Visitor, World, receive_until

@@ -8,8 +8,8 @@ from dashboard.answers.graph import Edge, Graph, Node
 from dashboard.answers.overview import KindCount
 from dashboard.drawing.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from dashboard.drawing.plots import plots, segments
-from dashboard.model.history import Sample
-from dashboard.web.filters import as_yaml, step
+from dashboard.model.replicas.history import Sample
+from dashboard.web.pages.filters import as_yaml, step
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from dashboard.answers.conditions import by_manager
 from dashboard.eventing.tester import read_event
 from dashboard.identity import grants
-from dashboard.model.causes import Diagnosis, is_unverified
-from dashboard.model.entries import Entry
-from dashboard.model.field_managers import field_paths
-from dashboard.model.fleet import Fleet
-from dashboard.model.grouping import Grouping
-from dashboard.model.history import History
-from dashboard.model.index import ObjectIndex
-from dashboard.model.kinds import Kinds
+from dashboard.model.diagnosis.causes import Diagnosis, is_unverified
+from dashboard.model.diagnosis.grouping import Grouping
+from dashboard.model.diagnosis.obstacles import Obstacles
 from dashboard.model.masking import mask_object, mask_text
-from dashboard.model.obstacles import Obstacles
+from dashboard.model.objects.entries import Entry
+from dashboard.model.objects.field_managers import field_paths
+from dashboard.model.objects.index import ObjectIndex
+from dashboard.model.objects.kinds import Kinds
+from dashboard.model.replicas.fleet import Fleet
+from dashboard.model.replicas.history import History
 from dashboard.model.values import Health, Ref, Refusal
 from reconcilers import registry
 from reconcilers.kube.core import Event, Secret

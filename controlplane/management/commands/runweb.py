@@ -8,8 +8,8 @@ from controlplane.asgi import application
 from controlplane.command import AsyncCommand, address, stop_on_signals
 from dashboard import features
 from dashboard.model.cluster import follow
-from dashboard.web.credentials import SignInLink, Site
-from dashboard.web.oidc import Provider
+from dashboard.web.auth.credentials import SignInLink, Site
+from dashboard.web.auth.oidc import Provider
 from dashboard.web.server import serve
 from dashboard.web.settings import OIDC_ISSUER_URL, PATH_PREFIX, SETTINGS
 from reconcilers import registry

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from controlplane.command import AsyncCommand
-from dashboard.model.kinds import Kinds
+from dashboard.model.objects.kinds import Kinds
 from dashboard.model.values import Ref, Refusal
 from dashboard.why.reading import Explanation, Survey, explain, survey
 from dashboard.why.rendering import render_explanation, render_survey

@@ -14,10 +14,10 @@ from django.utils.safestring import SafeString
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from dashboard.model.values import Refusal
-from dashboard.web.credentials import viewer_of
+from dashboard.web.auth.credentials import viewer_of
 from dashboard.web.errors import refuse
-from dashboard.web.filters import resource_url
 from dashboard.web.handlers import Handler
+from dashboard.web.pages.filters import resource_url
 
 _REMEMBERED = 64
 
@@ -52,7 +52,7 @@ def page_view(handler: Handler, below: Handler | None = None) -> Callable[..., A
             viewer = await viewer_of(request)
             user = viewer.user.username
             value = await handler.call(viewer, request.path, arguments, request.GET)
-            operator, rest = await viewer.is_operator(), ""
+            sees_control_plane, rest = await viewer.may_see_control_plane(), ""
             if below is not None:
                 answer = await below.call(viewer, request.path, arguments, request.POST or request.GET)
                 rest = render_to_string(below.template, answer, request)
@@ -63,7 +63,7 @@ def page_view(handler: Handler, below: Handler | None = None) -> Callable[..., A
             "fragment": fragment(handler.template, value),
             "below": SafeString(rest),
             "user": user,
-            "operator": operator,
+            "sees_control_plane": sees_control_plane,
             "stale": viewer.model.staleness(),
             "live": True,
         }
@@ -91,7 +91,11 @@ def action_view(handler: Handler) -> Callable[..., Any]:
 async def api_reference(request: HttpRequest) -> HttpResponse:
     try:
         viewer = await viewer_of(request)
-        context = {"title": "API", "user": viewer.user.username, "operator": await viewer.is_operator()}
+        context = {
+            "title": "API",
+            "user": viewer.user.username,
+            "sees_control_plane": await viewer.may_see_control_plane(),
+        }
     except Refusal as refusal:
         return refuse(request, refusal)
     return render(request, "api.html", context)

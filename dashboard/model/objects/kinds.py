@@ -1,4 +1,4 @@
-"""The kinds that the registry's controllers reconcile, under every name that a user may call them by."""
+"""The kinds that the controllers reconcile, under every name that users call them by, and what is kept of an object."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,9 +9,12 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from dashboard.model.values import Ref, Refusal
-from reconcilers.kube.objects import Kind, Object, ObjectMeta, as_kind
+from reconcilers.kube.core import Event
+from reconcilers.kube.objects import Kind, ManagedFieldsEntry, Object, ObjectMeta, as_kind
+from reconcilers.kube.trimming import trim
 from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.sdk.descriptor import PAUSED, Descriptor, Reference
 from reconcilers.runtime.sdk.gates import suggestion
@@ -118,3 +121,36 @@ class Kinds:
         namesake = reference.kind.lower() in self._by_spelling
         label = f"{reference.kind}.{group}" if namesake else reference.kind
         return Ref(label, reference.namespace, reference.name)
+
+
+_MAX_MANAGED_BYTES = 8192
+_MAX_EVENT_TEXT = 2000
+
+
+def slim_document(document: Document) -> Document:
+    """Without large annotations and labels, which `metadata.trimmed` then says. `Cache.whole` gets them back."""
+    document = trim(document)
+    metadata = document.metadata
+    # A Raw is a view of the whole message that it came in, and would keep all of that alive.
+    managed = metadata.managed_fields.copy()
+    if metadata.trimmed and len(managed) > _MAX_MANAGED_BYTES:
+        entries = msgspec.json.decode(managed, type=list[ManagedFieldsEntry])
+        for entry in entries:
+            for part in ("f:annotations", "f:labels"):
+                entry.fields_v1.get("f:metadata", {}).pop(part, None)
+        managed = msgspec.Raw(msgspec.json.encode(entries))
+    return replace(
+        document,
+        metadata=replace(metadata, managed_fields=managed),
+        spec=document.spec.copy(),
+        status=document.status.copy(),
+    )
+
+
+def slim_event(event: Event) -> Event:
+    return replace(
+        event,
+        metadata=replace(event.metadata, labels={}, annotations={}),
+        reason=event.reason[:_MAX_EVENT_TEXT],
+        message=event.message[:_MAX_EVENT_TEXT],
+    )

@@ -7,7 +7,7 @@ from importlib.resources import files
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from dashboard.web.credentials import site_of
+from dashboard.web.auth.credentials import site_of
 
 
 @cache

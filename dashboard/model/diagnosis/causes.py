@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from dashboard.model.entries import ROLL_UP, Dependency, Entry
-from dashboard.model.explanations import (
+from dashboard.model.diagnosis.explanations import (
     Cause,
     blocked_cause,
     fill_in,
@@ -19,15 +18,16 @@ from dashboard.model.explanations import (
     reporter_of,
     unreported_cause,
 )
-from dashboard.model.field_managers import finalizer_owners
-from dashboard.model.obstacles import Obstacle, Obstacles
+from dashboard.model.diagnosis.obstacles import Obstacle, Obstacles
+from dashboard.model.objects.entries import ROLL_UP, Dependency, Entry
+from dashboard.model.objects.field_managers import finalizer_owners
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.objects import Condition
 from reconcilers.runtime.sdk.conditions import NOT_CHECKED
 from reconcilers.runtime.sdk.descriptor import Descriptor
 
-_DEEPEST = 16
-_MOST_CAUSES = 20
+_MAX_DEPTH = 16
+_MAX_CAUSES = 20
 
 
 class Diagnosis:
@@ -52,7 +52,7 @@ class Diagnosis:
             distinct: dict[tuple[Ref, str], Cause] = {}
             for cause in self._walk(entry):
                 distinct.setdefault((cause.subject, cause.reason), cause)
-            self._known[entry.ref] = list(distinct.values())[:_MOST_CAUSES]
+            self._known[entry.ref] = list(distinct.values())[:_MAX_CAUSES]
             self._walking.remove(entry.ref)
         return self._known[entry.ref]
 
@@ -109,10 +109,10 @@ class Diagnosis:
         target = self._find(dependency.ref)
         if target is None or target.health is Health.READY:
             return
-        if target.ref not in self._walking and len(self._walking) < _DEEPEST:
+        if target.ref not in self._walking and len(self._walking) < _MAX_DEPTH:
             for cause in self.causes(target):
                 # A cached cause comes from an earlier walk, so the depth of this walk does not limit its path.
-                if len(cause.path) + 1 < _DEEPEST:
+                if len(cause.path) + 1 < _MAX_DEPTH:
                     yield msgspec.structs.replace(cause, path=(hop(entry, condition), *cause.path))
 
     def _finalizers(self, entry: Entry, failing: list[Condition], errors: list[Obstacle]) -> Iterator[Cause]:

@@ -12,8 +12,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from dashboard.drawing import layout, plots
-from dashboard.model import units
-from dashboard.model.explanations import CONTROLLER
+from dashboard.model import values
+from dashboard.model.diagnosis.explanations import CONTROLLER
 from dashboard.model.values import NO_NAMESPACE
 from dashboard.web.prefix import root
 
@@ -34,8 +34,8 @@ _YAML_KEY = re.compile(r"( *(?:- )*)([\w./-]+:)( .*|)")
 register.simple_tag(root)
 register.filter("lay_out", layout.lay_out)
 register.filter("segments", plots.segments)
-register.filter("rate", units.rate)
-register.filter("duration", units.duration)
+register.filter("rate", values.rate)
+register.filter("duration", values.duration)
 
 
 @register.filter

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 
 from dashboard.model.access import Viewer, identify
 from dashboard.model.cluster import ReadModel
-from dashboard.web.oidc import Provider
+from dashboard.web.auth.oidc import Provider
 
 COOKIE = "pilothouse-token"
 # The rest of a token that is too long for one cookie.

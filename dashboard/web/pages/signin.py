@@ -11,15 +11,15 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from dashboard.model.access import identify
 from dashboard.model.values import Refusal
-from dashboard.web import sessions
-from dashboard.web.credentials import REFRESH_COOKIE, SESSION_COOKIE, credentials_of, site_of
+from dashboard.web.auth import sessions
+from dashboard.web.auth.credentials import REFRESH_COOKIE, SESSION_COOKIE, credentials_of, site_of
+from dashboard.web.auth.oidc import Attempt, Provider, Tokens, claims_of
 from dashboard.web.errors import sign_in_page
-from dashboard.web.oidc import Attempt, Provider, Tokens, claims_of
 from dashboard.web.prefix import root
 
 _ATTEMPT_COOKIE = "pilothouse-sign-in"
 _ATTEMPT_SECONDS = 600
-_LONGEST_TARGET = 1000
+_MAX_TARGET = 1000
 
 
 @require_http_methods(["GET", "POST"])
@@ -47,7 +47,7 @@ async def go_to_provider(request: HttpRequest) -> HttpResponse:
         )
     except Refusal as refusal:
         return sign_in_page(request, target, str(refusal), refusal.status)
-    kept = quote(target if len(target) <= _LONGEST_TARGET else f"{root()}/", safe="")
+    kept = quote(target if len(target) <= _MAX_TARGET else f"{root()}/", safe="")
     sessions.set_cookie(response, _ATTEMPT_COOKIE, ":".join((*attempt, kept)), _ATTEMPT_SECONDS)
     return response
 
@@ -86,7 +86,7 @@ async def _redeem(request: HttpRequest, attempt: Attempt) -> Tokens:
     if "code" not in request.GET:
         raise Refusal(401, f"the provider did not sign you in ({request.GET.get('error', 'no code')[:50]})")
     tokens = await _provider(request).redeem(attempt, request.GET["code"], _callback(request))
-    if len(tokens.id) > sessions.LONGEST_TOKENS:
+    if len(tokens.id) > sessions.MAX_TOKENS_BYTES:
         raise Refusal(400, "your ID token is too long for cookies; have the provider put fewer groups in it")
     try:
         await identify(site_of(request).model, tokens.id)
@@ -134,6 +134,6 @@ def _pasted(text: str) -> str:
     token = "".join(word for word in text.replace("\ufeff", "").split() if word.lower() != "bearer")
     if not token:
         raise Refusal(400, "paste a Kubernetes token")
-    if len(token) > sessions.LONGEST_COOKIE:
+    if len(token) > sessions.MAX_COOKIE_BYTES:
         raise Refusal(400, "this token is too long for a cookie; use one from kubectl create token")
     return token

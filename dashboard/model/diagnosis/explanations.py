@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dashboard.model import timeline
-from dashboard.model.entries import Entry
+from dashboard.model.diagnosis.obstacles import Obstacle
 from dashboard.model.masking import mask_text
-from dashboard.model.obstacles import Obstacle
+from dashboard.model.objects import timeline
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.kube.objects import Condition
 from reconcilers.runtime.sdk.descriptor import Descriptor

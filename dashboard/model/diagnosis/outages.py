@@ -4,10 +4,10 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from dashboard.model.explanations import CONTROLLER, Cause
-from dashboard.model.fleet import Fleet
-from dashboard.model.grouping import CauseGroup
+from dashboard.model.diagnosis.explanations import CONTROLLER, Cause
+from dashboard.model.diagnosis.grouping import CauseGroup
 from dashboard.model.masking import mask_text
+from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.registry import Registry

@@ -9,16 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from dashboard.model.kinds import Document
 from dashboard.model.masking import mask_text
+from dashboard.model.objects.kinds import Document
 from dashboard.model.values import Shown
 from reconcilers.kube.objects import Condition, ManagedFieldsEntry
 from reconcilers.runtime.process import clock
 
-MOST_CHANGES = 30
-_MOST_EDITS = 10
-_MOST_FIELDS = 8
-_LONGEST_TEXT = 300
+MAX_CHANGES = 30
+_MAX_EDITS = 10
+_MAX_FIELDS = 8
+_MAX_TEXT = 300
 
 
 class Moment(Shown, frozen=True):
@@ -53,13 +53,11 @@ def record(before: Version, after: Version) -> tuple[Moment, ...]:
         writer = max(
             _spec_writers(new), key=lambda each: (each not in _spec_writers(old), each.time), default=None
         )
-        fields = tuple(
-            mask_text(path)[:_LONGEST_TEXT] for path in _differences(_spec(old), _spec(new), "spec")
-        )
+        fields = tuple(mask_text(path)[:_MAX_TEXT] for path in _differences(_spec(old), _spec(new), "spec"))
         # Whoever only removes a field leaves no trace in `managedFields`.
         known = writer is not None and writer not in _spec_writers(old)
         time, manager = (writer.time, writer.manager) if writer and known else (clock.timestamp(), "")
-        kept.append(Moment(time, "Edit", manager, fields=fields[:_MOST_FIELDS]))
+        kept.append(Moment(time, "Edit", manager, fields=fields[:_MAX_FIELDS]))
     now = {each.type: each for each in after.conditions}
     for was in before.conditions:
         if (then := now.get(was.type)) and (was.status, was.reason) != (then.status, then.reason):
@@ -69,8 +67,8 @@ def record(before: Version, after: Version) -> tuple[Moment, ...]:
                 _turn(then, then.last_transition_time if was.status != then.status else clock.timestamp())
             )
     # A condition that flaps must not push the edits out.
-    edits = [each for each in kept if each.what != "Condition"][-_MOST_EDITS:]
-    turns = [each for each in kept if each.what == "Condition"][len(edits) - MOST_CHANGES :]
+    edits = [each for each in kept if each.what != "Condition"][-_MAX_EDITS:]
+    turns = [each for each in kept if each.what == "Condition"][len(edits) - MAX_CHANGES :]
     return (*edits, *turns)
 
 
@@ -89,10 +87,8 @@ def turns(version: Version) -> list[Moment]:
 
 
 def _turn(condition: Condition, time: str) -> Moment:
-    message = condition.message[:_LONGEST_TEXT]
-    return Moment(
-        time, "Condition", condition.type[:_LONGEST_TEXT], condition.status, condition.reason, message
-    )
+    message = condition.message[:_MAX_TEXT]
+    return Moment(time, "Condition", condition.type[:_MAX_TEXT], condition.status, condition.reason, message)
 
 
 def _inferred_edits(document: Document) -> list[Moment]:

@@ -20,8 +20,8 @@ from dashboard.answers import (
 from dashboard.answers.paging import Paged, Query
 from dashboard.drawing.plots import plots
 from dashboard.model.access import Viewer
-from dashboard.model.entries import ROLL_UP
-from dashboard.model.history import STEP_SECONDS
+from dashboard.model.objects.entries import ROLL_UP
+from dashboard.model.replicas.history import STEP_SECONDS
 from dashboard.model.values import Health, Refusal
 from reconcilers.runtime.process.reports import State
 
@@ -44,7 +44,7 @@ async def overview_screen(viewer: Viewer, query: Query) -> Screen:
         each for each in screen["overview"].kinds if not each.total and each.kind != "ControlPlane"
     ]
     screen["sees_any"] = any(each.total for each in screen["overview"].kinds)
-    if await viewer.is_operator():
+    if await viewer.may_see_control_plane():
         entry, fleet = viewer.model.control_plane(), viewer.model.fleet()
         owned = (
             [each for group in conditions.by_manager(entry, None) for each in group.conditions]
@@ -113,7 +113,7 @@ async def resource_screen(viewer: Viewer, path: ObjectTab) -> Screen:
         "title": f"{detail.kind} {detail.name}",
         "object": detail,
         "tab": path.tab,
-        "operator": await viewer.is_operator(),
+        "sees_control_plane": await viewer.may_see_control_plane(),
     }
 
 
@@ -124,7 +124,7 @@ async def conditions_screen(viewer: Viewer, query: conditions.ConditionQuery) ->
         "title": "Conditions",
         "page": await conditions.list_conditions(viewer, short),
         "flags": list(conditions.Flag),
-        "operator": await viewer.is_operator(),
+        "sees_control_plane": await viewer.may_see_control_plane(),
         **await _filters(viewer, query),
     }
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from dashboard.model.entries import Entry
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.objects import Key
 

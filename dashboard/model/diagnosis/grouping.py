@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
-from dashboard.model.causes import Diagnosis
-from dashboard.model.entries import Entry
-from dashboard.model.explanations import CONTROLLER, Cause
-from dashboard.model.obstacles import Obstacles
+from dashboard.model.diagnosis.causes import Diagnosis
+from dashboard.model.diagnosis.explanations import CONTROLLER, Cause
+from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 
 Find = Callable[[Ref], Entry | None]
 _EXAMPLES = 3
-_MOST_INPUTS = 50
+_MAX_INPUTS = 50
 _WALKS_A_TURN = 100
 
 
@@ -103,7 +103,7 @@ def _examine(entry: Entry, diagnosis: Diagnosis, find: Find) -> _Finding:
     reached = [entry]
     for each in reached:
         for ref, _ in each.dependencies:
-            if ref not in inputs and len(inputs) < _MOST_INPUTS:
+            if ref not in inputs and len(inputs) < _MAX_INPUTS:
                 inputs[ref] = target = find(ref)
                 reached += [target] if target and target.health is not Health.READY else []
     provisional = any(each.behind or each.health is not Health.FAILING for each in reached)

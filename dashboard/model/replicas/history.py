@@ -11,7 +11,7 @@ from reconcilers.runtime.process.reports import State
 STEP_SECONDS = 10
 STEPS = 90
 # Two reports that are further apart than this have an outage between them, about which they tell nothing.
-_LONGEST_GAP = 20
+_MAX_GAP_SECONDS = 20
 
 
 class Sample(Shown, frozen=True):
@@ -44,7 +44,7 @@ class History:
         covered = clock.seconds_since(before.renewed) - clock.seconds_since(after.renewed)
         earlier = {each.name: each for each in before.report.controllers}
         time = int(now // STEP_SECONDS * STEP_SECONDS)
-        for report in after.report.controllers if 0 < covered < _LONGEST_GAP else ():
+        for report in after.report.controllers if 0 < covered < _MAX_GAP_SECONDS else ():
             if report.state is not State.RUNNING or (old := earlier.get(report.name)) is None:
                 continue
             steps = self._steps.setdefault(report.name, deque(maxlen=STEPS))

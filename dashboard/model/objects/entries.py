@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import structlog
 
-from dashboard.model import timeline
-from dashboard.model.field_managers import Owner, condition_owners
-from dashboard.model.kinds import Document, Kinds, ShownKind
 from dashboard.model.masking import mask_text
+from dashboard.model.objects import timeline
+from dashboard.model.objects.field_managers import Owner, condition_owners
+from dashboard.model.objects.kinds import Document, Kinds, ShownKind
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.decoding import convert, salvage
 from reconcilers.kube.objects import Condition, ManagedFieldsEntry, Status

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.decorators import async_only_middleware
 
 from dashboard.model.values import Refusal
-from dashboard.web.credentials import (
+from dashboard.web.auth.credentials import (
     COOKIE,
     REFRESH_COOKIE,
     REST_COOKIE,
@@ -15,14 +15,13 @@ from dashboard.web.credentials import (
     credentials_of,
     site_of,
 )
-from dashboard.web.oidc import Tokens, seconds_left
-from dashboard.web.prefix import root
-from dashboard.web.security import View
+from dashboard.web.auth.oidc import Tokens, seconds_left
+from dashboard.web.prefix import View, root
 
 # Browsers drop a cookie of over 4096 bytes without a word.
-LONGEST_COOKIE = 4000
+MAX_COOKIE_BYTES = 4000
 # A socket's handshake may have 8 KiB of cookies.
-LONGEST_TOKENS = 7000
+MAX_TOKENS_BYTES = 7000
 _RENEW_SECONDS = 60
 
 
@@ -40,10 +39,10 @@ def store(request: HttpRequest, response: HttpResponse, cookies: dict[str, str])
 
 
 def cookies_for(tokens: Tokens) -> dict[str, str]:
-    fits = len(tokens.refresh) <= min(LONGEST_COOKIE, LONGEST_TOKENS - len(tokens.id))
+    fits = len(tokens.refresh) <= min(MAX_COOKIE_BYTES, MAX_TOKENS_BYTES - len(tokens.id))
     return {
-        COOKIE: tokens.id[:LONGEST_COOKIE],
-        REST_COOKIE: tokens.id[LONGEST_COOKIE:],
+        COOKIE: tokens.id[:MAX_COOKIE_BYTES],
+        REST_COOKIE: tokens.id[MAX_COOKIE_BYTES:],
         REFRESH_COOKIE: tokens.refresh if fits else "",
     }
 

@@ -1,0 +1,1 @@
+"""Why an object is not Ready, or why nothing acts on it, and what to do next."""

@@ -1,0 +1,1 @@
+"""Each watched object as the dashboard knows it: its kind, health, field managers and history."""

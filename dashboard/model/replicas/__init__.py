@@ -1,0 +1,1 @@
+"""What Pilothouse's own processes report, and whether that can be trusted now."""

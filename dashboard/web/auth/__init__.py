@@ -1,0 +1,1 @@
+"""How a request carries its token: headers, cookies and single sign-on."""
