@@ -21,7 +21,7 @@ import aiohttp
 import psutil
 import uvloop
 
-from controlplane.install.crds import crds
+from controlplane.install.objects.crds import crds
 from controlplane.sandbox import Sandbox
 from reconcilers import registry
 from reconcilers.eventing.targets import layout, wire

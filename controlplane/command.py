@@ -12,7 +12,7 @@ from controlplane.version import version_line
 from reconcilers.kube.errors import ApiError, ConfigurationError
 from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.manager.selection import CLOUD_PROVIDERS, Selection, select
-from reconcilers.runtime.process.listening import every_interface
+from reconcilers.runtime.process.http.listening import every_interface
 from reconcilers.runtime.process.logs import LEVELS, configure_logging
 from reconcilers.runtime.sdk.gates import FlagError
 

@@ -11,8 +11,8 @@ from reconcilers.api import ConfigurationError
 
 Document = dict[str, Any]
 
-MOST_BYTES = 4 << 20
-_MOST_NODES = 500_000
+MAX_BYTES = 4 << 20
+_MAX_NODES = 500_000
 _DEEPEST = 64
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _ESCAPE = re.compile(rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\)", re.IGNORECASE)
@@ -49,8 +49,8 @@ _Loader.yaml_constructors = _Loader.yaml_constructors | {
 
 
 def read_documents(source: str, content: bytes) -> list[Document]:
-    if len(content) > MOST_BYTES:
-        raise ConfigurationError(f"{source} is larger than {MOST_BYTES >> 20} MiB; split it")
+    if len(content) > MAX_BYTES:
+        raise ConfigurationError(f"{source} is larger than {MAX_BYTES >> 20} MiB; split it")
     if _JSON_START.match(content):
         # YAML reads all JSON, except a character that is escaped as a surrogate pair.
         content = _ESCAPE.sub(lambda found: b"\\U%08x" % ord(json.loads(b'"%b"' % found[0].lower())), content)
@@ -80,13 +80,13 @@ def _check_size(content: bytes) -> None:
     for event in yaml.parse(content, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, nodes))
-            sizes[event.anchor or ""] = _MOST_NODES  # what an alias inside its own anchor comes to
+            sizes[event.anchor or ""] = _MAX_NODES  # what an alias inside its own anchor comes to
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = open_nodes.pop()
             sizes[anchor or ""] = nodes - before
         nodes += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
-        if nodes > _MOST_NODES or len(open_nodes) > _DEEPEST:
-            problem = f"it has over {_MOST_NODES} values or over {_DEEPEST} levels"
+        if nodes > _MAX_NODES or len(open_nodes) > _DEEPEST:
+            problem = f"it has over {_MAX_NODES} values or over {_DEEPEST} levels"
             raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)  # type: ignore[arg-type]
 
 

@@ -7,7 +7,7 @@ from dashboard.model.rights import RBAC_KINDS
 from reconcilers.kube.core import Event, Lease
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.registry import Registry
-from reconcilers.runtime.sdk.grants import Grant
+from reconcilers.runtime.sdk.feature import Grant
 
 _FOLLOW = ("list", "watch")
 # A review is sent as a create, but nothing is stored.

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 import msgspec
 
-from dataplane.event import MOST_BYTES, TooLarge
+from dataplane.event import MAX_BYTES, TooLarge
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -127,5 +127,5 @@ class Reservation:
 
 
 def check_length(length: int) -> None:
-    if length > MOST_BYTES:
-        raise TooLarge(f"the body is over Pub/Sub's limit of {MOST_BYTES:,} bytes")
+    if length > MAX_BYTES:
+        raise TooLarge(f"the body is over Pub/Sub's limit of {MAX_BYTES:,} bytes")

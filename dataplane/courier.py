@@ -21,7 +21,7 @@ from dataplane.queues import Queues
 from dataplane.routes import Route
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.eventing.reports.observations import Reason
-from reconcilers.runtime.process.backoff import backoff
+from reconcilers.runtime.process.clock import backoff
 
 # Past its namespace's share of these, a Trigger that has a delivery in flight gets no other.
 MOST_CONNECTIONS = 6000

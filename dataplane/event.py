@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 MOST_HOPS = 255
 # Pub/Sub's limit on a publish request.
-MOST_BYTES = 10_000_000
+MAX_BYTES = 10_000_000
 # The extensions that an event gains when it is sent to a dead-letter sink.
 ERROR_EXTENSIONS = ("knativeerrordest", "knativeerrorcode", "knativeerrordata")
 

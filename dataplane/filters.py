@@ -12,7 +12,7 @@ from dataplane.index_terms import clauses_for
 from dataplane.routes import BrokerRoutes, Route
 from reconcilers.eventing.filters.cesql import Meter, OverBudget
 from reconcilers.eventing.filters.matching import Matcher, walk
-from reconcilers.runtime.process.timeshare import TimeShare
+from reconcilers.runtime.process.fairness import CpuThrottle
 
 # Of `cesql.Meter`. About half a millisecond.
 _STEPS_A_TURN = 5000
@@ -30,7 +30,7 @@ class Matches(msgspec.Struct, frozen=True):
 
 
 class Filters:
-    def __init__(self, time_share: TimeShare, *, raw: bool = False) -> None:
+    def __init__(self, time_share: CpuThrottle, *, raw: bool = False) -> None:
         """With `raw`, filters see the text of headers as it was sent."""
         self.compiled = Budget(_COMPILED_BYTES)
         self._time_share = time_share

@@ -16,7 +16,7 @@ from dataplane import structured
 from dataplane.binding import are_attribute_names, is_header_text, trace_in
 from dataplane.event import (
     ERROR_EXTENSIONS,
-    MOST_BYTES,
+    MAX_BYTES,
     MOST_HOPS,
     Event,
     InvalidEvent,
@@ -26,7 +26,7 @@ from dataplane.event import (
 from dataplane.queues import Message, Received
 
 # A request also holds the topic's name.
-MOST_BATCH_BYTES = MOST_BYTES - 512
+MOST_BATCH_BYTES = MAX_BYTES - 512
 _MOST_ATTRIBUTES = 100
 _LONGEST_KEY, _LONGEST_VALUE = 256, 1024
 # A new event leaves room for our notes and for the three extensions of a dead letter.

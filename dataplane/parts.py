@@ -12,7 +12,7 @@ from dataplane.queues import Queues
 from dataplane.scheduler import Scheduler
 from dataplane.sender import Sender
 from dataplane.set_aside import SetAside
-from reconcilers.runtime.process.timeshare import TimeShare
+from reconcilers.runtime.process.fairness import CpuThrottle
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Parts:
     sender: Sender
     freshness: Freshness
     scheduler: Scheduler
-    time_share: TimeShare
+    time_share: CpuThrottle
     event_log: EventLog
     set_aside: SetAside
     # Its tasks end by themselves once the receivers are stopped, and a shutdown waits for them.

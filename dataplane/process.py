@@ -51,10 +51,10 @@ from reconcilers.eventing.targets.reader import TargetsReader
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.reviews import Reviewer
+from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.http.server import Request, Response, Server, text_response
 from reconcilers.runtime.process.replicas import Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
-from reconcilers.runtime.process.timeshare import TimeShare
 from reconcilers.runtime.sdk.settings import Settings
 
 log = structlog.get_logger()
@@ -105,7 +105,7 @@ class DataPlane:
         self._metrics = self._metrics_registry()
 
     def _build_parts(self, tracer: Tracer | None) -> Parts:
-        settings, queues, event_log, time_share = self._settings, self._queues, EventLog(), TimeShare()
+        settings, queues, event_log, time_share = self._settings, self._queues, EventLog(), CpuThrottle()
         sender = Sender(settings[ALLOW_LOOPBACK], self._memory["replies"])
         forwarder = Forwarder(self._routes, sender, queues, ReplyBudget(settings[REPLY_BUDGET]), tracer)
         return Parts(

@@ -17,7 +17,7 @@ from dataplane.parts import Parts
 from dataplane.queues import ACK_DEADLINE_SECONDS
 from dataplane.retry_visit import HOLD_SECONDS, Visit, can_receive
 from dataplane.routes import Route, Routes
-from reconcilers.runtime.process.turns import Turns
+from reconcilers.runtime.process.fairness import FairQueue
 
 MOST_STREAMS = 200
 _SWEEP_STREAMS = 32
@@ -62,7 +62,7 @@ class Retrier:
         self._memory = memory
         self._streams = Budget(MOST_STREAMS)
         self._opening = Budget(_OPENING_BYTES)
-        self._wanted: Turns[Route] = Turns()
+        self._wanted: FairQueue[Route] = FairQueue()
         self._expected: dict[Route, _Expected] = {}
         # Whether each Trigger that has a queue could be received from, at the last change of the config.
         self._known: dict[Route, bool] = {}

@@ -12,6 +12,7 @@ from reconcilers.kube.core import (
 from reconcilers.kube.decoding import convert
 from reconcilers.kube.errors import ApiError, ConfigurationError, Conflict, Forbidden, NotFound
 from reconcilers.kube.objects import (
+    IMMUTABLE,
     Column,
     Condition,
     ConditionStatus,
@@ -23,8 +24,7 @@ from reconcilers.kube.objects import (
     Status,
     Value,
 )
-from reconcilers.runtime.process.backoff import backoff
-from reconcilers.runtime.process.clock import micro_timestamp, now, seconds_since, timestamp
+from reconcilers.runtime.process.clock import backoff, micro_timestamp, now, seconds_since, timestamp
 from reconcilers.runtime.process.masking import mask_credentials
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Replica, read_replica
 from reconcilers.runtime.process.reports import Comparison, ReplicaReport
@@ -56,11 +56,19 @@ from reconcilers.runtime.sdk.destinations import (
     resolve_destination,
 )
 from reconcilers.runtime.sdk.environment import Environment, Shared, Telemetry
-from reconcilers.runtime.sdk.feature import Check, Export, Exporter, Feature, Finding, Plan, Planner, Workload
+from reconcilers.runtime.sdk.feature import (
+    Check,
+    Export,
+    Exporter,
+    Feature,
+    Finding,
+    Grant,
+    Plan,
+    Planner,
+    Workload,
+)
 from reconcilers.runtime.sdk.gates import Gate, Stage
-from reconcilers.runtime.sdk.grants import Grant
 from reconcilers.runtime.sdk.outcomes import Failed, KindUnavailable, Outcome, Stalled, Superseded, Waiting
-from reconcilers.runtime.sdk.schema import IMMUTABLE
 from reconcilers.runtime.sdk.settings import Setting, Settings, parse_bool, parse_count, parse_list
 
 __all__ = [

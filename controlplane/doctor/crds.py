@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from controlplane.doctor.findings import REAPPLY, Cluster, some
-from controlplane.install.crds import crds
 from controlplane.install.installation import Document, is_ours
+from controlplane.install.objects.crds import crds
 from reconcilers.kube.core import CustomResourceDefinition
 from reconcilers.kube.objects import Key, Status
 from reconcilers.runtime.sdk.feature import Finding

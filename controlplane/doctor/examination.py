@@ -8,8 +8,7 @@ from controlplane.doctor import google
 from controlplane.doctor.crds import check_crds
 from controlplane.doctor.findings import Cluster
 from controlplane.doctor.rbac import check_rbac
-from controlplane.doctor.replicas import check_replicas
-from controlplane.doctor.rivals import check_rivals
+from controlplane.doctor.replicas import check_replicas, check_rivals
 from controlplane.doctor.versions import check_versions
 from controlplane.doctor.webhook import check_webhook
 from controlplane.install.installation import MANAGER, Installation

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from controlplane.doctor.findings import REAPPLY, Cluster, some
-from controlplane.install.installation import WEB, Document
-from controlplane.install.kinds import CLUSTER_ROLE, INSTALLED
+from controlplane.install.installation import CLUSTER_ROLE, INSTALLED, WEB, Document
 from controlplane.install.manifests import manifests
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import CustomResourceDefinition, Namespace, Secret

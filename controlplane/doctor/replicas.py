@@ -1,4 +1,4 @@
-"""Whether each process reports in, and whether the leader runs every enabled controller."""
+"""Whether each process reports in, whether the leader runs every enabled controller, and who else does its job."""
 
 from collections.abc import AsyncIterator
 
@@ -45,3 +45,10 @@ async def check_replicas(cluster: Cluster) -> AsyncIterator[Finding]:
             yield Finding(
                 "warning", f"{each.name} waits: {each.reason}", f"for a CRD or a permission, {REAPPLY}"
             )
+
+
+async def check_rivals(cluster: Cluster) -> AsyncIterator[Finding]:
+    for descriptor in cluster.install.selection.enabled:
+        if rival := await rival_of(cluster.client, descriptor):
+            fix = f"to leave the job to it, add -{descriptor.name} to --controllers; to take over, stop it"
+            yield Finding("warning", f"{descriptor.name} stands down: {rival.message}", fix)

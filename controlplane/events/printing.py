@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reconcilers.eventing.reports.dead_letters import DeadLetter, Listing
 
-_LONGEST_SHOWN = 64 * 1024
+_MAX_SHOWN = 64 * 1024
 
 
 def counted(number: int) -> str:
@@ -53,7 +53,7 @@ def printable(text: str) -> str:
 
 def _block(title: str, data: bytes) -> Iterator[str]:
     if data:
-        cut = f" (the first {_LONGEST_SHOWN:,} of {len(data):,} bytes; -o json has all)"
-        yield f"{title}{cut if len(data) > _LONGEST_SHOWN else ''}:"
-        lines = data[:_LONGEST_SHOWN].decode(errors="backslashreplace").splitlines()
+        cut = f" (the first {_MAX_SHOWN:,} of {len(data):,} bytes; -o json has all)"
+        yield f"{title}{cut if len(data) > _MAX_SHOWN else ''}:"
+        lines = data[:_MAX_SHOWN].decode(errors="backslashreplace").splitlines()
         yield from (f"  {printable(line)}" for line in lines)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from reconcilers.kube.core import ConfigMap, Deployment, Secret, Service, ServiceAccount
+from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.selection import Selection
 
 Document = dict[str, Any]
@@ -73,3 +75,28 @@ def kept(document: Document) -> Document:
     marks = {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Delete=false,Prune=false"}
     annotations = {**document["metadata"].get("annotations", {}), **marks}
     return {**document, "metadata": {**document["metadata"], "annotations": annotations}}
+
+
+_RBAC = "rbac.authorization.k8s.io"
+
+POD = Kind("", "v1", "Pod", "pods")
+CLUSTER_ROLE = Kind(_RBAC, "v1", "ClusterRole", "clusterroles", namespaced=False)
+# What an install is made of, apart from its namespace and CRDs, in the order of removal.
+INSTALLED = (
+    Deployment.KIND,
+    Kind("monitoring.coreos.com", "v1", "PrometheusRule", "prometheusrules"),
+    Kind("monitoring.coreos.com", "v1", "PodMonitor", "podmonitors"),
+    Kind("monitoring.googleapis.com", "v1", "Rules", "rules"),
+    Kind("monitoring.googleapis.com", "v1", "PodMonitoring", "podmonitorings"),
+    Kind("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+    Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+    Kind("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies"),
+    Service.KIND,
+    ConfigMap.KIND,
+    Secret.KIND,
+    Kind(_RBAC, "v1", "RoleBinding", "rolebindings"),
+    Kind(_RBAC, "v1", "Role", "roles"),
+    Kind(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
+    CLUSTER_ROLE,
+    ServiceAccount.KIND,
+)

@@ -1,12 +1,11 @@
 """The whole install, in the order in which it is applied."""
 
-from controlplane.install.crds import crds
-from controlplane.install.identities import identities
 from controlplane.install.installation import Document, Installation, kept, labelled
-from controlplane.install.monitoring import monitoring
-from controlplane.install.network import network_policies, services
-from controlplane.install.tenant_roles import tenant_roles
-from controlplane.install.workloads import workloads
+from controlplane.install.objects.crds import crds
+from controlplane.install.objects.monitoring import monitoring
+from controlplane.install.objects.network import network_policies, services
+from controlplane.install.objects.rbac import identities, tenant_roles
+from controlplane.install.objects.workloads import workloads
 
 
 def manifests(install: Installation) -> list[Document]:

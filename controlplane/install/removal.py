@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from controlplane.install.installation import MANAGER, OURS
-from controlplane.install.kinds import INSTALLED, POD
+from controlplane.install.installation import INSTALLED, MANAGER, OURS, POD
 from controlplane.install.survey import list_all, live_replicas, rival_of
 from controlplane.webhook.configurations import CONFIGURATIONS
 from reconcilers.kube.client import Client

@@ -22,7 +22,7 @@ _FILTER = re.compile(
     r'metric\.type ?= ?"(?P<metric>[^"]+)"'
     r'(?: AND resource\.labels\.subscription_id ?= ?starts_with\("(?P<prefix>[^"]*)"\))?'
 )
-_MOST_POINTS = 100_000
+_MAX_POINTS = 100_000
 _KEPT_SAMPLES = 6
 
 
@@ -64,7 +64,7 @@ class MonitoringEmulator:
         names = {name for each in visible for name in each.values if name.startswith(prefix)}
         response, points = types.ListTimeSeriesResponse.pb()(), 0
         for name in sorted(each for each in names if each >= request.page_token):
-            if points >= min(request.page_size or _MOST_POINTS, _MOST_POINTS):
+            if points >= min(request.page_size or _MAX_POINTS, _MAX_POINTS):
                 response.next_page_token = name
                 break
             points += _add_series(response, wanted["metric"], name, visible)

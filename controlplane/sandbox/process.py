@@ -19,7 +19,7 @@ from reconcilers.kube.errors import ConfigurationError
 T = TypeVar("T")
 
 _CLAIMS: list[socket.socket] = []
-_MOST_CLAIMS = 64
+_MAX_CLAIMS = 64
 
 
 class ProcessFailed(ConfigurationError):
@@ -35,7 +35,7 @@ def free_port() -> int:
             # A name that no other process can take, so that a sandbox beside ours does not pick the port too.
             claim.bind(f"\0pilothouse-port-{port}")
             _CLAIMS.append(claim.dup())
-            if len(_CLAIMS) > _MOST_CLAIMS:
+            if len(_CLAIMS) > _MAX_CLAIMS:
                 _CLAIMS.pop(0).close()
             return port
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from controlplane.install.crds import crds as our_crds
+from controlplane.install.objects.crds import crds as our_crds
 from controlplane.sandbox.api import Api, Document
 from controlplane.sandbox.binaries import program
 from controlplane.sandbox.cluster import Cluster

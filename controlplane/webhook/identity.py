@@ -3,7 +3,7 @@
 from reconcilers.kube.core import Lease, Namespace, Secret
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.registry import Registry
-from reconcilers.runtime.sdk.grants import Grant
+from reconcilers.runtime.sdk.feature import Grant
 
 SERVICE = "pilothouse-webhook"
 SERVICE_PORT = 443

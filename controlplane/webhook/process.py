@@ -1,4 +1,4 @@
-"""One webhook process: the server, the keeper of its certificate, and its report."""
+"""One webhook process: the server, the controller of its certificate, and its report."""
 
 import asyncio
 import gc
@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack
 import structlog
 from yarl import URL
 
+from controlplane.webhook.admitter import Admitter, Lookups
+from controlplane.webhook.certificate_controller import CertificateController
 from controlplane.webhook.certificates import Pair
 from controlplane.webhook.configurations import Registration
-from controlplane.webhook.judge import Judge, Lookups
-from controlplane.webhook.keeper import Keeper
 from controlplane.webhook.server import Server
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
@@ -53,14 +53,20 @@ class WebhookProcess:
             lookups = Lookups(
                 self._client, {shape: stack.enter_context(cache.watch(shape)) for shape in looked_up}
             )
-            keeper = Keeper(self._client, cache, self._registration, present)
+            certificates = CertificateController(self._client, cache, self._registration, present)
             # It answers for every type, since a replica with other flags may have written the rules.
-            server = Server(Judge(admitted(self._registry), self._settings, lookups), lambda: keeper.problem)
+            server = Server(
+                Admitter(admitted(self._registry), self._settings, lookups),
+                lambda: certificates.problem,
+            )
             self._address = await stack.enter_async_context(server.listen(*address))
             log.info("listening", address=self._address)
             gc.freeze()  # a full collection over all that was imported would hold up a review
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(keeper.run()), group.create_task(self._heartbeat.run())]
+                tasks = [
+                    group.create_task(certificates.run()),
+                    group.create_task(self._heartbeat.run()),
+                ]
                 await stop.wait()
                 for task in tasks:
                     task.cancel()

@@ -9,10 +9,10 @@ from reconcilers.kube.decoding import shallow
 from reconcilers.kube.objects import FieldError, Value
 
 _NULL = msgspec.Raw(b"null")
-_MOST_CAUSES = 200
-_LONGEST_TEXT = 1000
+_MAX_CAUSES = 200
+_MAX_TEXT = 1000
 # Cutting a body down to a depth that can be read costs time for each bracket and string.
-_MOST_TOKENS_IF_DEEP = 200_000
+_MAX_TOKENS_IF_DEEP = 200_000
 
 
 class GroupVersionKind(Value, frozen=True):
@@ -65,7 +65,7 @@ def read_request(body: bytes) -> Request:
     try:
         return _decode(body).request
     except RecursionError:
-        if sum(map(body.count, b'[]{}"')) > _MOST_TOKENS_IF_DEEP:
+        if sum(map(body.count, b'[]{}"')) > _MAX_TOKENS_IF_DEEP:
             raise ValueError("it is nested too deep") from None
         return _decode(shallow(body)).request
 
@@ -86,7 +86,7 @@ def refused(uid: str, code: int, reason: str, message: str, **more: Any) -> Resp
 
 def invalid(request: Request, name: str, errors: Sequence[FieldError]) -> Response:
     """A refusal with the errors twice: kubectl prints only the causes, and most other clients only the message."""
-    shown = [FieldError(_cut(each.path), _cut(each.message)) for each in errors[:_MOST_CAUSES]]
+    shown = [FieldError(_cut(each.path), _cut(each.message)) for each in errors[:_MAX_CAUSES]]
     if hidden := len(errors) - len(shown):
         shown.append(FieldError("spec", f"has {hidden} more faults"))
     causes = [{"reason": "FieldValueInvalid", "field": each.path, "message": each.message} for each in shown]
@@ -97,5 +97,5 @@ def invalid(request: Request, name: str, errors: Sequence[FieldError]) -> Respon
 
 def _cut(text: str) -> str:
     """Shortens a text in the middle, since a message quotes the value first and gives the fix last."""
-    half = _LONGEST_TEXT // 2
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}…{text[-half:]}"

@@ -11,8 +11,8 @@ from functools import cache
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
 
 from controlplane.webhook import identity
+from controlplane.webhook.admitter import Admitter
 from controlplane.webhook.certificates import Pair, new_keyring
-from controlplane.webhook.judge import Judge
 from controlplane.webhook.reviews import Request, Response, read_request, refused, write_response
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.http import server as http
@@ -29,11 +29,14 @@ _JSON = (("Content-Type", "application/json"),)
 
 
 class Server:
-    def __init__(self, judge: Judge, problem: Callable[[], str]) -> None:
-        self._judge = judge
+    def __init__(self, admitter: Admitter, problem: Callable[[], str]) -> None:
+        self._admitter = admitter
         self._problem = problem
         self._large_reviews = asyncio.Semaphore(_LARGE_REVIEWS_AT_ONCE)
-        self._stages = {identity.DEFAULTING_PATH: judge.default, identity.VALIDATION_PATH: judge.validate}
+        self._stages = {
+            identity.DEFAULTING_PATH: admitter.default,
+            identity.VALIDATION_PATH: admitter.validate,
+        }
         self._metrics = CollectorRegistry()
         seconds = Histogram(
             "pilothouse_webhook_review_seconds",
@@ -102,7 +105,7 @@ class Server:
         except (HttpError, ValueError) as error:
             return _refusal(400, "BadRequest", f"the body is no AdmissionReview v1: {str(error)[:300]}")
         response = await stage(review)
-        kind = review.kind.kind if self._judge.knows(review.kind) else "unknown"
+        kind = review.kind.kind if self._admitter.knows(review.kind) else "unknown"
         self._seconds(request.path, kind, "true" if response.allowed else "false").observe(
             time.perf_counter() - started
         )

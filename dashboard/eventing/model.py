@@ -18,7 +18,7 @@ from reconcilers.eventing.targets.reader import SIZE_LIMIT, TargetsReader
 from reconcilers.kube.cache import Scope
 from reconcilers.kube.core import ConfigMap
 from reconcilers.runtime.process import clock
-from reconcilers.runtime.sdk.grants import Grant
+from reconcilers.runtime.sdk.feature import Grant
 
 V = TypeVar("V")
 

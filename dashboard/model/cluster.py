@@ -38,8 +38,8 @@ from reconcilers.kube.objects import Key, Object, as_kind
 from reconcilers.kube.reviews import Reviewer
 from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Replica, read_replica
-from reconcilers.runtime.process.timeshare import TimeShare
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.settings import Settings
 
@@ -86,7 +86,7 @@ class ReadModel:
         self.reviewer = Reviewer(client)
         self.rights = NamespaceRights(client)
         self.sign_outs = SignOuts(client, namespace, self.notify)
-        self.time_share = TimeShare()
+        self.time_share = CpuThrottle()
         # What happened before this was not seen.
         self.started = clock.timestamp()
         self.kinds = Kinds(registry)

@@ -13,7 +13,7 @@ import uvicorn
 from dashboard.web.feed import SEND_SECONDS
 from dashboard.web.prefix import Application
 from reconcilers.kube.errors import ConfigurationError
-from reconcilers.runtime.process.listening import cannot_listen, listening_socket
+from reconcilers.runtime.process.http.listening import cannot_listen, listening_socket
 
 log = structlog.get_logger()
 

@@ -15,7 +15,7 @@ from dataplane.pubsub.acks import Acks, HeldMessage
 from dataplane.queues import ACK_DEADLINE_SECONDS, Flow, Handler
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
-from reconcilers.runtime.process.backoff import backoff
+from reconcilers.runtime.process.clock import backoff
 
 log = structlog.get_logger()
 

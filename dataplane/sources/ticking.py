@@ -18,7 +18,7 @@ from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.sources.schedule import schedule_of
 from reconcilers.eventing.targets.model import SourceEntry
 from reconcilers.runtime.process import clock
-from reconcilers.runtime.process.backoff import backoff
+from reconcilers.runtime.process.clock import backoff
 
 OLDEST_TICK_SECONDS = 3600
 # A tick that is this late is paced, so that the end of an outage brings no storm.

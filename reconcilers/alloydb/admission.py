@@ -7,11 +7,11 @@ controller checks again against the resource itself.
 from typing import Any
 
 from reconcilers.alloydb import names
-from reconcilers.alloydb.adapter import Adapter
-from reconcilers.alloydb.fields import Field
+from reconcilers.alloydb.adapters.adapter import Adapter
+from reconcilers.alloydb.adapters.validation import IMMUTABLE, Errors
+from reconcilers.alloydb.admin.fields import Field
 from reconcilers.alloydb.records import memory_of, pinned_name
 from reconcilers.alloydb.types import R, Ref, Resource
-from reconcilers.alloydb.validation import IMMUTABLE, Errors
 from reconcilers.api import Admission, FieldError
 
 

@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.user import PASSWORD, connection_errors
+from reconcilers.alloydb.admin.client import CloudError
 from reconcilers.alloydb.annotations import ACTUATION_MODE, CONNECTION_SECRET, is_paused
-from reconcilers.alloydb.client import CloudError
 from reconcilers.alloydb.controllers import GATE
+from reconcilers.alloydb.engine.session import cloud, resolver_of
 from reconcilers.alloydb.holders import by_cluster_id
 from reconcilers.alloydb.policy import SECTION
 from reconcilers.alloydb.records import memory_of, pinned_name
-from reconcilers.alloydb.session import cloud, resolver_of
 from reconcilers.alloydb.types import AlloyDBInstance, AlloyDBUser
 from reconcilers.api import (
     Context,

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from reconcilers.alloydb.adapter import Adapter
 from reconcilers.alloydb.adapters import ADAPTERS
+from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.admission import admission_of
 from reconcilers.alloydb.annotations import ACTUATION_MODE
-from reconcilers.alloydb.config_connector import DELETION_DEFENDER, FINALIZER, StatefulSet, stand_down
-from reconcilers.alloydb.deletion import finalize
+from reconcilers.alloydb.engine.deletion import finalize
+from reconcilers.alloydb.engine.reconciliation import reconcile
+from reconcilers.alloydb.engine.session import cloud
 from reconcilers.alloydb.policy import SECTION
-from reconcilers.alloydb.reconciliation import reconcile
 from reconcilers.alloydb.records import held_name
-from reconcilers.alloydb.session import cloud
+from reconcilers.alloydb.stand_down import DELETION_DEFENDER, FINALIZER, StatefulSet, stand_down
 from reconcilers.alloydb.types import Project, R, Resource
 from reconcilers.api import (
     CloudResource,

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reconcilers.alloydb.client import open_client
+from reconcilers.alloydb.admin.client import open_client
+from reconcilers.alloydb.cli.export import EXPORTER
+from reconcilers.alloydb.cli.plan import make_plan
 from reconcilers.alloydb.connection import CONNECTION
 from reconcilers.alloydb.controllers import CONTROLLERS
-from reconcilers.alloydb.export import EXPORTER
-from reconcilers.alloydb.plan import make_plan
 from reconcilers.api import Client, Feature, Plan, Settings
 
 

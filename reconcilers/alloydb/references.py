@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from reconcilers.alloydb import names
-from reconcilers.alloydb.fields import Refers
+from reconcilers.alloydb.admin.fields import Refers
 from reconcilers.alloydb.policy import Policy
 from reconcilers.alloydb.records import pinned_name
 from reconcilers.alloydb.types import (

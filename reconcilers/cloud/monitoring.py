@@ -14,7 +14,7 @@ from reconcilers.cloud.token import NoToken
 
 # Pub/Sub's metrics are sampled once a minute and show up to two minutes later. This reaches the last few samples.
 _WINDOW_SECONDS = 360
-_MOST_POINTS = 100_000
+_MAX_POINTS = 100_000
 _CALL_SECONDS = 30
 
 
@@ -49,7 +49,7 @@ class Monitoring:
             filter=f'metric.type = "{metric}" AND resource.labels.{label} = starts_with("{prefix}")',
             interval={"start_time": {"seconds": now - _WINDOW_SECONDS}, "end_time": {"seconds": now}},
             view="FULL",
-            page_size=_MOST_POINTS,
+            page_size=_MAX_POINTS,
         )
         routing = (("x-goog-request-params", f"name={self._project}"),)
         found: dict[str, Point] = {}

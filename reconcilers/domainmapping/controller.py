@@ -22,9 +22,9 @@ from reconcilers.api import (
 from reconcilers.domainmapping import backends, listeners, routes
 from reconcilers.domainmapping.admission import ADMISSION
 from reconcilers.domainmapping.claims import claim_domain, release_domain
+from reconcilers.domainmapping.listeners import redirecting_listeners
 from reconcilers.domainmapping.next_steps import NEXT_STEPS
 from reconcilers.domainmapping.readiness import gateway_refusal, readiness
-from reconcilers.domainmapping.redirects import redirecting_listeners
 from reconcilers.domainmapping.serving import stand_down
 from reconcilers.domainmapping.settings import DOMAIN_MAPPING, GATE, DomainMappingSettings, read_settings
 from reconcilers.domainmapping.tls import fault_in

@@ -1,15 +1,16 @@
 """A mapping's HTTPS listener on the shared Gateway. The Gateway's other listeners are never touched."""
 
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 
 from reconcilers.api import Condition, Conflict, Context, Stalled, owned_by
-from reconcilers.domainmapping import routes
-from reconcilers.domainmapping.readiness import listener_readiness
+from reconcilers.domainmapping import listeners, routes
+from reconcilers.domainmapping.readiness import listener_readiness, readiness
 from reconcilers.domainmapping.routes import Document
 from reconcilers.domainmapping.settings import DomainMappingSettings, GatewayRef
-from reconcilers.domainmapping.types import LISTENER_ON, DomainMapping, Gateway
+from reconcilers.domainmapping.types import LISTENER_ON, DomainMapping, Gateway, HTTPRoute, ListenerSet
 
-_MOST_LISTENERS = 64
+_MAX_LISTENERS = 64
 _TRIES = 20
 
 
@@ -86,8 +87,8 @@ def _ours(gateway: Gateway) -> list[Document]:
 
 
 def _check_room(gateway: Gateway, wanted: Document, share: int) -> None:
-    if len(gateway.spec.listeners) >= _MOST_LISTENERS:
-        message = f'Gateway "{gateway.key}" has {_MOST_LISTENERS} listeners, the most that a Gateway can have'
+    if len(gateway.spec.listeners) >= _MAX_LISTENERS:
+        message = f'Gateway "{gateway.key}" has {_MAX_LISTENERS} listeners, the most that a Gateway can have'
         raise Stalled("TooManyListeners", message)
     if sum(each.get("allowedRoutes") == wanted["allowedRoutes"] for each in _ours(gateway)) >= share:
         message = f"This namespace has {share} listeners, the most that spec.domainMapping.listenersPerNamespace allows"
@@ -117,3 +118,33 @@ async def _change(
             if (tries := tries + 1) == _TRIES:
                 raise
     return gateway
+
+
+async def redirecting_listeners(
+    ctx: Context, mapping: DomainMapping, settings: DomainMappingSettings
+) -> list[str]:
+    """The Gateway's listeners that are to redirect now, as `routes.render` takes them."""
+    if not (mapping.redirected and mapping.spec.tls and settings.route == "HTTPRoute" and settings.gateway):
+        return []
+    name = routes.route_name(mapping.domain)
+    if ref := settings.gateway_with_listeners:
+        gateway = await ctx.get(Gateway, ref.name, ref.namespace)
+        served = gateway is not None and listeners.status_on(gateway, mapping).status == "True"
+        # On the whole Gateway, the redirect would also attach to the HTTPS listener and send it to itself.
+        plain = _http_listeners(gateway, mapping.domain) if gateway else []
+    else:
+        listener_set = await ctx.get(ListenerSet, name)
+        conditions = listener_set.status.conditions if listener_set else ()
+        served, plain = listener_readiness(conditions, name).status == "True", [""]
+    if not served:
+        return []
+    # Starting to redirect changes the route, whose status is then behind for a moment. That must not undo it.
+    if await ctx.get(*routes.redirect_slot(mapping)):
+        return plain
+    route = await ctx.get(HTTPRoute, name)
+    return plain if route and readiness([route]).status == "True" else []
+
+
+def _http_listeners(gateway: Gateway, domain: str) -> list[str]:
+    plain = (each for each in gateway.spec.listeners if each.get("protocol") == "HTTP")
+    return [each["name"] for each in plain if fnmatchcase(domain, each.get("hostname") or "*")]

@@ -22,7 +22,7 @@ PAGE_SIZE = 500
 # A page of large objects is asked for again in smaller parts, since 500 of them can take 750 MB.
 _LARGEST_PAGE = 16 * 2**20
 _THROTTLED_TRIES = 3
-_LONGEST_RETRY_AFTER = 10.0
+_MAX_RETRY_AFTER = 10.0
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
@@ -265,7 +265,7 @@ class Client:
                     return await (response.read() if most_bytes is None else _read(response, most_bytes))
             except ApiError as error:
                 if error.status in (429, 503) and error.retry_after and tries < _THROTTLED_TRIES:
-                    await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY_AFTER))
+                    await asyncio.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
                 elif not (error.status == 401 and tries == 1 and await self._credentials.renew()):
                     raise
 

@@ -1,21 +1,44 @@
 """JSON to typed objects. A field of the wrong type costs that field, never the object or its neighbours."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import force_setattr
 
-from reconcilers.kube.objects import FieldError, T
-from reconcilers.kube.sharing import share_parts
+from reconcilers.kube.objects import Condition, FieldError, Object, T, status_of
+
+
+def share_parts(obj: Object) -> None:
+    """Swaps parts for equal ones in place, so it changes nothing that a reader could see."""
+    for name in ("namespace", "creation_timestamp", "finalizers"):
+        force_setattr(obj.metadata, name, _shared(getattr(obj.metadata, name)))
+    if (status := status_of(obj)).conditions:
+        force_setattr(status, "conditions", _shared_conditions(status.conditions))
+
+
+# Not `sys.intern`: in Python 3.12, what it holds is never freed.
+@lru_cache(maxsize=512)
+def _shared(value: Any) -> Any:
+    return value
+
+
+@lru_cache(maxsize=128)
+def _shared_conditions(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+    for each in conditions:
+        for name in ("type", "status", "reason", "message", "last_transition_time"):
+            force_setattr(each, name, _shared(getattr(each, name)))
+    return conditions
+
 
 V = TypeVar("V")
 
 UNSUPPORTED = "is not supported; check the spelling, or remove it"
 TOO_LARGE = "is far over"
 
-_MOST_FAULTS = 20
-_LONGEST_KEPT_FIELD = 1024
+_MAX_FAULTS = 20
+_MAX_KEPT_FIELD = 1024
 _DEEPEST = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
@@ -62,9 +85,7 @@ def _short_fields(shape: type[T], spec: msgspec.Raw) -> msgspec.Raw:
     """The spec's short fields of those that its type declares. They may still tell whose the object is."""
     known = _fields_of(shape, "spec") or ()
     fields = raw_parts(spec) if bytes(memoryview(spec)[:1]) == b"{" else {}
-    short = {
-        name: fields[name] for name in known if name in fields and len(fields[name]) <= _LONGEST_KEPT_FIELD
-    }
+    short = {name: fields[name] for name in known if name in fields and len(fields[name]) <= _MAX_KEPT_FIELD}
     return msgspec.Raw(msgspec.json.encode(short))
 
 
@@ -122,7 +143,7 @@ def salvage(shape: type[V], document: dict[str, Any], prefix: str = "") -> tuple
                 path, message = f"{path}.{unknown[1]}", UNSUPPORTED
             if not steps:
                 raise
-            if len(faults) < _MOST_FAULTS:
+            if len(faults) < _MAX_FAULTS:
                 faults.append(FieldError((prefix + path).lstrip("."), message))
             else:
                 # Enough were named. Go on in large steps, but keep the sound fields, such as an object's owner.

@@ -13,7 +13,7 @@ from reconcilers.kube.objects import Kind, Value
 _API_VERSION = re.compile(r"(?:([a-z0-9][a-z0-9.-]{0,252})/)?([a-z][a-z0-9-]{0,62})")
 _ASK_SECONDS = 3.0
 _MISS_SECONDS = 8.0
-_MOST_GROUPS = 1000
+_MAX_GROUPS = 1000
 
 
 class _Resource(Value, frozen=True):
@@ -58,7 +58,7 @@ class Discovery:
     ) -> tuple[float, dict[str, Kind] | ApiError]:
         when, request = self._asked.get(api_version, (0, None))
         if request is None or when < since or (request.done() and time.monotonic() - when >= _MISS_SECONDS):
-            if len(self._asked) >= _MOST_GROUPS:
+            if len(self._asked) >= _MAX_GROUPS:
                 self._asked.clear()
             when, request = time.monotonic(), asyncio.create_task(self._ask(group, version))
             self._asked[api_version] = (when, request)

@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 WATCH_SECONDS = (300, 600)
 _FIRST_DELAY = 0.1
-_LONGEST_DELAY = 5.0
+_MAX_DELAY = 5.0
 
 
 class Informer(Store[T]):
@@ -158,7 +158,7 @@ class Informer(Store[T]):
                 continue
             if started >= self._retry_wanted:
                 await self._pause(max(wait, delay * random.uniform(0.5, 1)))
-            delay = min(delay * 2, _LONGEST_DELAY)
+            delay = min(delay * 2, _MAX_DELAY)
 
     async def _pause(self, seconds: float) -> None:
         """Sleeps, but `recheck_missing` may cut it short."""

@@ -174,3 +174,9 @@ def as_kind(shape: type[T], kind: Kind) -> type[T]:
 def status_of(obj: Object) -> Status:
     status = getattr(obj, "status", None)
     return status if isinstance(status, Status) else Status()
+
+
+IMMUTABLE_KEY = "x-pilothouse-immutable"
+
+# As `region: Annotated[str, IMMUTABLE] = ""`, the API server refuses to change, set or unset the field.
+IMMUTABLE = msgspec.Meta(extra_json_schema={IMMUTABLE_KEY: True})

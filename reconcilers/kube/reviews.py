@@ -12,7 +12,7 @@ from reconcilers.kube.client import Client
 from reconcilers.kube.objects import Kind, Value
 
 _KEEP_SECONDS = 5.0
-_MOST_ANSWERS = 10_000
+_MAX_ANSWERS = 10_000
 _REVIEW_SECONDS = 5.0
 
 
@@ -75,7 +75,7 @@ class Reviewer:
         # Answers are held in the order of their expiry.
         while self._answers:
             oldest = next(iter(self._answers))
-            if self._answers[oldest][0] > now and len(self._answers) < _MOST_ANSWERS:
+            if self._answers[oldest][0] > now and len(self._answers) < _MAX_ANSWERS:
                 break
             del self._answers[oldest]
         if question not in self._answers:

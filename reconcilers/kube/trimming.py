@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from reconcilers.kube.objects import T
 
 # Of an object's labels, and again of its annotations.
-MOST_BYTES = 4096
+MAX_BYTES = 4096
 # What an entry costs in memory beyond its text.
 _ENTRY_BYTES = 100
 
 
 def trim(obj: T) -> T:
-    """The object with at most `MOST_BYTES` of labels and of annotations. `metadata.trimmed` says if any went."""
+    """The object with at most `MAX_BYTES` of labels and of annotations. `metadata.trimmed` says if any went."""
     metadata = obj.metadata
-    if max(_size(metadata.annotations), _size(metadata.labels)) <= MOST_BYTES:
+    if max(_size(metadata.annotations), _size(metadata.labels)) <= MAX_BYTES:
         return obj
     preferred = ("pilothouse.dev/", f"{obj.KIND.group}/")
     labels, annotations = _fitting(metadata.labels, preferred), _fitting(metadata.annotations, preferred)
@@ -26,7 +26,7 @@ def _size(entries: dict[str, str]) -> int:
 
 def _fitting(entries: dict[str, str], preferred: tuple[str, ...]) -> dict[str, str]:
     """The entries that fit: those with a `preferred` prefix first, and short ones before long ones."""
-    kept, room = {}, MOST_BYTES
+    kept, room = {}, MAX_BYTES
     for name in sorted(entries, key=lambda name: (not name.startswith(preferred), len(entries[name]), name)):
         if (size := len(name) + len(entries[name]) + _ENTRY_BYTES) <= room:
             kept[name] = entries[name]

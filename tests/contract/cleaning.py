@@ -3,7 +3,7 @@
 import uuid
 from contextlib import suppress
 
-from reconcilers.alloydb.client import CALL_SECONDS, CloudError, Mutation, open_client
+from reconcilers.alloydb.admin.client import CALL_SECONDS, CloudError, Mutation, open_client
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import message_type, open_pubsub
 from tests.contract.target import until

@@ -6,7 +6,7 @@ import uuid
 import pytest
 import pytest_asyncio
 
-from reconcilers.alloydb.client import CALL_SECONDS, CloudError, Mutation, open_client
+from reconcilers.alloydb.admin.client import CALL_SECONDS, CloudError, Mutation, open_client
 from tests.contract.target import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from controlplane.documents import MOST_BYTES, read_documents
+from controlplane.documents import MAX_BYTES, read_documents
 from reconcilers.kube.errors import ConfigurationError
 
 TEXT = "apiVersion: v1\nkind: Secret\nstringData:\n  since: 2024-01-01\n"
@@ -44,7 +44,7 @@ def test_json_escapes_and_whole_numbers_read_as_kubectl_reads_them():
         (b"[" * 100_000, "line 1"),
         (b"a: &a [*a]", "values"),
         (ALIASES.encode(), "values"),
-        (b" " * (MOST_BYTES + 1), "larger than"),
+        (b" " * (MAX_BYTES + 1), "larger than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

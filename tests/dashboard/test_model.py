@@ -32,7 +32,7 @@ from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.replicas import Replica
 from reconcilers.runtime.process.reports import ControllerReport, FailingKey, ReplicaReport, State
 from reconcilers.runtime.sdk.descriptor import Descriptor, Reference
-from reconcilers.runtime.sdk.grants import Grant
+from reconcilers.runtime.sdk.feature import Grant
 from reconcilers.runtime.sdk.settings import Settings
 
 

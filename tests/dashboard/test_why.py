@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from controlplane.install.rbac import identity
+from controlplane.install.objects.rbac import identity
 from controlplane.sandbox.waiting import eventually
 from reconcilers import registry
 from reconcilers.runtime.manager.leader import LEASE_NAME

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import requests
 from websockets.sync.client import connect
 
-from controlplane.install.rbac import identity
+from controlplane.install.objects.rbac import identity
 from controlplane.sandbox.waiting import eventually
 from dashboard.identity import grants
 from reconcilers import registry

@@ -32,7 +32,7 @@ from dataplane.scheduler import Scheduler
 from dataplane.set_aside import SetAside
 from reconcilers.cloud.errors import pubsub_error
 from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target, TargetsConfig
-from reconcilers.runtime.process.timeshare import TimeShare
+from reconcilers.runtime.process.fairness import CpuThrottle
 
 START = 1_800_000_000.0
 
@@ -231,7 +231,7 @@ def event(id="1", data=b"", **attributes):
 class SimulatedReplica:
     def __init__(self, world, seat, replies=5000, raw=False):
         self.routes, self.peers, self.version_reads = Routes(), [], 0
-        self._world, queues, log, time_share = world, world.queues, EventLog(), TimeShare(time.monotonic)
+        self._world, queues, log, time_share = world, world.queues, EventLog(), CpuThrottle(time.monotonic)
         self.memory = {"fanout": Budget(64 * MIB), "retry": Budget(64 * MIB)}
         forwarder = Forwarder(self.routes, world.subscribers, queues, ReplyBudget(replies))
         courier = Courier(forwarder, queues, log, lambda: seat, lambda *args: self.retrier.wake(*args))

@@ -12,7 +12,7 @@ from dataplane.routes import BrokerRoutes, Routes
 from reconcilers.eventing.filters.matching import explain
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 from reconcilers.eventing.types import Filter
-from reconcilers.runtime.process.timeshare import TimeShare
+from reconcilers.runtime.process.fairness import CpuThrottle
 
 names = st.sampled_from("xy")
 values = st.sampled_from(["a", "ab", "b", "1", "01", "true"])
@@ -70,7 +70,7 @@ def entry(*targets, id="uid"):
 
 def matching(broker, events):
     async def match():
-        filters = Filters(TimeShare(lambda: 0))
+        filters = Filters(CpuThrottle(lambda: 0))
         return [(await filters.match(broker, Event(each))).routes for each in events]
 
     return asyncio.run(match())

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from controlplane.install.rbac import identity as rbac
+from controlplane.install.objects.rbac import identity as rbac
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.process import Command, free_port
 from controlplane.sandbox.sandbox import KubectlFailed

@@ -4,7 +4,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from controlplane.install.rbac import MANAGER, manager_rbac
+from controlplane.install.objects.rbac import MANAGER, manager_rbac
 from controlplane.sandbox.process import Process
 from controlplane.sandbox.waiting import eventually
 from reconcilers.registry import load

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controlplane.install.rbac import MANAGER, manager_rbac
+from controlplane.install.objects.rbac import MANAGER, manager_rbac
 from controlplane.sandbox.process import free_port
 from reconcilers.registry import load
 from reconcilers.runtime.manager.selection import select

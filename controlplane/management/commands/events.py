@@ -27,7 +27,7 @@ from reconcilers.runtime.sdk.settings import Settings
 
 T = TypeVar("T")
 
-_MOST_LETTERS = 500_000
+_MAX_LETTERS = 500_000
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -79,7 +79,7 @@ class Command(AsyncCommand):
             )
             topics = await replay_topics(client, subject) if flags.action == "replay" else {}
             settings = Settings(os.environ, await asyncio.to_thread(find_project, flags.project, os.environ))
-            limits = Limits(Budget(1024 * MIB).share("", ""), _MOST_LETTERS, math.inf)
+            limits = Limits(Budget(1024 * MIB).share("", ""), _MAX_LETTERS, math.inf)
             async with open_pubsub(settings) as pubsub, asyncio.TaskGroup() as tasks:
                 trigger = name if subject.trigger else None
                 letters = DeadLetters(

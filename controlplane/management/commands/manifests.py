@@ -9,8 +9,7 @@ from django.core.management.base import CommandParser
 from controlplane.command import AsyncCommand
 from controlplane.install import flags as install_flags
 from controlplane.install.argocd import health_checks
-from controlplane.install.grafana import board
-from controlplane.install.helm import write_chart
+from controlplane.install.helm.writer import write_chart
 from controlplane.install.installation import (
     IMAGE_PLACEHOLDER,
     PROJECT_PLACEHOLDER,
@@ -19,7 +18,8 @@ from controlplane.install.installation import (
     is_ours,
 )
 from controlplane.install.manifests import manifests
-from controlplane.install.monitoring import alert_rules
+from controlplane.install.objects.grafana import board
+from controlplane.install.objects.monitoring import alert_rules
 from controlplane.install.printing import as_yaml
 from reconcilers.kube.client import connect
 from reconcilers.kube.core import CustomResourceDefinition

@@ -6,7 +6,7 @@ from pathlib import Path
 from django.core.management.base import CommandError, CommandParser
 
 from controlplane.command import AsyncCommand
-from controlplane.documents import MOST_BYTES, Document, read_documents
+from controlplane.documents import MAX_BYTES, Document, read_documents
 from reconcilers import registry
 from reconcilers.kube.client import connect
 from reconcilers.runtime.sdk.settings import Settings
@@ -48,13 +48,13 @@ class Command(AsyncCommand):
 
 def _read(source: str) -> list[Document]:
     if source == "-":
-        return read_documents("standard input", sys.stdin.buffer.read(MOST_BYTES + 1))
+        return read_documents("standard input", sys.stdin.buffer.read(MAX_BYTES + 1))
     path = Path(source)
     try:
         if path.is_dir():
             files = sorted(each for each in path.iterdir() if each.suffix in (".yaml", ".yml", ".json"))
             return [document for each in files for document in _read(str(each))]
         with path.open("rb") as file:
-            return read_documents(source, file.read(MOST_BYTES + 1))
+            return read_documents(source, file.read(MAX_BYTES + 1))
     except OSError as error:
         raise CommandError(f"cannot read {source}: {error.strerror}") from None

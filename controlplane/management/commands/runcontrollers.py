@@ -23,7 +23,7 @@ from reconcilers.runtime.manager.leader import LeadershipLost, Timing
 from reconcilers.runtime.manager.manager import Manager, Options
 from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.manager.server import serve
-from reconcilers.runtime.process.errors import describe
+from reconcilers.runtime.process.logs import describe
 from reconcilers.runtime.sdk.gates import FlagError
 from reconcilers.runtime.sdk.settings import Settings, parse_list
 

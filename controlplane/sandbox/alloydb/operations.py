@@ -31,7 +31,7 @@ class Work:
     began: float = field(default_factory=time.monotonic)
 
 
-class Failure(NamedTuple):
+class InjectedError(NamedTuple):
     code: Code
     message: str
     leaves_resource: bool
@@ -43,7 +43,7 @@ class Operations:
         # Operations on resources whose name holds one of these texts do not end.
         self.held: list[str] = []
         # The next operation to end on a resource whose name holds the key fails so.
-        self.doomed: dict[str, Failure] = {}
+        self.doomed: dict[str, InjectedError] = {}
         self.by_name: OrderedDict[str, Any] = OrderedDict()
         self._by_request: OrderedDict[str, Any] = OrderedDict()
         self._running: dict[str, tuple[Work, Any]] = {}

@@ -15,7 +15,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from controlplane.sandbox.alloydb import resources, rules
-from controlplane.sandbox.alloydb.operations import Failure, Operations, Work
+from controlplane.sandbox.alloydb.operations import InjectedError, Operations, Work
 from controlplane.sandbox.alloydb.resources import Resource, noun_of, require
 from controlplane.sandbox.alloydb.users import Users, first_users
 from controlplane.sandbox.emulator import Code, Emulator, Refusal
@@ -90,7 +90,7 @@ class AlloyDBEmulator(Emulator):
     ) -> None:
         """The next such operation ends with this error. With `leaves_resource`, a create leaves a FAILED one."""
         with self.lock:
-            self.operations.doomed[matching] = Failure(getattr(Code, code), message, leaves_resource)
+            self.operations.doomed[matching] = InjectedError(getattr(Code, code), message, leaves_resource)
 
     def _method(self, method: str, handler: Callable[[Any], Any]) -> None:
         def up_to_date(request: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconcilers.alloydb.adapter import Adapter
+from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.adapters.backup import BackupAdapter
 from reconcilers.alloydb.adapters.cluster import ClusterAdapter
 from reconcilers.alloydb.adapters.instance import InstanceAdapter

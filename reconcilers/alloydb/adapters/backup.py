@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from reconcilers.alloydb import names, order
-from reconcilers.alloydb.adapter import Parent, RegionalAdapter
-from reconcilers.alloydb.client import AlloyDB, Mutation
-from reconcilers.alloydb.diff import Desired
-from reconcilers.alloydb.fields import LABELS, Field, Refers, fixed
-from reconcilers.alloydb.mapping import Message, encryption_info, to_api
+from reconcilers.alloydb import names
+from reconcilers.alloydb.adapters.adapter import Parent, RegionalAdapter
+from reconcilers.alloydb.adapters.validation import EXTERNAL, Errors
+from reconcilers.alloydb.admin import order
+from reconcilers.alloydb.admin.client import AlloyDB, Mutation
+from reconcilers.alloydb.admin.diff import Desired
+from reconcilers.alloydb.admin.fields import LABELS, Field, Refers, fixed
+from reconcilers.alloydb.admin.mapping import Message, encryption_info, to_api
 from reconcilers.alloydb.records import memory_of, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, BackupStatus
-from reconcilers.alloydb.validation import EXTERNAL, Errors
 from reconcilers.api import FieldError, Read, Stalled
 
 SOURCE = fixed("clusterNameRef", refers=Refers.CLUSTER, canonical=names.without_project)

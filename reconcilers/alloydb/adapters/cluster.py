@@ -5,16 +5,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconcilers.alloydb import names, order, restore
-from reconcilers.alloydb.adapter import Parent, RegionalAdapter
+from reconcilers.alloydb import names
+from reconcilers.alloydb.adapters import restore
+from reconcilers.alloydb.adapters.adapter import Parent, RegionalAdapter
+from reconcilers.alloydb.adapters.schedules import backup_policy_errors, maintenance_errors
+from reconcilers.alloydb.adapters.validation import Errors, choice_errors
+from reconcilers.alloydb.admin import order
+from reconcilers.alloydb.admin.client import AlloyDB, Mutation
+from reconcilers.alloydb.admin.diff import Desired, Row
+from reconcilers.alloydb.admin.fields import INT32, LABELS, Field, Refers, fixed, part, seconds
+from reconcilers.alloydb.admin.mapping import Message, encryption_info, list_of_one, put, to_api, value_at
 from reconcilers.alloydb.annotations import ALLOW_RECREATE, DELETION_PROTECTION, is_abandoned, is_protected
-from reconcilers.alloydb.client import AlloyDB, Mutation
-from reconcilers.alloydb.diff import Desired, Row
-from reconcilers.alloydb.fields import INT32, LABELS, Field, Refers, fixed, part, seconds
-from reconcilers.alloydb.mapping import Message, encryption_info, list_of_one, put, to_api, value_at
 from reconcilers.alloydb.records import Memory, pinned_name
 from reconcilers.alloydb.references import Resolver
-from reconcilers.alloydb.schedules import backup_policy_errors, maintenance_errors
 from reconcilers.alloydb.types import (
     AlloyDBBackup,
     AlloyDBCluster,
@@ -24,7 +27,6 @@ from reconcilers.alloydb.types import (
     ComputeNetwork,
     KMSCryptoKey,
 )
-from reconcilers.alloydb.validation import Errors, choice_errors
 from reconcilers.api import FieldError, Read, Reference, Secret, Watch
 
 # The client's enum, which a test holds this to. The webhook does not pay for importing the client.

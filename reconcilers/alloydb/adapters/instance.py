@@ -7,14 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconcilers.alloydb import names, order
-from reconcilers.alloydb.adapter import InClusterAdapter, reference
+from reconcilers.alloydb import names
+from reconcilers.alloydb.adapters.adapter import InClusterAdapter, reference
+from reconcilers.alloydb.adapters.validation import Errors, choice_errors, ref_errors
+from reconcilers.alloydb.admin import order
+from reconcilers.alloydb.admin.client import AlloyDB, Mutation
+from reconcilers.alloydb.admin.diff import Desired, Row
+from reconcilers.alloydb.admin.fields import INT32, LABELS, Field, fixed, leaf
+from reconcilers.alloydb.admin.mapping import Message, Values, to_api, value_at
 from reconcilers.alloydb.annotations import is_abandoned
-from reconcilers.alloydb.client import AlloyDB, Mutation
-from reconcilers.alloydb.diff import Desired, Row
-from reconcilers.alloydb.fields import INT32, LABELS, Field, fixed, leaf
 from reconcilers.alloydb.holders import in_cluster
-from reconcilers.alloydb.mapping import Message, Values, to_api, value_at
 from reconcilers.alloydb.records import Memory, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import (
@@ -24,7 +26,6 @@ from reconcilers.alloydb.types import (
     InstanceSpec,
     InstanceStatus,
 )
-from reconcilers.alloydb.validation import Errors, choice_errors, ref_errors
 from reconcilers.api import FieldError, Read, Reference, Stalled, Watch
 
 INSTANCE_TYPES = ("PRIMARY", "READ_POOL", "SECONDARY")

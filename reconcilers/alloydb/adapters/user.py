@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from reconcilers.alloydb import names, order
-from reconcilers.alloydb.adapter import InClusterAdapter
+from reconcilers.alloydb import names
+from reconcilers.alloydb.adapters.adapter import InClusterAdapter
+from reconcilers.alloydb.adapters.validation import OBJECT_NAME, Errors
+from reconcilers.alloydb.admin import order
+from reconcilers.alloydb.admin.client import AlloyDB, Mutation
+from reconcilers.alloydb.admin.diff import Desired
+from reconcilers.alloydb.admin.fields import fixed, leaf
+from reconcilers.alloydb.admin.mapping import Message, Values
 from reconcilers.alloydb.annotations import CONNECTION_SECRET, annotation_path
-from reconcilers.alloydb.client import AlloyDB, Mutation
-from reconcilers.alloydb.diff import Desired
-from reconcilers.alloydb.fields import fixed, leaf
-from reconcilers.alloydb.mapping import Message, Values
 from reconcilers.alloydb.records import Memory, memory_of, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBUser, ResourceStatus
-from reconcilers.alloydb.validation import OBJECT_NAME, Errors
 from reconcilers.api import FieldError, Read, Secret, Watch
 
 IAM_USER = "ALLOYDB_IAM_USER"
@@ -23,7 +24,7 @@ ROLES = leaf("databaseRoles", canonical=set)
 PASSWORD = leaf("password", readable=False, secret=True)
 
 _IAM_ROLE = "alloydbiamuser"
-_LONGEST_ROLE = 63
+_MAX_ROLE = 63
 
 
 class UserAdapter(InClusterAdapter[AlloyDBUser]):
@@ -42,7 +43,7 @@ class UserAdapter(InClusterAdapter[AlloyDBUser]):
         if spec.user_type == IAM_USER and spec.password is not None:
             yield FieldError(PASSWORD.path, "is not for an IAM user, who signs in with a token")
         for index, role in enumerate(spec.database_roles or ()):
-            if not 0 < len(role.encode()) <= _LONGEST_ROLE or not role.isprintable():
+            if not 0 < len(role.encode()) <= _MAX_ROLE or not role.isprintable():
                 yield FieldError(f"{ROLES.path}[{index}]", "is no role; write a name of 1 to 63 bytes")
         yield from connection_errors(obj)
 

@@ -26,8 +26,8 @@ from reconcilers.runtime.loop.results import Results
 from reconcilers.runtime.loop.state import PassState, ReadState, Wiring
 from reconcilers.runtime.loop.vanished import Vanished
 from reconcilers.runtime.loop.workers import Worker
-from reconcilers.runtime.process.backoff import backoff
-from reconcilers.runtime.process.errors import describe
+from reconcilers.runtime.process.clock import backoff
+from reconcilers.runtime.process.logs import describe
 from reconcilers.runtime.sdk.conditions import READY
 from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import PAUSED, RECONCILE_NOW, Descriptor, StandDown

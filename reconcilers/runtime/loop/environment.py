@@ -10,7 +10,7 @@ from reconcilers.kube.client import Client
 from reconcilers.kube.discovery import Discovery
 from reconcilers.kube.informer import Informer
 from reconcilers.runtime.loop.exposed import Exposed
-from reconcilers.runtime.process.timeshare import TimeShare
+from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.environment import S, Shared, Telemetry
 from reconcilers.runtime.sdk.settings import Settings
@@ -26,7 +26,7 @@ class LoopEnvironment:
     control_plane: Informer[ControlPlane]
     leadership_check: Callable[[], float]
     # One for all controllers, since they share the event loop.
-    time_share: TimeShare
+    time_share: CpuThrottle
     shared_value: Callable[[Shared[Any]], Any]
     exposed: Exposed = field(default_factory=Exposed, kw_only=True)
 

@@ -15,8 +15,8 @@ from reconcilers.kube.core import Event
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key, Object
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.fairness import FairQueue
 from reconcilers.runtime.process.masking import mask_credentials
-from reconcilers.runtime.process.turns import Turns
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ _BURST_SECONDS = 12.5
 _BACKLOG = 100
 _REMEMBERED = 2000
 _REPEAT_SECONDS = 300
-_LONGEST_MESSAGE = 1024
+_MAX_MESSAGE = 1024
 _LAST_WORDS_SECONDS = 1
 
 
@@ -41,7 +41,7 @@ class EventRecorder:
         self._client = client
         self._component = component
         self._series: OrderedDict[Key, _Series] = OrderedDict()
-        self._outbox: Turns[Key] = Turns()
+        self._outbox: FairQueue[Key] = FairQueue()
         self._bodies: dict[Key, dict[str, Any]] = {}
         self._arrived = asyncio.Event()
         self._drained = asyncio.Event()
@@ -49,7 +49,7 @@ class EventRecorder:
         self._limiter = AsyncLimiter(_BURST, _BURST_SECONDS)
 
     def record(self, obj: Object, reason: str, message: str, *, warning: bool = True) -> None:
-        message = mask_credentials(message)[:_LONGEST_MESSAGE]
+        message = mask_credentials(message)[:_MAX_MESSAGE]
         # The same news has the same name, so it folds into one Event across restarts too.
         digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}".encode()).hexdigest()[:16]
         key = Key(obj.metadata.namespace or "default", f"{obj.metadata.name[:200].rstrip('.-')}.{digest}")

@@ -11,7 +11,7 @@ from reconcilers.runtime.process.masking import mask_credentials
 from reconcilers.runtime.process.reports import Outage
 from reconcilers.runtime.sdk.environment import Telemetry
 
-_LONGEST_MESSAGE = 500
+_MAX_MESSAGE = 500
 
 
 class Exposed(Collector):
@@ -35,7 +35,7 @@ class Exposed(Collector):
         before = self.outages.pop(service, None)
         if problem:
             since = before.since if before else clock.timestamp()
-            self.outages[service] = Outage(service, mask_credentials(problem)[:_LONGEST_MESSAGE], since)
+            self.outages[service] = Outage(service, mask_credentials(problem)[:_MAX_MESSAGE], since)
         if bool(problem) != bool(before):
             self._on_change()
 

@@ -6,7 +6,7 @@ import enum
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.loop.timers import Timers
 from reconcilers.runtime.loop.workers import Workers
-from reconcilers.runtime.process.turns import Turns
+from reconcilers.runtime.process.fairness import FairQueue
 
 # One pick in this many goes to a less urgent key, so that a steady stream of changes starves nothing.
 _FAIR_SHARE = 16
@@ -25,7 +25,7 @@ class WorkQueue:
         self.adds = 0
         self._wake = asyncio.Event()
         self.workers = Workers(workers, self._wake.set)
-        self._lanes: tuple[Turns[Key], ...] = tuple(Turns() for _ in Priority)
+        self._lanes: tuple[FairQueue[Key], ...] = tuple(FairQueue() for _ in Priority)
         self._waiting: dict[Key, Priority] = {}
         # The keys in a pass, each with the priority at which it was added again meanwhile.
         self._active: dict[Key, Priority | None] = {}
@@ -93,7 +93,7 @@ class WorkQueue:
         self._wake.set()
         self._timers.clear()
 
-    def _offers(self) -> list[tuple[Turns[Key], str]]:
+    def _offers(self) -> list[tuple[FairQueue[Key], str]]:
         """Each lane that has a key to start now, most urgent first, with the namespace whose turn it is."""
         if self.workers.full:
             return []

@@ -10,7 +10,7 @@ from reconcilers.runtime.process.reports import FailingKey, ObjectDetail
 from reconcilers.runtime.sdk.conditions import AS_EXPECTED, condition
 from reconcilers.runtime.sdk.descriptor import Descriptor
 
-_LONGEST_MESSAGE = 1000
+_MAX_MESSAGE = 1000
 
 
 class Results:
@@ -33,7 +33,7 @@ class Results:
         failures = 0
         if error is not None:
             failures = previous.failures + 1 if previous else 1
-            self.failing[key] = FailingKey(*key, mask_credentials(error)[:_LONGEST_MESSAGE], failures)
+            self.failing[key] = FailingKey(*key, mask_credentials(error)[:_MAX_MESSAGE], failures)
         if previous or failures:
             self._on_change()
         return failures

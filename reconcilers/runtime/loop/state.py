@@ -15,7 +15,7 @@ from reconcilers.runtime.loop.dependencies import Dependencies, Interest
 from reconcilers.runtime.loop.environment import LoopEnvironment
 from reconcilers.runtime.loop.events import EventRecorder
 from reconcilers.runtime.loop.workers import Worker
-from reconcilers.runtime.process.errors import describe
+from reconcilers.runtime.process.logs import describe
 from reconcilers.runtime.process.reports import ObjectDetail
 from reconcilers.runtime.sdk.conditions import READY, condition, good_status
 from reconcilers.runtime.sdk.descriptor import Descriptor

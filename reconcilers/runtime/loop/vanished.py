@@ -14,7 +14,7 @@ from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.descriptor import Descriptor
 
 # A standby never learns that the leader has dealt with one, so it keeps only the newest.
-_MOST_UNATTENDED = 1000
+_MAX_UNATTENDED = 1000
 
 
 class Vanished:
@@ -43,5 +43,5 @@ class Vanished:
         if self.attended or old is None or new is not None:
             return
         noticed = self.notice(old)
-        if noticed and len(self.objects) > _MOST_UNATTENDED:
+        if noticed and len(self.objects) > _MAX_UNATTENDED:
             del self.objects[next(iter(self.objects))]

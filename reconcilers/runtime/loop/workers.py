@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from reconcilers.runtime.process.turns import Turns
+from reconcilers.runtime.process.fairness import FairQueue
 
 # One worker in this many is kept for namespaces that have no pass at work.
 _RESERVED_SHARE = 8
@@ -19,7 +19,7 @@ class Workers:
         self._on_free = on_free
         self._held: Counter[str] = Counter()
         # Parked passes that want a worker again. They go before new passes.
-        self._resuming: Turns[asyncio.Future[None]] = Turns()
+        self._resuming: FairQueue[asyncio.Future[None]] = FairQueue()
 
     @property
     def full(self) -> bool:

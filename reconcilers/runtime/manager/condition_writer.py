@@ -12,7 +12,7 @@ from reconcilers.kube.informer import Informer
 from reconcilers.kube.managed_fields import owned_conditions
 from reconcilers.kube.objects import Condition
 from reconcilers.runtime.process import clock
-from reconcilers.runtime.process.backoff import backoff
+from reconcilers.runtime.process.clock import backoff
 from reconcilers.runtime.sdk.conditions import merge
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 

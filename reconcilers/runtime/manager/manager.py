@@ -16,19 +16,19 @@ from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Condition, Key
 from reconcilers.runtime.loop.exposed import Exposed
 from reconcilers.runtime.loop.metrics import Metrics
+from reconcilers.runtime.manager.conflicts import refuse_rivals
 from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
 from reconcilers.runtime.manager.leader import Leadership, Timing
 from reconcilers.runtime.manager.metrics import ManagerCollector
-from reconcilers.runtime.manager.rivals import refuse_rivals
 from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.manager.shared import SharedValues
 from reconcilers.runtime.manager.supervisor import Supervisor
 from reconcilers.runtime.manager.tokens import AccountToken
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.memory import trim_forever
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
-from reconcilers.runtime.process.timeshare import TimeShare
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.settings import Settings
 
@@ -141,7 +141,7 @@ class Manager:
             and each.name not in self._selection.registry.broken
         }
         shared, discovery, status_turn = SharedValues(), Discovery(self._client), asyncio.Lock()
-        time_share = TimeShare()
+        time_share = CpuThrottle()
         for descriptor in self._selection.registry.descriptors:
             env = ManagerEnvironment(
                 client=self._client.derive(

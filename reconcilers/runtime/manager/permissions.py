@@ -6,7 +6,7 @@ from typing import Any
 from reconcilers.kube.core import Event, Lease, ServiceAccount
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.descriptor import Descriptor
-from reconcilers.runtime.sdk.grants import Grant
+from reconcilers.runtime.sdk.feature import Grant
 
 # ClusterRoles with one of these labels say which kinds a reference may name.
 DUCK_LABELS = ("duck.knative.dev/addressable", "duck.knative.dev/source")

@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.manager.manager import Manager
 from reconcilers.runtime.manager.supervisor import Supervisor
-from reconcilers.runtime.process.listening import cannot_listen, listening_socket, reachable_address
+from reconcilers.runtime.process.http.listening import cannot_listen, listening_socket, reachable_address
 from reconcilers.runtime.process.reports import ObjectDetail
 
 log = structlog.get_logger()

@@ -20,8 +20,8 @@ from reconcilers.runtime.manager.condition_writer import ConditionWriter
 from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
 from reconcilers.runtime.manager.selection import Decision
 from reconcilers.runtime.manager.shared import SharedValues
-from reconcilers.runtime.process.backoff import backoff
-from reconcilers.runtime.process.errors import describe
+from reconcilers.runtime.process.clock import backoff
+from reconcilers.runtime.process.logs import describe
 from reconcilers.runtime.process.masking import mask_credentials
 from reconcilers.runtime.process.reports import ControllerReport, State
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY

@@ -1,5 +1,6 @@
-"""Times as Kubernetes writes them."""
+"""Times as Kubernetes writes them, and how to wait."""
 
+import random
 from datetime import UTC, datetime
 
 
@@ -24,3 +25,8 @@ def seconds_since(stamp: str | None, moment: datetime | None = None) -> float:
         return ((moment or now()) - datetime.fromisoformat((stamp or "").upper())).total_seconds()
     except (ValueError, TypeError):
         return float("inf")
+
+
+def backoff(failures: int, first: float = 0.1, longest: float = 300) -> float:
+    """The seconds to wait after this many failures. They double up to `longest`, less a random part of up to half."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.5, 1)

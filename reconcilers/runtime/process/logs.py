@@ -41,3 +41,11 @@ def _mask(_logger: WrappedLogger, _method: str, record: EventDict) -> EventDict:
     return {
         key: mask_credentials(value) if isinstance(value, str) else value for key, value in record.items()
     }
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one line for a condition or a log."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    builtin = type(error).__module__ == "builtins"
+    return f"{type(error).__name__}: {error}".removesuffix(": ") if builtin or not str(error) else str(error)

@@ -12,13 +12,13 @@ READY = "Ready"
 # The reason of a step that did not run, because an earlier step failed.
 NOT_CHECKED = "NotChecked"
 AS_EXPECTED = "AsExpected"
-LONGEST_MESSAGE = 2000
+MAX_MESSAGE = 2000
 
 
 def condition(type: str, status: ConditionStatus, reason: str = "", message: str = "") -> Condition:
     message = mask_credentials(message)
-    if len(message) > LONGEST_MESSAGE:
-        message = message[: LONGEST_MESSAGE - 1] + "…"
+    if len(message) > MAX_MESSAGE:
+        message = message[: MAX_MESSAGE - 1] + "…"
     return Condition(type, status, reason, message)
 
 

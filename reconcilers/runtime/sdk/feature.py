@@ -6,11 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from reconcilers.kube.objects import Kind
 from reconcilers.runtime.sdk.access import Client
 from reconcilers.runtime.sdk.control_plane import INSTANCE
 from reconcilers.runtime.sdk.descriptor import Descriptor
-from reconcilers.runtime.sdk.grants import Grant
 from reconcilers.runtime.sdk.settings import Setting, Settings
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Allows `verbs` on a kind, in the whole cluster or with `own_namespace` only in Pilothouse's."""
+
+    kind: Kind
+    verbs: tuple[str, ...]
+    own_namespace: bool = False
+    names: tuple[str, ...] = ()
+    subresource: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

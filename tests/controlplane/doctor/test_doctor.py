@@ -8,7 +8,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from controlplane.doctor.versions import judge_kubernetes
-from controlplane.install.crds import crds
+from controlplane.install.objects.crds import crds
 from reconcilers import registry
 
 CRDS = {each["metadata"]["name"]: each for each in crds(registry.load())}

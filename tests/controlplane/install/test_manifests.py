@@ -5,8 +5,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from controlplane.install.installation import NAME_LABEL
-from controlplane.install.kinds import INSTALLED
+from controlplane.install.installation import INSTALLED, NAME_LABEL
 from controlplane.install.printing import as_yaml
 from controlplane.sandbox.sandbox import KubectlFailed
 from controlplane.webhook import identity as webhook

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import pytest
 
-from controlplane.install.crds import crds
-from controlplane.install.schemas import object_schema
+from controlplane.install.objects.crds import crds
+from controlplane.install.objects.schemas import object_schema
 from reconcilers import api
 from reconcilers.runtime.manager.registry import Registry
 from tests.reconcilers.runtime.harness import descriptor

@@ -9,13 +9,13 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconcilers.alloydb import diff
 from reconcilers.alloydb.adapters import ADAPTERS
 from reconcilers.alloydb.adapters.cluster import DATABASE_VERSIONS
 from reconcilers.alloydb.adapters.instance import INSTANCE_TYPES
-from reconcilers.alloydb.diff import Desired, mask_of
-from reconcilers.alloydb.mapping import from_api, put, to_api, update_body
-from reconcilers.alloydb.schedules import DAYS
+from reconcilers.alloydb.adapters.schedules import DAYS
+from reconcilers.alloydb.admin import diff
+from reconcilers.alloydb.admin.diff import Desired, mask_of
+from reconcilers.alloydb.admin.mapping import from_api, put, to_api, update_body
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance
 from reconcilers.kube.decoding import convert
 from tests.reconcilers.alloydb.tenant import CLUSTER, INSTANCE, POOL, cluster_spec, document, instance_spec

@@ -5,8 +5,8 @@ import pytest
 
 from controlplane.sandbox.waiting import eventually
 from reconcilers.alloydb.adapters import cluster, instance
-from reconcilers.alloydb.fields import LABELS
-from reconcilers.alloydb.mapping import put
+from reconcilers.alloydb.admin.fields import LABELS
+from reconcilers.alloydb.admin.mapping import put
 from tests.reconcilers.alloydb.edits import CLUSTER_EDITS, CONTINUOUS, INSTANCE_EDITS, KEY
 from tests.reconcilers.alloydb.tenant import CLUSTER, CNRM, INSTANCE, POOL, Tenant, secondary_of
 

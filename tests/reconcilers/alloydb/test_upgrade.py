@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from controlplane.install.rbac import MANAGER as ACCOUNT
-from controlplane.install.rbac import manager_rbac
+from controlplane.install.objects.rbac import MANAGER as ACCOUNT
+from controlplane.install.objects.rbac import manager_rbac
 from controlplane.sandbox.process import Process
 from controlplane.sandbox.waiting import eventually
 from reconcilers.registry import built_in

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controlplane.install.rbac import manager_rbac
+from controlplane.install.objects.rbac import manager_rbac
 from controlplane.sandbox.gateway import ROUTE_KINDS, gateway_document, report, route_crd
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.waiting import eventually

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from controlplane.install.rbac import identity
+from controlplane.install.objects.rbac import identity
 from reconcilers.api import Grant, Namespace
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from controlplane.install.rbac import MANAGER, manager_rbac
+from controlplane.install.objects.rbac import MANAGER, manager_rbac
 from controlplane.sandbox.oauth import NAME, OAuthServer
 from controlplane.sandbox.waiting import eventually
 from reconcilers.registry import load

@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from controlplane.command import address
 from reconcilers.kube.client import connect
+from reconcilers.kube.connection import proxy_for
 from reconcilers.kube.errors import ConfigurationError
-from reconcilers.kube.proxies import proxy_for
 from reconcilers.runtime.process import clock
-from reconcilers.runtime.process.listening import listening_socket
+from reconcilers.runtime.process.http.listening import listening_socket
 
 
 def kubeconfig(folder, cluster, user):

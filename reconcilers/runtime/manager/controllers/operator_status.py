@@ -3,19 +3,33 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import cast
+from typing import Annotated, cast
+
+from msgspec import Meta
 
 from reconcilers.kube.errors import Conflict
-from reconcilers.kube.objects import ConditionStatus
+from reconcilers.kube.objects import ConditionStatus, Value
 from reconcilers.runtime.manager.controllers import stranded
-from reconcilers.runtime.manager.controllers.inertia import INERTIA, Inertia
 from reconcilers.runtime.manager.controllers.rollup import TYPES, roll_up
 from reconcilers.runtime.manager.environment import ManagerEnvironment
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.context import Context
-from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
+from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane, Section
 from reconcilers.runtime.sdk.descriptor import Descriptor, Write
 from reconcilers.runtime.sdk.environment import Environment
+
+
+class Inertia(Value, frozen=True):
+    degraded_seconds: Annotated[
+        int, Meta(ge=0, description="How long a fault lasts before Degraded is True.")
+    ] = 120
+    unavailable_seconds: Annotated[
+        int, Meta(ge=0, description="How long one lasts before Available is False.")
+    ] = 30
+
+
+INERTIA = Section("inertia", Inertia, "Keeps a blip from paging anybody. 0 turns it off.")
+
 
 _REPORTING_POLL_SECONDS = 0.25
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 # With this much unread, the connection stops reading from its socket.
-_MOST_UNREAD = 64 << 10
+_MAX_UNREAD = 64 << 10
 _INFLATED_PIECE = 256 << 10
-_MOST_STREAMS = 1024
+_MAX_STREAMS = 1024
 
 
 class HttpError(Exception):
@@ -79,14 +79,14 @@ class Body:
             return
         self._pieces.append(piece)
         self._unread += len(piece)
-        if self._unread > _MOST_UNREAD:
+        if self._unread > _MAX_UNREAD:
             self._transport.pause_reading()
         if self._arrived:
             self._wake()
 
     def finish(self) -> None:
         self.complete = True
-        if self._unread > _MOST_UNREAD:
+        if self._unread > _MAX_UNREAD:
             self._resume()
         if self._arrived:
             self._wake()
@@ -153,8 +153,8 @@ class _Inflater:
         """The next piece, and the input that is left."""
         if self._stream is None or self._stream.eof:
             self._streams += 1
-            if self._streams > _MOST_STREAMS:
-                raise HttpError(f"the body is more than {_MOST_STREAMS} compressed streams")
+            if self._streams > _MAX_STREAMS:
+                raise HttpError(f"the body is more than {_MAX_STREAMS} compressed streams")
             has_header = data[0] == 0x1F or data[0] & 0xF == zlib.DEFLATED
             self._stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
         try:

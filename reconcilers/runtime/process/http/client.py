@@ -21,8 +21,8 @@ LIFE_SECONDS = 30.0
 _IDLE_SECONDS = 3
 _SLICE = 64 << 10
 # An answer's body that nobody wants is read this far to keep the connection.
-_MOST_DISCARDED = 64 << 10
-_MOST_INTERIM_ANSWERS = 10
+_MAX_DISCARDED = 64 << 10
+_MAX_INTERIM_ANSWERS = 10
 
 _Place = tuple[Origin, ssl.SSLContext | None]
 
@@ -191,7 +191,7 @@ class _Outbound(Connection):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade, HttpError):
             self._fail(HttpError("its answer is not valid HTTP, or has too large a head"))
             self.close()
-        if self._body and self._body.discarded > _MOST_DISCARDED:
+        if self._body and self._body.discarded > _MAX_DISCARDED:
             self.close()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -206,7 +206,7 @@ class _Outbound(Connection):
     def on_message_begin(self) -> None:
         self._heads += 1
         self._fields = []
-        if self._answer is None or self._heads > _MOST_INTERIM_ANSWERS:
+        if self._answer is None or self._heads > _MAX_INTERIM_ANSWERS:
             raise HttpError
 
     def on_headers_complete(self) -> None:

@@ -10,8 +10,8 @@ from reconcilers.runtime.process.http.body import Body, HttpError
 Fields = list[tuple[str, str]]
 
 # Roomier than Pub/Sub's limits on attributes, so that passing those gets a 413 with its reason.
-MOST_FIELDS = 256
-MOST_HEAD_BYTES = 512 << 10
+MAX_FIELDS = 256
+MAX_HEAD_BYTES = 512 << 10
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -68,8 +68,8 @@ class Connection(asyncio.Protocol):
             self._body.fail(HttpError("the body is cut short"))
 
     def _check_head_size(self) -> None:
-        if self._framing_bytes > MOST_HEAD_BYTES or len(self._fields) > MOST_FIELDS:
-            raise HttpError(f"the head is over {MOST_FIELDS} fields or {MOST_HEAD_BYTES >> 10} KiB")
+        if self._framing_bytes > MAX_HEAD_BYTES or len(self._fields) > MAX_FIELDS:
+            raise HttpError(f"the head is over {MAX_FIELDS} fields or {MAX_HEAD_BYTES >> 10} KiB")
 
     def _take_head(self) -> tuple[Fields, dict[str, str], Body]:
         """The fields in order, the first value of each, and the body that follows them."""

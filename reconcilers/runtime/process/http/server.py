@@ -17,7 +17,7 @@ import structlog
 
 from reconcilers.runtime.process.http.body import Body, HttpError
 from reconcilers.runtime.process.http.connection import Connection, Fields, encode_fields
-from reconcilers.runtime.process.listening import cannot_listen, listening_socket, reachable_address
+from reconcilers.runtime.process.http.listening import cannot_listen, listening_socket, reachable_address
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ HEAD_SECONDS = 30.0
 _IDLE_SECONDS = 3630
 # How long the rest of a refused body is read. Closing at once would keep the sender from reading the refusal.
 _LINGER_SECONDS = 10
-_MOST_PIPELINED = 32
+_MAX_PIPELINED = 32
 _TEXT = (("Content-Type", "text/plain; charset=utf-8"),)
 
 
@@ -192,8 +192,8 @@ class _Inbound(Connection):
         if self._reframing:
             self._reframing, self._fields = False, []
             return
-        if len(self._requests) >= _MOST_PIPELINED:
-            raise HttpError(f"over {_MOST_PIPELINED} requests wait for an answer on this connection")
+        if len(self._requests) >= _MAX_PIPELINED:
+            raise HttpError(f"over {_MAX_PIPELINED} requests wait for an answer on this connection")
         head, self._body = self._take_head(), None
         request = Request(
             parser.get_method().decode(), target, head, parser.should_keep_alive(), self.transport

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.loop.queue import Priority, WorkQueue
 from reconcilers.runtime.loop.workers import Worker
-from reconcilers.runtime.process.backoff import backoff
+from reconcilers.runtime.process.clock import backoff
 
 A, B, C = (Key("n", name) for name in "abc")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from reconcilers.kube.objects import Condition
-from reconcilers.runtime.sdk.conditions import LONGEST_MESSAGE, condition, roll_up
+from reconcilers.runtime.sdk.conditions import MAX_MESSAGE, condition, roll_up
 
 
 @pytest.mark.parametrize(
@@ -21,4 +21,4 @@ def test_ready_carries_the_worst_dependents_reason(dependents, ready):
 def test_message_is_capped_and_holds_no_password():
     message = condition("X", "False", "R", "GET https://me:p@ss@host/a@b " + "x" * 5000).message
     assert message.startswith("GET https://***@host/a@b ")
-    assert len(message) == LONGEST_MESSAGE
+    assert len(message) == MAX_MESSAGE

@@ -1,0 +1,1 @@
+"""The Helm chart, which holds the same objects."""

@@ -1,0 +1,118 @@
+"""A cluster's two restore sources. They are followed only to create the cluster, so they may be deleted afterwards."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from reconcilers.alloydb import names
+from reconcilers.alloydb.adapters.adapter import reference
+from reconcilers.alloydb.adapters.validation import EXTERNAL, Errors, ref_errors
+from reconcilers.alloydb.admin import order
+from reconcilers.alloydb.admin.client import AlloyDB
+from reconcilers.alloydb.admin.fields import Field, Refers
+from reconcilers.alloydb.admin.mapping import Message, value_at
+from reconcilers.alloydb.holders import refuse_foreign
+from reconcilers.alloydb.records import pinned_name
+from reconcilers.alloydb.references import Resolver
+from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, ClusterSpec, Ref
+from reconcilers.api import FieldError, Reference
+
+FROM_BACKUP = Field("spec.restoreBackupSource", "", "", readable=False, removable=True)
+FROM_TIME = Field("spec.restoreContinuousBackupSource", "", "", readable=False, removable=True)
+FIELDS = (FROM_BACKUP, FROM_TIME)
+
+_BACKUP_REF = f"{FROM_BACKUP.path}.backupNameRef"
+_CLUSTER_REF = f"{FROM_TIME.path}.clusterRef"
+_RFC_3339 = re.compile(r"2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
+
+
+def errors(spec: ClusterSpec) -> Errors:
+    backup, moment = spec.restore_backup_source, spec.restore_continuous_backup_source
+    if backup and moment:
+        yield FieldError(FROM_TIME.path, f"cannot be set together with {FROM_BACKUP.path}")
+    elif (backup or moment) and spec.cluster_type == "SECONDARY":
+        path = FROM_BACKUP.path if backup else FROM_TIME.path
+        yield FieldError(path, "is not for a SECONDARY cluster, which copies its primary")
+    elif backup:
+        form = "projects/PROJECT/locations/LOCATION/backups/ID"
+        yield from ref_errors(_BACKUP_REF, backup.backup_name_ref, names.BACKUP, form)
+    elif moment:
+        yield from ref_errors(_CLUSTER_REF, moment.cluster_ref, *EXTERNAL[Refers.CLUSTER])
+        if not _is_time(moment.point_in_time):
+            message = f"{moment.point_in_time!r} is no RFC 3339 time; write one like 2025-06-30T14:05:00Z"
+            yield FieldError(f"{FROM_TIME.path}.pointInTime", message)
+
+
+def refers_to(obj: AlloyDBCluster) -> Iterator[Reference]:
+    if backup := obj.spec.restore_backup_source:
+        yield from reference(obj, backup.backup_name_ref, AlloyDBBackup)
+    if moment := obj.spec.restore_continuous_backup_source:
+        yield from reference(obj, moment.cluster_ref)
+
+
+def conflicts(spec: ClusterSpec, actual: Message) -> Errors:
+    """A cluster that merely has the name must not pass for the restored one."""
+    backup = spec.restore_backup_source
+    if not (backup or spec.restore_continuous_backup_source) or actual.get("state") != "READY":
+        return
+    path = FROM_BACKUP.path if backup else FROM_TIME.path
+    advice = (
+        "a restore makes a new cluster, so choose another name, or remove this field to keep that cluster"
+    )
+    source = value_at(actual, "backupSource.backupName")
+    wanted = backup.backup_name_ref.external if backup and backup.backup_name_ref else ""
+    if "backupSource" not in actual:
+        yield FieldError(path, f"{actual['name']} exists, and was not restored; {advice}")
+    elif source and wanted and names.without_project(source) != names.without_project(wanted):
+        yield FieldError(path, f"{actual['name']} exists, and was restored from {source}; {advice}")
+
+
+async def source_of(resolver: Resolver, obj: AlloyDBCluster) -> Message:
+    """The source as the request to restore names it. Empty if the spec has none."""
+    if backup := obj.spec.restore_backup_source:
+        name = await resolver.resource(obj, _BACKUP_REF, backup.backup_name_ref or Ref(), AlloyDBBackup)
+        source = {"backupSource": {"backupName": name}}
+    elif moment := obj.spec.restore_continuous_backup_source:
+        name = await resolver.resource(obj, _CLUSTER_REF, moment.cluster_ref or Ref(), AlloyDBCluster)
+        source = {"continuousBackupSource": {"cluster": name, "pointInTime": moment.point_in_time}}
+    else:
+        return {}
+    resolver.policy.check_project(obj.metadata.namespace, name, "UpdateFailed")
+    return source
+
+
+async def obstacle(
+    resolver: Resolver, client: AlloyDB, obj: AlloyDBCluster, source: Message
+) -> order.Obstacle | None:
+    """Waits for the source to be ready, and raises `Stalled` if its data is another tenant's."""
+    if name := value_at(source, "backupSource.backupName"):
+        backup = await client.get(name)
+        await _refuse_foreign_backup(resolver, obj, name, backup or {})
+        return order.unready(name, backup)
+    name = source["continuousBackupSource"]["cluster"]
+    cluster = await client.get(name)
+    await refuse_foreign(resolver, obj, _CLUSTER_REF, AlloyDBCluster, name, (cluster or {}).get("uid", ""))
+    if cluster and not value_at(cluster, "continuousBackupConfig.enabled"):
+        return order.Obstacle(
+            f"{order.called(name)} has continuous backup off; restore from a backup instead"
+        )
+    return order.unready(name, cluster)
+
+
+async def _refuse_foreign_backup(resolver: Resolver, obj: AlloyDBCluster, name: str, backup: Message) -> None:
+    holder = await refuse_foreign(resolver, obj, _BACKUP_REF, AlloyDBBackup, name, backup.get("uid", ""))
+    if "clusterName" in backup and not (holder and pinned_name(holder)):
+        # A backup that no object has pinned, such as a scheduled one, belongs with its cluster.
+        cluster = names.beside(backup["clusterName"], name)
+        resolver.policy.check_project(obj.metadata.namespace, cluster, "UpdateFailed")
+        await refuse_foreign(
+            resolver, obj, _BACKUP_REF, AlloyDBCluster, cluster, backup.get("clusterUid", "")
+        )
+
+
+def _is_time(text: str) -> bool:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return bool(_RFC_3339.fullmatch(text))

@@ -1,0 +1,1 @@
+"""What `plan` and `export` do with AlloyDB. Both only read."""
