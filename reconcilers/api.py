@@ -24,7 +24,7 @@ from reconcilers.kube.objects import (
     Status,
     Value,
 )
-from reconcilers.runtime.process.clock import backoff, micro_timestamp, now, seconds_since, timestamp
+from reconcilers.runtime.process.clock import backoff, micro_timestamp, now, seconds_since, sleep, timestamp
 from reconcilers.runtime.process.masking import mask_credentials
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Replica, read_replica
 from reconcilers.runtime.process.reports import Comparison, ReplicaReport
@@ -165,5 +165,6 @@ __all__ = [
     "resolve_destination",
     "roll_up",
     "seconds_since",
+    "sleep",
     "timestamp",
 ]

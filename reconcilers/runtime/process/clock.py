@@ -1,6 +1,8 @@
 """Times as Kubernetes writes them, and how to wait."""
 
+import asyncio
 import random
+from contextlib import suppress
 from datetime import UTC, datetime
 
 
@@ -30,3 +32,14 @@ def seconds_since(stamp: str | None, moment: datetime | None = None) -> float:
 def backoff(failures: int, first: float = 0.1, longest: float = 300) -> float:
     """The seconds to wait after this many failures. They double up to `longest`, less a random part of up to half."""
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.5, 1)
+
+
+async def sleep(seconds: float | None, wake: asyncio.Event) -> bool:
+    """Sleeps that long, or for ever with None, unless `wake` is set first. Returns whether it is set.
+
+    It does not clear `wake`: do that before looking at what it announces, so that no call is missed.
+    """
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await wake.wait()
+    return wake.is_set()
