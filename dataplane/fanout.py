@@ -9,17 +9,17 @@ from typing import Any
 
 import msgspec
 
-from dataplane import messages
-from dataplane.answer import Interrupted
-from dataplane.binding import Parcel
-from dataplane.budget import MIB, Budget
-from dataplane.event import InvalidEvent
-from dataplane.filters import Matches
-from dataplane.messages import Attempts
-from dataplane.parts import Parts
-from dataplane.queues import Flow, Received
-from dataplane.routes import BrokerRoutes, Route, Routes
-from dataplane.scheduler import Allowance
+from dataplane.cloudevents import messages
+from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.event import InvalidEvent
+from dataplane.cloudevents.messages import Attempts
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.result import Interrupted
+from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.scheduler import Allowance
+from dataplane.pubsub.queues import Flow, Received
+from dataplane.routing.filters import Matches
+from dataplane.routing.routes import BrokerRoutes, Route, Routes
 from reconcilers.eventing.reports.observations import Reason
 
 # An event may match thousands of Triggers. So that they do not each open a connection at once, a Broker has only

@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import suppress
 
-from dataplane import binding, messages
-from dataplane.budget import KIB, Budget, Overloaded, Reservation, check_length
-from dataplane.event import Event, InvalidEvent, TooLarge
-from dataplane.parts import Parts
-from dataplane.routes import BrokerRoutes, Routes
-from dataplane.tracing import Tracer
+from dataplane.cloudevents import binding, messages
+from dataplane.cloudevents.event import Event, InvalidEvent, TooLarge
+from dataplane.delivery.parts import Parts
+from dataplane.limits.budget import KIB, Budget, Overloaded, Reservation, check_length
+from dataplane.routing.routes import BrokerRoutes, Routes
+from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
 from reconcilers.eventing.reports.observations import Reason

@@ -9,30 +9,30 @@ import msgspec
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from dataplane.budget import Budget
-from dataplane.courier import Courier
-from dataplane.dead_letter_routes import DeadLetterRoutes
-from dataplane.event_log import EventLog
+from dataplane.deadletters.api import DeadLetterRoutes
+from dataplane.deadletters.poison import HANDLING, SetAside
+from dataplane.delivery.dispatcher import Courier
+from dataplane.delivery.loops import ReplyBudget
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.transport import Forwarder
+from dataplane.delivery.webhook import Sender
 from dataplane.fanout import Fanout
-from dataplane.filters import Filters
-from dataplane.forwarder import Forwarder
-from dataplane.freshness import Freshness
 from dataplane.ingress import Ingress
-from dataplane.loops import ReplyBudget
-from dataplane.metrics import Metrics
-from dataplane.parts import Parts
-from dataplane.peers import ROLE, Peers
-from dataplane.pubsub.queues import PubSubQueues
-from dataplane.reporting import Reporter
-from dataplane.retry import Retrier
-from dataplane.routes import Route, Routes
-from dataplane.scheduler import Scheduler
-from dataplane.sender import Sender
-from dataplane.set_aside import HANDLING, SetAside
+from dataplane.limits.budget import Budget
+from dataplane.limits.scheduler import Scheduler
+from dataplane.pubsub.client import PubSubQueues
+from dataplane.retry.peers import ROLE, Peers
+from dataplane.retry.streams import Retrier
+from dataplane.routing.filters import Filters
+from dataplane.routing.freshness import Freshness
+from dataplane.routing.routes import Route, Routes
 from dataplane.sources.pullers import Pullers
 from dataplane.sources.tick_lease import TickLease
 from dataplane.sources.ticker import Ticker
-from dataplane.tracing import Tracer
+from dataplane.telemetry.event_log import EventLog
+from dataplane.telemetry.metrics import Metrics
+from dataplane.telemetry.reports import Reporter
+from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.pubsub import PubSub
 from reconcilers.eventing.data_plane_settings import (
     ALLOW_LOOPBACK,

@@ -12,8 +12,8 @@ from dashboard.eventing.model import eventing
 from dashboard.eventing.targets import BrokerPath, require_broker, search_text
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Refusal, Shown
-from dataplane import structured
-from dataplane.event import InvalidEvent
+from dataplane.cloudevents import structured
+from dataplane.cloudevents.event import InvalidEvent
 from dataplane.ingress import attributes_for_matching
 from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import BrokerEntry

@@ -7,8 +7,8 @@ from typing import Any
 
 import structlog
 
-from dataplane.budget import KIB, Share
-from dataplane.queues import ACK_DEADLINE_SECONDS
+from dataplane.limits.budget import KIB, Share
+from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
 
@@ -25,7 +25,7 @@ _IDS_A_CALL = 1000
 
 
 class HeldMessage:
-    """Implements `dataplane.queues.Received`."""
+    """Implements `dataplane.pubsub.queues.Received`."""
 
     __slots__ = (
         "_acks",

@@ -5,8 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataplane.budget import MIB, Budget, Share
-from dataplane.queues import Message
+from dataplane.limits.budget import MIB, Budget, Share
+from dataplane.pubsub.queues import Message
 from reconcilers.cloud.errors import PubSubError, pubsub_error
 from reconcilers.cloud.pubsub import PubSub, message_type
 from reconcilers.eventing.queues.specs import PREFIXES

@@ -1,10 +1,93 @@
-"""Joins the publisher and the receivers into the interface of `dataplane.queues`."""
+"""All that the data plane asks of a queue: publish, receive, and then acknowledge or redeliver after a delay.
 
-from dataplane.pubsub.publisher import Publisher
-from dataplane.pubsub.receiver import StreamingReceiver
-from dataplane.queues import Flow, Handler, Receiver
+`dataplane.pubsub` implements this on Pub/Sub. The unit tests implement it in memory.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+
+from dataplane.limits.budget import Share
+
+# After a replica dies, the messages that it held wait this long for another replica.
+ACK_DEADLINE_SECONDS = 20
 
 
-class PubSubQueues(Publisher):
-    def receiver(self, subscription: str, handler: Handler, flow: Flow) -> Receiver:
-        return StreamingReceiver(self._pubsub, subscription, handler, flow)
+class Message(msgspec.Struct, frozen=True, gc=False):
+    data: bytes
+    attributes: dict[str, str]
+    # At least what it adds to a publish request.
+    size: int
+
+
+class Received(Protocol):
+    """A message that is ours, and counts against our memory, until `ack` or `redeliver` is called once."""
+
+    id: str
+    data: bytes
+    attributes: dict[str, str]
+    # Unix seconds.
+    published: float
+    # `time.monotonic()`.
+    arrived: float
+
+    def ack(self) -> None: ...
+
+    def redeliver(self, after: int = 0) -> None:
+        """Gives the message back. The queue delivers it again after that many seconds, at most 600."""
+
+    def charge(self, size: int) -> None:
+        """Counts a copy of the data against our memory too."""
+
+    def forget_content(self) -> None:
+        """Frees the data and the attributes. The message stays ours."""
+
+
+@dataclass(frozen=True)
+class Flow:
+    """How much a receiver takes."""
+
+    # Pays for the messages that the receiver holds. While it has no room, the receiver takes no more.
+    memory: Share
+    # What the queue may have outstanding on one stream. 0 is no limit.
+    window_messages: int
+    window_bytes: int
+    # Over all the streams that the receiver has opened.
+    most_held: int
+    # Whether to look past a window that is full of messages that are stuck or not due.
+    wants_more: Callable[[], bool] = lambda: True
+    # Called twice a second while the receiver can take no more.
+    make_room: Callable[[], None] = lambda: None
+
+
+# Called for each message, one at a time. The next message waits until it returns.
+Handler = Callable[[Received], Awaitable[None]]
+
+
+class Receiver(Protocol):
+    # When the last message arrived, by `time.monotonic()`, or 0.
+    last_message: float
+    # Since when it has had a stream open without a failure, or 0 while it has none.
+    listening_since: float
+    # Why it cannot receive, if it cannot.
+    error: str
+    # Whether its last failure was that the queue does not exist.
+    missing: bool
+
+    @property
+    def holding(self) -> int: ...
+
+    async def run(self) -> None:
+        """Returns after `stop`, once the queue has been told what became of every message."""
+
+    def stop(self) -> None:
+        """Takes no more messages."""
+
+
+class Queues(Protocol):
+    def publish(self, topic: str, message: Message, namespace: str) -> Awaitable[None]:
+        """Done once the queue has the message. Raises PubSubError. The namespace pays for the call."""
+
+    def receiver(self, subscription: str, handler: Handler, flow: Flow) -> Receiver: ...

@@ -12,7 +12,7 @@ import structlog
 from grpc.aio import EOF
 
 from dataplane.pubsub.acks import Acks, HeldMessage
-from dataplane.queues import ACK_DEADLINE_SECONDS, Flow, Handler
+from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS, Flow, Handler
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
 from reconcilers.runtime.process.clock import backoff
@@ -44,7 +44,7 @@ class _Stream:
 
 
 class StreamingReceiver:
-    """Implements `dataplane.queues.Receiver`."""
+    """Implements `dataplane.pubsub.queues.Receiver`."""
 
     # The service answers each ping. A stream that has said nothing for longer than that is opened again.
     ping_seconds = 15.0

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from dataplane.budget import Budget
-from dataplane.parts import Parts
-from dataplane.routes import Routes, SourceRoute
+from dataplane.delivery.parts import Parts
+from dataplane.limits.budget import Budget
+from dataplane.routing.routes import Routes, SourceRoute
 from dataplane.sources.pulling import Pulling
 
 _REPORT_SECONDS = 2

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from dataplane.answer import Interrupted
-from dataplane.binding import Parcel
-from dataplane.budget import MIB, Budget
-from dataplane.event import Event
-from dataplane.parts import Parts
-from dataplane.queues import Flow, Received
-from dataplane.routes import SourceRoute
+from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.event import Event
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.result import Interrupted
+from dataplane.limits.budget import MIB, Budget
+from dataplane.pubsub.queues import Flow, Received
+from dataplane.routing.routes import SourceRoute
 from dataplane.sources.sending import report, send
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.targets.model import SourceEntry

@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from dataplane.answer import Answer
-from dataplane.binding import Parcel
-from dataplane.parts import Parts
-from dataplane.routes import SourceRoute
+from dataplane.cloudevents.binding import Parcel
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.result import Answer
+from dataplane.routing.routes import SourceRoute
 from reconcilers.eventing.reports.observations import Reason
 
 _COST_OF_AN_EVENT = 100

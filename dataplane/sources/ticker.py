@@ -8,8 +8,8 @@ from contextlib import suppress
 import structlog
 from aiolimiter import AsyncLimiter
 
-from dataplane.parts import Parts
-from dataplane.routes import Routes, SourceRoute
+from dataplane.delivery.parts import Parts
+from dataplane.routing.routes import Routes, SourceRoute
 from dataplane.sources.sending import report
 from dataplane.sources.tick_lease import TickLease, TicksSent, ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 from aiolimiter import AsyncLimiter
 
-from dataplane.answer import Interrupted
-from dataplane.binding import Parcel
-from dataplane.event import Event
-from dataplane.parts import Parts
-from dataplane.routes import SourceRoute
+from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.event import Event
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.result import Interrupted
+from dataplane.routing.routes import SourceRoute
 from dataplane.sources.sending import report, send
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.sources.schedule import schedule_of

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from dataplane.messages import MOST_BATCH_BYTES
+from dataplane.cloudevents.messages import MOST_BATCH_BYTES
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic
 from tests.contract.cleaning import listed

@@ -12,24 +12,24 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from dataplane import messages
-from dataplane.answer import Answer, Interrupted
-from dataplane.budget import MIB, Budget
-from dataplane.courier import Courier
-from dataplane.event import Event
-from dataplane.event_log import EventLog
+from dataplane.cloudevents import messages
+from dataplane.cloudevents.event import Event
+from dataplane.deadletters.poison import SetAside
+from dataplane.delivery.dispatcher import Courier
+from dataplane.delivery.loops import ReplyBudget
+from dataplane.delivery.parts import Parts
+from dataplane.delivery.rate import Seat
+from dataplane.delivery.result import Answer, Interrupted
+from dataplane.delivery.transport import Forwarder
 from dataplane.fanout import Fanout
-from dataplane.filters import Filters
-from dataplane.forwarder import Forwarder
-from dataplane.freshness import Freshness
-from dataplane.loops import ReplyBudget
-from dataplane.pace import Seat
-from dataplane.parts import Parts
-from dataplane.reporting import Reporter
-from dataplane.retry import Retrier
-from dataplane.routes import Routes
-from dataplane.scheduler import Scheduler
-from dataplane.set_aside import SetAside
+from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.scheduler import Scheduler
+from dataplane.retry.streams import Retrier
+from dataplane.routing.filters import Filters
+from dataplane.routing.freshness import Freshness
+from dataplane.routing.routes import Routes
+from dataplane.telemetry.event_log import EventLog
+from dataplane.telemetry.reports import Reporter
 from reconcilers.cloud.errors import pubsub_error
 from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target, TargetsConfig
 from reconcilers.runtime.process.fairness import CpuThrottle

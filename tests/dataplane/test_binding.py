@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataplane import binding, messages
-from dataplane.event import Event, InvalidEvent
-from dataplane.messages import Attempts
+from dataplane.cloudevents import binding, messages
+from dataplane.cloudevents.event import Event, InvalidEvent
+from dataplane.cloudevents.messages import Attempts
 
 CONTEXT = {"specversion": "1.0", "id": "1", "source": "/s", "type": "t"}
 HEADERS = {f"ce-{name}": value for name, value in CONTEXT.items()}

@@ -7,11 +7,11 @@ from itertools import count, pairwise
 import pytest
 from structlog.testing import capture_logs
 
-from dataplane import messages
-from dataplane.answer import Answer
-from dataplane.event import ERROR_EXTENSIONS
-from dataplane.messages import Failure
-from dataplane.pace import Seat
+from dataplane.cloudevents import messages
+from dataplane.cloudevents.event import ERROR_EXTENSIONS
+from dataplane.cloudevents.messages import Failure
+from dataplane.delivery.rate import Seat
+from dataplane.delivery.result import Answer
 from reconcilers.eventing.targets.model import Delivery, Queue
 from tests.dataplane.simulation import HANG, event, simulated
 

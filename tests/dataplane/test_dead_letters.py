@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from dataplane.budget import MIB, Budget
-from dataplane.dead_letters import DeadLetters, Limits, Unreadable
+from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
+from dataplane.limits.budget import MIB, Budget
 from reconcilers.eventing.reports.dead_letters import Result, Selection
 from tests.dataplane.simulation import event, simulated
 

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataplane import courier, filters
-from dataplane.binding import Parcel
-from dataplane.budget import MIB, Budget
-from dataplane.messages import Failure
-from dataplane.scheduler import ROUND, Scheduler
+from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.messages import Failure
+from dataplane.delivery import dispatcher as courier
+from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.scheduler import ROUND, Scheduler
+from dataplane.routing import filters
 from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import Delivery
 from reconcilers.eventing.types import Filter

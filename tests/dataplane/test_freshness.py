@@ -3,7 +3,7 @@ import time
 
 from msgspec.structs import replace
 
-from dataplane.freshness import Freshness
+from dataplane.routing.freshness import Freshness
 from reconcilers.eventing.targets.model import Queue
 from reconcilers.kube.errors import ApiError
 from tests.dataplane.simulation import event, simulated

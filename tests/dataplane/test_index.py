@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataplane.event import Event
-from dataplane.filters import Filters
-from dataplane.index import Index
-from dataplane.index_terms import clauses_for
-from dataplane.routes import BrokerRoutes, Routes
+from dataplane.cloudevents.event import Event
+from dataplane.routing.filters import Filters
+from dataplane.routing.index import Index
+from dataplane.routing.index_terms import clauses_for
+from dataplane.routing.routes import BrokerRoutes, Routes
 from reconcilers.eventing.filters.matching import explain
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 from reconcilers.eventing.types import Filter

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from dataplane.budget import MIB
-from dataplane.lane import Lane
+from dataplane.delivery.concurrency import Lane
+from dataplane.limits.budget import MIB
 from tests.dataplane.simulation import simulated
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from dataplane.addresses import refusal
-from dataplane.answer import Answer
-from dataplane.messages import Attempts
-from dataplane.policy import next_attempt, next_sink_attempt
-from dataplane.sender import seconds_to_wait
+from dataplane.cloudevents.messages import Attempts
+from dataplane.delivery.addresses import refusal
+from dataplane.delivery.policy import next_attempt, next_sink_attempt
+from dataplane.delivery.result import Answer
+from dataplane.delivery.webhook import seconds_to_wait
 from reconcilers.eventing.targets.model import Delivery
 
 WEEK = 7 * 86400

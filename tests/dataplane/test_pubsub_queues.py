@@ -7,10 +7,10 @@ import pytest
 
 from controlplane.sandbox.pubsub import PubSubEmulator
 from controlplane.sandbox.waiting import eventually
-from dataplane.budget import MIB, Budget
-from dataplane.pubsub.queues import PubSubQueues
+from dataplane.limits.budget import MIB, Budget
+from dataplane.pubsub.client import PubSubQueues
+from dataplane.pubsub.queues import Flow, Message
 from dataplane.pubsub.receiver import StreamingReceiver
-from dataplane.queues import Flow, Message
 from reconcilers.cloud.pubsub import open_pubsub
 from reconcilers.runtime.sdk.settings import Settings
 

@@ -1,7 +1,7 @@
 import msgspec
 
-from dataplane.reporting import Reporter
-from dataplane.routes import Routes
+from dataplane.routing.routes import Routes
+from dataplane.telemetry.reports import Reporter
 from reconcilers.eventing.reports.traffic import Traffic, TriggerTraffic, total
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 

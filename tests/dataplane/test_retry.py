@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import pytest
 
-from dataplane import messages
-from dataplane.messages import Attempts
-from dataplane.retry import MOST_STREAMS
+from dataplane.cloudevents import messages
+from dataplane.cloudevents.messages import Attempts
+from dataplane.retry.streams import MOST_STREAMS
 from reconcilers.eventing.targets.model import Delivery
 from tests.dataplane.simulation import event, simulated
 

@@ -7,12 +7,12 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from controlplane.sandbox.authority import Authority
-from dataplane.answer import Interrupted
-from dataplane.binding import Parcel
-from dataplane.budget import MIB, Budget
-from dataplane.deadlines import Deadline, Deadlines
-from dataplane.event import Event
-from dataplane.sender import Sender
+from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.event import Event
+from dataplane.delivery.deadlines import Deadline, Deadlines
+from dataplane.delivery.result import Interrupted
+from dataplane.delivery.webhook import Sender
+from dataplane.limits.budget import MIB, Budget
 
 AUTHORITY = Authority()
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 from aiolimiter import AsyncLimiter
 
-from dataplane.queues import Message
-from dataplane.routes import SourceRoute
+from dataplane.pubsub.queues import Message
+from dataplane.routing.routes import SourceRoute
 from dataplane.sources.pulling import Pulling
 from dataplane.sources.tick_lease import ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking

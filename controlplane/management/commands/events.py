@@ -14,9 +14,9 @@ from controlplane.command import AsyncCommand, stop_on_signals
 from controlplane.events import printing
 from controlplane.events.printing import counted
 from controlplane.events.subject import Subject, find_subject, parse_reference, record, replay_topics
-from dataplane.budget import MIB, Budget
-from dataplane.dead_letters import DeadLetters, Limits, Unreadable
-from dataplane.pubsub.queues import PubSubQueues
+from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
+from dataplane.limits.budget import MIB, Budget
+from dataplane.pubsub.client import PubSubQueues
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.pubsub import open_pubsub
 from reconcilers.eventing.reports.dead_letters import Listing, Result, Selection

@@ -9,7 +9,7 @@ from django.core.management.base import CommandParser
 
 from controlplane.command import AsyncCommand, address, stop_on_signals
 from dataplane.process import ROLES, DataPlane
-from dataplane.tracing import tracer_from
+from dataplane.telemetry.tracing import tracer_from
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.pubsub import open_pubsub
 from reconcilers.eventing.data_plane_settings import SETTINGS

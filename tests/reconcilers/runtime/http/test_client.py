@@ -16,7 +16,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from controlplane.sandbox.authority import Authority
-from dataplane.addresses import guarded_sockets
+from dataplane.delivery.addresses import guarded_sockets
 from reconcilers.runtime.process.http import client as client_module
 from reconcilers.runtime.process.http import dialling
 from reconcilers.runtime.process.http.body import HttpError

@@ -1,0 +1,1 @@
+"""An event, and its forms in HTTP, JSON and Pub/Sub."""

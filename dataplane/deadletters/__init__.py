@@ -1,0 +1,1 @@
+"""Keeping, reading and replaying the events that were given up."""

@@ -1,0 +1,1 @@
+"""The one dispatcher: an attempt, its reply, and what follows a failure."""

@@ -1,0 +1,1 @@
+"""Budgets and fair turns, and the numbers that tune the data plane."""

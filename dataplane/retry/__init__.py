@@ -1,0 +1,1 @@
+"""Which targets' queues are read, and reading one."""

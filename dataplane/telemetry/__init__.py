@@ -1,0 +1,1 @@
+"""Counters, and the reports, metrics, logs and traces that show them."""
