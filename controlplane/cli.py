@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 from django.core.management import find_commands, load_command_class
 from django.core.management.base import BaseCommand
@@ -29,7 +30,7 @@ def main() -> None:
             print(_overview())
         elif words in (["version"], ["--version"]):
             print(version_line())
-        elif words[0] in commands():
+        elif words[0] in _core_commands() or words[0] in commands():
             load_command(words[0]).run_from_argv([program, *words])
         else:
             hint = (
@@ -43,12 +44,26 @@ def main() -> None:
 
 
 def commands() -> list[str]:
-    return sorted(find_commands(str(Path(__file__).parent / "management")))
+    return sorted({*_core_commands(), *_feature_commands()})
 
 
 def load_command(name: str) -> BaseCommand:
-    # Not through Django's dispatch, whose set-up loads 12 MiB of web stack that only `runweb` needs.
-    return load_command_class("controlplane", name)
+    if name in _core_commands():
+        # Not through Django's dispatch, whose set-up loads 12 MiB of web stack that only `runweb` needs.
+        return load_command_class("controlplane", name)
+    command: BaseCommand = resolve_name(_feature_commands()[name])()
+    return command
+
+
+def _core_commands() -> list[str]:
+    return find_commands(str(Path(__file__).parent / "management"))
+
+
+def _feature_commands() -> dict[str, str]:
+    # Imported here, so that the data plane does not hold every controller in memory.
+    from reconcilers import registry
+
+    return {name: path for each in registry.load().features for name, path in each.commands.items()}
 
 
 def _overview() -> str:

@@ -7,12 +7,11 @@ from typing import Any
 
 import django
 import msgspec
-from django.core.management import get_commands, load_command_class
 from django.core.management.base import BaseCommand
 
+from controlplane.cli import commands, load_command
 from controlplane.listing import traits
 from dashboard.web.settings import SETTINGS as WEB_SETTINGS
-from reconcilers.eventing.data_plane_settings import SETTINGS as DATA_PLANE_SETTINGS
 from reconcilers.registry import built_in
 from reconcilers.runtime.sdk.settings import Setting
 
@@ -32,14 +31,13 @@ def reference() -> str:
         "## Feature gates\n\n" + _table(("Name", "Stage", "Default", "Meaning"), gates),
         "## Settings\n\nEnvironment variables. `KUBECONFIG` and `GOOGLE_CLOUD_PROJECT` have their usual meaning.",
         _settings(registry.settings),
-        "Read by `runbroker` only:",
-        _settings(DATA_PLANE_SETTINGS),
+        *(f"Read by `{each.command}` only:\n\n{_settings(each.settings)}" for each in registry.workloads),
         "Read by `runweb` only:",
         _settings(WEB_SETTINGS),
         "## The ControlPlane's spec\n\nBeside [`spec.managementState`](operator-status.md):",
         _table(("Field", "Default", "Meaning"), fields),
         "## Commands\n\nRun each as `pilothouse COMMAND`.",
-        *(_command(name) for name, app in sorted(get_commands().items()) if app == "controlplane"),
+        *map(_command, commands()),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -66,7 +64,7 @@ def _fields(shape: Any, path: str, summary: str) -> Iterator[tuple[str, str, str
 
 
 def _command(name: str) -> str:
-    command = load_command_class("controlplane", name)
+    command = load_command(name)
     djangos = {each.dest for each in BaseCommand().create_parser("", "")._actions} | {"skip_checks"}
     flags = [
         (

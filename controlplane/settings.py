@@ -40,14 +40,14 @@ TEMPLATES = [
         # In a wheel, and in a checkout.
         "DIRS": [_ROOT / "dashboard" / "templates", _ROOT / "templates"],
         "OPTIONS": {
-            "builtins": ["dashboard.web.pages.filters", "dashboard.eventing.filters"],
+            "builtins": ["dashboard.web.pages.filters"],
             "context_processors": ["django.template.context_processors.request"],
         },
     }
 ]
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["dashboard.web.api.views.KubernetesToken"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["dashboard.web.auth.credentials.KubernetesToken"],
     "DEFAULT_PARSER_CLASSES": [],
     "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",

@@ -1,6 +1,6 @@
 """All that runweb's own identity may do. It writes only the Event of a sign-out, and never reads a Secret."""
 
-from dashboard import features
+from dashboard.features import feature_pages
 from dashboard.model.diagnosis.outages import WEBHOOK_CONFIGURATION, WEBHOOK_KIND
 from dashboard.model.objects.kinds import Kinds
 from dashboard.model.rights import RBAC_KINDS
@@ -25,6 +25,6 @@ def grants(registry: Registry) -> list[Grant]:
         Grant(Event.KIND, ("create",), own_namespace=True),
         *(Grant(kind, _FOLLOW) for kind in RBAC_KINDS),
         Grant(WEBHOOK_KIND, _FOLLOW, names=(WEBHOOK_CONFIGURATION,)),
-        *features.GRANTS,
+        *(grant for each in feature_pages(registry).values() for grant in each.grants),
         *(Grant(kind, ("create",)) for kind in _REVIEWS),
     ]

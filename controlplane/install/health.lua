@@ -1,5 +1,4 @@
--- Argo CD sets `obj`, and by default offers no string library.
-local under_way = {Updating = true, Deleting = true, DependencyNotReady = true}
+-- Argo CD sets `obj`, and by default offers no string library. `pauses` and `under_way` come from the descriptors.
 local status = obj.status or {}
 local conditions = {}
 for _, each in ipairs(status.conditions or {}) do

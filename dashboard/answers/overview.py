@@ -42,7 +42,7 @@ class Grouped(NamedTuple):
     members: dict[str, list[Entry]]
 
 
-async def get_object_overview(viewer: Viewer) -> ObjectOverview:
+async def get_overview(viewer: Viewer, query: Query) -> ObjectOverview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
     rights, model = await viewer.rights(), viewer.model
     largest, members = await grouped(model, rights)

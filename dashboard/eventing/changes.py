@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
+from cachetools import FIFOCache
 
 from dashboard.model.values import Shown
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
@@ -28,16 +29,14 @@ class ChangeLog:
     """Kept for each namespace, so that a busy one does not push another's history out."""
 
     def __init__(self) -> None:
-        self.by_namespace: dict[str, deque[Change]] = {}
+        self.by_namespace = FIFOCache[str, deque[Change]](_MAX_NAMESPACES)
         self._last: TargetsConfig | None = None
 
     def record(self, config: TargetsConfig, time: str) -> None:
         for change in _differences(self._last, config, time) if self._last else ():
-            changes = self.by_namespace.pop(change.namespace, None) or deque(maxlen=KEPT)
+            changes = self.by_namespace.get(change.namespace) or deque(maxlen=KEPT)
             changes.appendleft(change)
             self.by_namespace[change.namespace] = changes
-            if len(self.by_namespace) > _MAX_NAMESPACES:
-                del self.by_namespace[next(iter(self.by_namespace))]
         self._last = config
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from cachetools import LRUCache
+
 from dashboard.eventing.changes import ChangeLog
 from dashboard.model.access import Viewer
 from dashboard.model.cluster import ReadModel
@@ -38,8 +40,8 @@ class EventingModel:
         self.changes = ChangeLog()
         self._core = core
         self._root = core.cache.acquire(Scope(ConfigMap, core.namespace, ROOT))
-        self._derived: dict[Hashable, Any] = {}
-        self._listings: dict[tuple[Ref, str], asyncio.Task[Any]] = {}
+        self._derived = LRUCache[Hashable, Any](_MAX_DERIVED)
+        self._listings = LRUCache[tuple[Ref, str], asyncio.Task[Any]](_MAX_LISTINGS)
 
     async def run(self) -> None:
         await self.targets.run()
@@ -59,8 +61,6 @@ class EventingModel:
         """Computes a costly value from one Broker's entry, and keeps it until the targets-config changes."""
         key = (id(broker), what)
         if key not in self._derived:
-            if len(self._derived) >= _MAX_DERIVED:
-                self._derived.clear()
             # The entry is kept, so that no other can have its id.
             self._derived[key] = (broker, compute())
         answer: V = self._derived[key][1]
@@ -77,12 +77,11 @@ class EventingModel:
         if last is None or (last.done() and (not reuse or last.exception())):
             last = asyncio.create_task(read())
         self._listings[trigger, query] = last
-        if len(self._listings) > _MAX_LISTINGS:
-            del self._listings[next(iter(self._listings))]
         return last
 
     def forget_listings(self, trigger: Ref) -> None:
-        self._listings = {key: each for key, each in self._listings.items() if key[0] != trigger}
+        for key in [key for key in self._listings if key[0] == trigger]:
+            del self._listings[key]
         self._core.notify()
 
     def traffic(self) -> Traffic:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dashboard.answers.overview import ObjectOverview, get_object_overview
+from dashboard.answers import overview as core
 from dashboard.answers.paging import Query
 from dashboard.eventing.flow import has_failed
 from dashboard.eventing.model import eventing
@@ -20,14 +20,14 @@ class BrokerActivity(Shown, frozen=True):
     failing_triggers: int
 
 
-class Overview(ObjectOverview, frozen=True):
+class Overview(core.ObjectOverview, frozen=True):
     # The Brokers with failing deliveries, then the busiest.
     traffic: list[BrokerActivity]
 
 
 async def get_overview(viewer: Viewer, query: Query) -> Overview:
     """Count the objects that you may see, and group the unhealthy ones by root cause."""
-    objects = await get_object_overview(viewer)
+    objects = await core.get_overview(viewer, query)
     return Overview(objects.kinds, objects.causes, objects.cause_count, await activity(viewer))
 
 

@@ -1,6 +1,7 @@
 """The targets-config, decoded, in the namespaces where the viewer may list Triggers."""
 
 import bisect
+import heapq
 import json
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -122,10 +123,8 @@ async def get_targets_status(viewer: Viewer, query: StatusQuery) -> TargetsStatu
         if query.namespace
         else await viewer.listable(Trigger.KIND, model.changes.by_namespace)
     )
-    latest_first = [
-        each for each in reversed(model.changes.by_namespace) if allowed is None or each in allowed
-    ]
-    changes = [change for each in latest_first[:KEPT] for change in model.changes.by_namespace[each]]
+    logs = [log for each, log in model.changes.by_namespace.items() if allowed is None or each in allowed]
+    changes = [change for log in heapq.nlargest(KEPT, logs, lambda log: log[0].time) for change in log]
     config = model.targets.config
     storage = Storage(
         config.version,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import aiohttp
+from cachetools import LRUCache
 
 from dashboard.model.diagnosis.explanations import Cause
 from dashboard.model.diagnosis.grouping import Grouping
@@ -96,8 +97,8 @@ class ReadModel:
         self.cache = cache
         self._replicas: dict[Key, Replica] = {}
         self._shared: dict[Hashable, Any] = {}
-        self._groupings: dict[Hashable, Grouping] = {}
-        self._whole: dict[Entry, asyncio.Task[Document | None]] = {}
+        self._groupings = LRUCache[Hashable, Grouping](_MAX_GROUPINGS)
+        self._whole = LRUCache[Entry, asyncio.Task[Document | None]](_MAX_WHOLE)
         self._changed = asyncio.Event()
         self._ticked = asyncio.Event()
 
@@ -139,11 +140,8 @@ class ReadModel:
             tasks.create_task(self._api_server.run())
             changed = False
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if changed else _MAX_QUIET_SECONDS):
-                        await self._changed.wait()
                 # One more tick follows a change, for the detail that a replica stores just after its write.
-                changed = self._changed.is_set()
+                changed = await clock.sleep(0 if changed else _MAX_QUIET_SECONDS, self._changed)
                 self._changed.clear()
                 self._shared.clear()
                 self._ticked.set()
@@ -181,10 +179,7 @@ class ReadModel:
 
     def grouping(self, rights: Hashable) -> Grouping:
         """The grouping that viewers with these rights used last, or a new one. Only the most recent are kept."""
-        self._groupings[rights] = self._groupings.pop(rights, Grouping())
-        if len(self._groupings) > _MAX_GROUPINGS:
-            del self._groupings[next(iter(self._groupings))]
-        return self._groupings[rights]
+        return self._groupings.setdefault(rights, Grouping())
 
     def fleet(self) -> Fleet:
         return self.shared("fleet", lambda: Fleet(self._replicas.values()))
@@ -210,8 +205,6 @@ class ReadModel:
             return entry
         if entry not in self._whole:
             self._whole[entry] = asyncio.create_task(self.cache.whole(entry.document))
-            if len(self._whole) > _MAX_WHOLE:
-                del self._whole[next(iter(self._whole))]
         try:
             document = await asyncio.shield(self._whole[entry])
         except ApiError:

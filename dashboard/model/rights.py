@@ -5,11 +5,13 @@ are also asked for every five seconds, because an authorizer other than RBAC ann
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
 from itertools import islice
 
 import msgspec
+from cachetools import TTLCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.informer import Informer
@@ -39,7 +41,7 @@ class _Table:
     def __init__(self) -> None:
         self.allowed: dict[str, float] = {}
         self.refused: dict[str, float] = {}
-        self.used = self.round = time.monotonic()
+        self.round = time.monotonic()
         self.lock = asyncio.Lock()
 
     def asked(self, namespace: str) -> float | None:
@@ -53,9 +55,10 @@ class _Table:
 class NamespaceRights:
     def __init__(self, client: Client) -> None:
         self._reviewer = Reviewer(client, keep_seconds=0)
-        self._tables: dict[tuple[bytes, Kind], _Table] = {}
-        # When RBAC last changed in each namespace, latest last. The empty namespace stands for the ClusterRoles.
-        self._changed: dict[str, float] = {}
+        self._tables: TTLCache[tuple[bytes, Kind], _Table] = TTLCache(_MAX_TABLES, _UNUSED_SECONDS)
+        # When RBAC last changed in each namespace, for longer than a table that is behind can live.
+        # The empty namespace stands for the ClusterRoles.
+        self._changed: TTLCache[str, float] = TTLCache(math.inf, 2 * _UNUSED_SECONDS)
         # One user's first look at a thousand namespaces must leave room for everyone else's reviews.
         self._room = asyncio.Semaphore(_REVIEWS_AT_ONCE)
         self.watches = [Informer(client, as_kind(Object, kind), reduce=_bare) for kind in RBAC_KINDS]
@@ -87,14 +90,9 @@ class NamespaceRights:
             table.forget(namespace)
 
     def _table(self, user: User, kind: Kind) -> _Table:
-        key, now = (msgspec.json.encode(user), kind), time.monotonic()
-        while self._tables and (
-            len(self._tables) > _MAX_TABLES or next(iter(self._tables.values())).used < now - _UNUSED_SECONDS
-        ):
-            del self._tables[next(iter(self._tables))]
-        table = self._tables.pop(key) if key in self._tables else _Table()
-        self._tables[key] = table
-        table.used = now
+        key = (msgspec.json.encode(user), kind)
+        # Storing it again starts its time anew.
+        table = self._tables[key] = self._tables.get(key) or _Table()
         return table
 
     def _doubtful(self, table: _Table) -> set[str]:
@@ -119,12 +117,7 @@ class NamespaceRights:
 
     def _note_change(self, old: Object | None, new: Object | None) -> None:
         if self._tables and (changed := new or old):
-            now = time.monotonic()
-            self._changed.pop(changed.metadata.namespace, None)
-            self._changed[changed.metadata.namespace] = now
-            # Every table that could be behind such a change has been dropped by now.
-            while next(iter(self._changed.values())) < now - 2 * _UNUSED_SECONDS:
-                del self._changed[next(iter(self._changed))]
+            self._changed[changed.metadata.namespace] = time.monotonic()
 
 
 def _bare(obj: Object) -> Object:

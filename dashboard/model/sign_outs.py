@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 import structlog
+from cachetools import FIFOCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Event
@@ -31,7 +32,7 @@ class SignOuts:
         self._client = client
         self._namespace = namespace
         self._on_change = on_change
-        self._ended: dict[str, None] = {}
+        self._ended = FIFOCache[str, None](_MAX_REMEMBERED)
         self._minute = 0
         self._announced: dict[str, int] = {}
 
@@ -67,8 +68,6 @@ class SignOuts:
 
     def _remember(self, name: str) -> None:
         self._ended[name] = None
-        if len(self._ended) > _MAX_REMEMBERED:
-            del self._ended[next(iter(self._ended))]
         self._on_change()
 
 

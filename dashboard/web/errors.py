@@ -1,19 +1,43 @@
 """Every failure in one shape: JSON under /api/v1/, and a page elsewhere."""
 
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from asgiref.sync import async_to_sync
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from dashboard.features import navigation
+from dashboard.model.access import Viewer
 from dashboard.model.values import Refusal
-from dashboard.web.auth.credentials import COOKIE, site_of
+from dashboard.web.auth.credentials import COOKIE, site_of, viewer_of
 from dashboard.web.prefix import root
 
 API = "/api/v1/"
 
 
-def refuse(request: HttpRequest, refusal: Refusal, user: str = "") -> HttpResponse:
+async def frame_of(viewer: Viewer) -> dict[str, Any]:
+    """What the frame around a page shows of the signed-in user."""
+    return {
+        "user": viewer.user.username,
+        "sees_control_plane": await viewer.may_see_control_plane(),
+        "links": navigation(viewer.model),
+        "stale": viewer.model.staleness(),
+    }
+
+
+async def refuse_page(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    """Whoever is signed in keeps the navigation and the sign-out, whatever went wrong."""
+    frame = {}
+    if refusal.status not in (401, 503) and not request.path_info.startswith(API):
+        with contextlib.suppress(Refusal):
+            frame = await frame_of(await viewer_of(request))
+    return refuse(request, refusal, frame)
+
+
+def refuse(request: HttpRequest, refusal: Refusal, frame: Mapping[str, Any] = {}) -> HttpResponse:
     if request.path_info.startswith(API):
         response = HttpResponse(msgspec.json.encode(refusal.body), "application/json", refusal.status)
     elif refusal.status == 401:
@@ -22,8 +46,14 @@ def refuse(request: HttpRequest, refusal: Refusal, user: str = "") -> HttpRespon
         response = sign_in_page(request, back, str(refusal) if had_token else "", 401)
     else:
         # A live page turns into the real one once the object, the right or the API server is there.
-        live = (bool(user) or refusal.status == 503) and request.method == "GET"
-        context = {"error": refusal.body.error, "user": user, "live": live}
+        watchable = request.method == "GET" and hasattr(
+            getattr(request.resolver_match, "func", None), "handler"
+        )
+        context = {
+            **frame,
+            "error": refusal.body.error,
+            "live": watchable and (bool(frame) or refusal.status == 503),
+        }
         response = render(request, "refused.html", context, status=refusal.status)
     if refusal.status == 401:
         response["WWW-Authenticate"] = "Bearer"
@@ -40,7 +70,7 @@ def bad_request(request: HttpRequest, exception: Any = None) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, exception: Any = None) -> HttpResponse:
-    return refuse(
+    return async_to_sync(refuse_page)(
         request, Refusal(404, "there is no such route; each ends in a slash, and /api/ lists the API's")
     )
 
@@ -50,4 +80,6 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return refuse(request, Refusal(403, f"the CSRF check failed: {reason} Reload the page and try again."))
+    return async_to_sync(refuse_page)(
+        request, Refusal(403, f"the CSRF check failed: {reason} Reload the page and try again.")
+    )

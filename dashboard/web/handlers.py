@@ -1,7 +1,7 @@
 """Calls an answer function with a URL's parameters. Requests and sockets share it, so both get the same value."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -10,21 +10,19 @@ import msgspec
 from django.http import QueryDict
 
 from dashboard.answers.paging import Page, Query
+from dashboard.features import Answer, Panel
 from dashboard.model.access import Viewer
 from dashboard.model.diagnosis.outages import NO_API_SERVER, NO_LEADER, NO_MANAGER
 from dashboard.model.values import Refusal
 
 _WHERE = re.compile(r"(?P<what>.*) - at `\$\.(?P<name>.*)`", re.DOTALL)
 
-# Takes the page's values, and gives those of one feature's part of the page, or None if it has nothing to add.
-Panel = Callable[[Viewer, dict[str, Any]], Awaitable[dict[str, Any] | None]]
-
 
 @dataclass(frozen=True)
 class Handler:
     """The annotations of `answer` say which parameters it takes and what it gives."""
 
-    answer: Callable[[Viewer, Any], Awaitable[Any]]
+    answer: Answer
     # For a page: the template that renders the value.
     template: str = ""
     # For a page: what features add to it. The template gets their results as `panels`.

@@ -4,4 +4,8 @@ from reconcilers.api import Feature
 from reconcilers.domainmapping.controller import DOMAINMAPPING
 from reconcilers.domainmapping.leftovers import LEFTOVERS
 
-DOMAIN_MAPPINGS = Feature(name="domainmapping", descriptors=(DOMAINMAPPING, LEFTOVERS))
+DOMAIN_MAPPINGS = Feature(
+    name="domainmapping",
+    descriptors=(DOMAINMAPPING, LEFTOVERS),
+    commands={"cleanup": "controlplane.cleanup:Command"},
+)

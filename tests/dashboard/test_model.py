@@ -63,6 +63,7 @@ WIDGET = Descriptor(
     reconcile=None,
     refers_to=needs,
     next_steps={"Down": "Wait."},
+    progress_reasons=("Updating",),
 )
 KINDS = Kinds(Registry([WIDGET]))
 OURS = WIDGET.field_manager
@@ -115,6 +116,7 @@ def causes(*entries, fleet=None):
         (widget(conditions=[("Ready", "True")], generation=2), Health.PROGRESSING),
         (widget(conditions=[("Ready", "False", "Broken")]), Health.FAILING),
         (widget(conditions=[("Ready", "False", "Updating")]), Health.PROGRESSING),
+        (widget(conditions=[("Ready", "False", "DependencyNotReady")]), Health.FAILING),
         (widget(conditions=[("Ready", 7)], observed="garbled"), Health.PROGRESSING),
         (widget(conditions=[("Ready", "True")], deletionTimestamp="2026-01-01T00:00:00Z"), Health.DELETING),
     ],

@@ -6,7 +6,7 @@ from django.core.management.base import CommandParser
 
 from controlplane.asgi import application
 from controlplane.command import AsyncCommand, address, stop_on_signals
-from dashboard import features
+from dashboard.features import feature_pages
 from dashboard.model.cluster import follow
 from dashboard.web.auth.credentials import SignInLink, Site
 from dashboard.web.auth.oidc import Provider
@@ -46,9 +46,11 @@ class Command(AsyncCommand):
         given = {each.name: value for each in SETTINGS if (value := getattr(flags, each.name)) is not None}
         settings = Settings({**os.environ, **given})
         prefix, provider = settings[PATH_PREFIX], Provider(settings) if settings[OIDC_ISSUER_URL] else None
+        loaded = registry.load()
+        models = [each.model for each in feature_pages(loaded).values() if each.model]
         async with (
             connect(flags.kubeconfig, "pilothouse-dashboard", context=flags.context) as client,
-            follow(client, registry.load(), settings, features.MODELS) as model,
+            follow(client, loaded, settings, models) as model,
         ):
             host, port = flags.address
             stop = stop_on_signals()

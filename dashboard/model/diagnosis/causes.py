@@ -91,9 +91,10 @@ class Diagnosis:
         if condition.type != "Ready":
             likely = candidates if len(candidates) == 1 else []
         else:
-            # Any fault turns `Ready`. Only Config Connector's reason says that the fault lies in a dependency.
+            # Any fault turns `Ready`. Only the descriptor's reason says that the fault lies in a dependency.
             known = [each for each in candidates if self._find(each.ref)]
-            likely = known if condition.reason == "DependencyNotReady" else []
+            reasons = {each.dependency_reason for each in entry.kind.controllers} - {""}
+            likely = known if condition.reason in reasons else []
         for dependency in named or likely:
             if deeper := list(self._through(entry, dependency, condition)):
                 yield from deeper

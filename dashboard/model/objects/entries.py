@@ -23,8 +23,6 @@ log = structlog.get_logger()
 V = TypeVar("V")
 
 ROLL_UP = ("Available", "Progressing", "Degraded")
-# Config Connector's kinds say False, not Unknown, while all is well but takes time.
-_UNDER_WAY = ("Updating", "DependencyNotReady")
 _decode_managed_fields = msgspec.json.Decoder(tuple[ManagedFieldsEntry, ...] | None).decode
 
 
@@ -32,18 +30,6 @@ class Dependency(NamedTuple):
     ref: Ref
     # The dependent's condition that turns when this object is wrong.
     condition: str
-
-
-def condition_health(condition: Condition) -> Health:
-    """By Kubernetes' convention, True is good unless the type ends in Degraded or Progressing."""
-    if condition.status == "False" and (
-        condition.reason in _UNDER_WAY or condition.reason.endswith("Paused")
-    ):
-        return Health.PROGRESSING
-    if condition.type.endswith("Progressing"):
-        return Health.READY if condition.status == "False" else Health.PROGRESSING
-    good, bad = ("False", "True") if condition.type.endswith("Degraded") else ("True", "False")
-    return {good: Health.READY, bad: Health.FAILING}.get(condition.status, Health.PROGRESSING)
 
 
 class Entry:
@@ -99,7 +85,17 @@ class Entry:
         if self.is_control_plane and declared and not condition.type.endswith(ROLL_UP):
             # Such as PubSubOrphansFound: it is good when False, and else asks for attention without being a failure.
             return Health.READY if condition.status == "False" else Health.PROGRESSING
-        return condition_health(condition)
+        return self._by_convention(condition)
+
+    def _by_convention(self, condition: Condition) -> Health:
+        """By Kubernetes' convention, True is good unless the type ends in Degraded or Progressing."""
+        waits = condition.reason in self.kind.progress_reasons or condition.reason.endswith("Paused")
+        if condition.status == "False" and waits:
+            return Health.PROGRESSING
+        if condition.type.endswith("Progressing"):
+            return Health.READY if condition.status == "False" else Health.PROGRESSING
+        good, bad = ("False", "True") if condition.type.endswith("Degraded") else ("True", "False")
+        return {good: Health.READY, bad: Health.FAILING}.get(condition.status, Health.PROGRESSING)
 
     def not_claimed(self) -> tuple[str, str] | None:
         """Why our controller leaves it alone, as a reason and a message."""
@@ -171,12 +167,12 @@ class Entry:
             found += [
                 each
                 for each in self.conditions
-                if each.type.endswith(ROLL_UP) and condition_health(each) is Health.FAILING
+                if each.type.endswith(ROLL_UP) and self._by_convention(each) is Health.FAILING
             ]
-        verdict = min(found, key=lambda each: list(Health).index(condition_health(each)), default=None)
+        verdict = min(found, key=lambda each: list(Health).index(self._by_convention(each)), default=None)
         if self.document.deleting:
             return Health.DELETING, verdict
-        health = condition_health(verdict) if verdict else Health.PROGRESSING
+        health = self._by_convention(verdict) if verdict else Health.PROGRESSING
         return (
             Health.PROGRESSING if health is Health.READY and (self.behind or self.unattended) else health
         ), verdict

@@ -44,6 +44,8 @@ class ShownKind:
     controllers: tuple[Descriptor[Any], ...]
     # The controller behind each of our field managers.
     field_managers: dict[str, str]
+    # Its own controllers', and those of its children, whose reasons an owner repeats.
+    progress_reasons: frozenset[str]
 
     @property
     def main_controllers(self) -> list[Descriptor[Any]]:
@@ -71,8 +73,15 @@ class Kinds:
         for rank, kind in enumerate(kinds):
             label = kind.name if uses[kind.name] == 1 else f"{kind.name}.{kind.group}"
             controllers = tuple(each for each in registry.descriptors if kind == each.kind.KIND)
+            family = {kind, *(write.kind.KIND for each in controllers for write in each.writes)}
+            reasons = frozenset(
+                reason
+                for each in registry.descriptors
+                if each.kind.KIND in family
+                for reason in each.progress_reasons
+            )
             self._by_label[label] = ShownKind(
-                label, rank, kind, as_kind(Document, kind), controllers, managers
+                label, rank, kind, as_kind(Document, kind), controllers, managers, reasons
             )
         self._by_type = {(each.kind.group, each.kind.name): each for each in self}
         self._by_spelling = {

@@ -1,12 +1,12 @@
 """Asks a replica for what does not fit in its report. Viewers share each answer for a moment."""
 
 import asyncio
-import time
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from cachetools import TTLCache
 
 from dashboard.model.values import Refusal
 from reconcilers.kube.objects import Key
@@ -16,6 +16,7 @@ from reconcilers.runtime.process.reports import ControllerReport, ObjectDetail
 V = TypeVar("V")
 
 _KEEP_SECONDS = 2.0
+_MAX_ANSWERS = 10_000
 _DEADLINE_SECONDS = 1
 
 
@@ -24,7 +25,7 @@ class Details:
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
-        self._answers: dict[str, tuple[float, asyncio.Task[Any]]] = {}
+        self._answers: TTLCache[str, asyncio.Task[Any]] = TTLCache(_MAX_ANSWERS, _KEEP_SECONDS)
 
     async def controller(self, replica: Replica, name: str) -> ControllerReport | None:
         return await self.get(replica, f"controllers/{name}", ControllerReport)
@@ -37,12 +38,10 @@ class Details:
 
     async def get(self, replica: Replica, path: str, shape: type[V]) -> V | None:
         """The answer to `GET /detail/PATH`."""
-        now = time.monotonic()
-        self._answers = {key: each for key, each in self._answers.items() if each[0] > now}
         key = f"{replica.identity} {path}"
-        if key not in self._answers:
-            self._answers[key] = (now + _KEEP_SECONDS, asyncio.create_task(self._ask(replica, path, shape)))
-        answer: V | None = await asyncio.shield(self._answers[key][1])
+        if (asking := self._answers.get(key)) is None:
+            asking = self._answers[key] = asyncio.create_task(self._ask(replica, path, shape))
+        answer: V | None = await asyncio.shield(asking)
         return answer
 
     async def call(self, replica: Replica, method: str, path: str, shape: type[V], seconds: float) -> V:

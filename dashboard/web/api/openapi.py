@@ -25,7 +25,7 @@ _ERRORS = {
 
 
 class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = "dashboard.web.api.views.KubernetesToken"
+    target_class = "dashboard.web.auth.credentials.KubernetesToken"
     name = "kubernetesToken"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:

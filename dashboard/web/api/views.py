@@ -7,7 +7,6 @@ import msgspec
 from asgiref.sync import async_to_sync
 from django.http import HttpResponse
 from drf_spectacular.views import SpectacularAPIView
-from rest_framework.authentication import SessionAuthentication
 from rest_framework.exceptions import APIException
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
@@ -16,18 +15,9 @@ from rest_framework.views import APIView
 
 from dashboard.model.access import Viewer
 from dashboard.model.values import Refusal
-from dashboard.web.auth.credentials import is_bearer, viewer_of
+from dashboard.web.auth.credentials import KubernetesToken
 from dashboard.web.errors import refuse
 from dashboard.web.handlers import Handler
-
-
-class KubernetesToken(SessionAuthentication):
-    def authenticate(self, request: Request) -> tuple[Any, Viewer]:
-        viewer = async_to_sync(viewer_of)(request._request)
-        # A browser adds the cookie to any site's request, but never the header.
-        if not is_bearer(request.headers.get("Authorization", "")):
-            self.enforce_csrf(request)
-        return viewer.user, viewer
 
 
 class JsonRenderer(BaseRenderer):

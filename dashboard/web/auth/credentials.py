@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from asgiref.sync import async_to_sync
 from django.http import HttpRequest
+from rest_framework.authentication import SessionAuthentication
+from rest_framework.request import Request
 
 from dashboard.model.access import Viewer, identify
 from dashboard.model.cluster import ReadModel
@@ -74,3 +77,14 @@ def credentials_of(request: HttpRequest) -> Credentials:
 
 async def viewer_of(request: HttpRequest) -> Viewer:
     return await identify(site_of(request).model, *credentials_of(request))
+
+
+class KubernetesToken(SessionAuthentication):
+    """Django REST framework's way in."""
+
+    def authenticate(self, request: Request) -> tuple[Any, Viewer]:
+        viewer = async_to_sync(viewer_of)(request._request)
+        # A browser adds the cookie to any site's request, but never the header.
+        if not is_bearer(request.headers.get("Authorization", "")):
+            self.enforce_csrf(request)
+        return viewer.user, viewer

@@ -17,6 +17,7 @@ import structlog
 from authlib.common.errors import AuthlibBaseError
 from authlib.common.urls import add_params_to_uri
 from authlib.integrations.requests_client import OAuth2Session
+from cachetools import TTLCache
 from joserfc import jws
 from joserfc.errors import JoseError
 
@@ -33,6 +34,7 @@ _CALL_SECONDS = 10
 _METADATA_SECONDS = 3600
 # A refresh token may work only once, so the requests that a browser sends together share one refresh.
 _SHARED_SECONDS = 10
+_MAX_REFRESHES = 10_000
 
 
 class Attempt(NamedTuple):
@@ -78,7 +80,7 @@ class Provider:
         self._transport: dict[str, Any] = {"verify": self._ca_file or True, "timeout": _CALL_SECONDS}
         self._metadata: dict[str, Any] = {}
         self._metadata_until = 0.0
-        self._refreshes: dict[bytes, tuple[float, asyncio.Task[Tokens]]] = {}
+        self._refreshes: TTLCache[bytes, asyncio.Task[Tokens]] = TTLCache(_MAX_REFRESHES, _SHARED_SECONDS)
         if not self._client_id:
             raise ConfigurationError("single sign-on needs --oidc-client-id as well as --oidc-issuer-url")
         for path in filter(None, (self._secret_file, self._ca_file)):
@@ -122,11 +124,10 @@ class Provider:
             )
             return self._tokens(answer)
 
-        now, key = time.monotonic(), hashlib.sha256(refresh_token.encode(errors="replace")).digest()
-        self._refreshes = {each: shared for each, shared in self._refreshes.items() if shared[0] > now}
-        if key not in self._refreshes:
-            self._refreshes[key] = (now + _SHARED_SECONDS, asyncio.create_task(ask()))
-        return await asyncio.shield(self._refreshes[key][1])
+        key = hashlib.sha256(refresh_token.encode(errors="replace")).digest()
+        if (refreshing := self._refreshes.get(key)) is None:
+            refreshing = self._refreshes[key] = asyncio.create_task(ask())
+        return await asyncio.shield(refreshing)
 
     async def sign_out(self, tokens: Tokens, back: str) -> str:
         """Revokes the refresh token. Returns where the provider ends its own session, or else `back`."""

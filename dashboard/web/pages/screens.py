@@ -34,7 +34,7 @@ class ObjectTab(resource.ObjectPath, frozen=True):
 
 
 async def overview_screen(viewer: Viewer, query: Query) -> Screen:
-    screen: Screen = {"title": "Overview", "overview": await overview.get_object_overview(viewer)}
+    screen: Screen = {"title": "Overview", "overview": await overview.get_overview(viewer, query)}
     screen["sees_all"] = (await viewer.rights()).everywhere >= {each.label for each in viewer.model.kinds}
     groups = (await overview.grouped(viewer.model, await viewer.rights())).members.values()
     screen["unattended"] = sorted(

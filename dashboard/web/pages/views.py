@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.template.loader import render_to_string
@@ -15,7 +15,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from dashboard.model.values import Refusal
 from dashboard.web.auth.credentials import viewer_of
-from dashboard.web.errors import refuse
+from dashboard.web.errors import frame_of, refuse_page
 from dashboard.web.handlers import Handler
 from dashboard.web.pages.filters import resource_url
 
@@ -26,15 +26,13 @@ class Fragments:
     """Renders a value once, however many sockets show it. A value holds nothing about its viewer."""
 
     def __init__(self) -> None:
-        self._rendered: OrderedDict[bytes, msgspec.Raw] = OrderedDict()
+        self._rendered = LRUCache[bytes, msgspec.Raw](_REMEMBERED)
 
     def render(self, template: str, value: Any) -> msgspec.Raw:
         """The HTML, as a JSON string."""
         key = hashlib.sha256(template.encode() + msgspec.json.encode(value)).digest()
         if key not in self._rendered:
             self._rendered[key] = msgspec.Raw(json.dumps(fragment(template, value)))
-            if len(self._rendered) > _REMEMBERED:
-                self._rendered.popitem(last=False)
         return self._rendered[key]
 
 
@@ -47,27 +45,21 @@ def page_view(handler: Handler, below: Handler | None = None) -> Callable[..., A
 
     @require_http_methods(["GET", "HEAD", *(["POST"] if below else [])])
     async def view(request: HttpRequest, **arguments: str) -> HttpResponse:
-        user = ""
         try:
             viewer = await viewer_of(request)
-            user = viewer.user.username
-            value = await handler.call(viewer, request.path, arguments, request.GET)
-            sees_control_plane, rest = await viewer.may_see_control_plane(), ""
+            frame = await frame_of(viewer)
+            value, rest = await handler.call(viewer, request.path, arguments, request.GET), ""
             if below is not None:
                 answer = await below.call(viewer, request.path, arguments, request.POST or request.GET)
                 rest = render_to_string(below.template, answer, request)
         except Refusal as refusal:
-            return refuse(request, refusal, user)
+            return await refuse_page(request, refusal)
         context = {
             "title": value["title"],
             "fragment": fragment(handler.template, value),
             "below": SafeString(rest),
-            "user": user,
-            "sees_control_plane": sees_control_plane,
-            "stale": viewer.model.staleness(),
-            "live": True,
         }
-        return render(request, "frame.html", context)
+        return render(request, "frame.html", {**context, **frame, "live": True})
 
     view.handler = handler  # type: ignore[attr-defined]
     return view
@@ -81,7 +73,7 @@ def action_view(handler: Handler) -> Callable[..., Any]:
         try:
             result = await handler.call(await viewer_of(request), request.path, arguments, request.GET)
         except Refusal as refusal:
-            return refuse(request, refusal)
+            return await refuse_page(request, refusal)
         return HttpResponseRedirect(resource_url(result.resource), status=303)
 
     return view
@@ -90,12 +82,7 @@ def action_view(handler: Handler) -> Callable[..., Any]:
 @require_safe
 async def api_reference(request: HttpRequest) -> HttpResponse:
     try:
-        viewer = await viewer_of(request)
-        context = {
-            "title": "API",
-            "user": viewer.user.username,
-            "sees_control_plane": await viewer.may_see_control_plane(),
-        }
+        frame = await frame_of(await viewer_of(request))
     except Refusal as refusal:
-        return refuse(request, refusal)
-    return render(request, "api.html", context)
+        return await refuse_page(request, refusal)
+    return render(request, "api.html", {"title": "API", **frame})

@@ -179,6 +179,10 @@ class Descriptor(Generic[T]):
     # `{namespace}` and `{name}` stand for the object, and `{subject}` for the name of what is at fault. A command
     # after ": " at the end is set apart for copying.
     next_steps: Mapping[str, str] = field(default_factory=dict)
+    # The reasons with which a False condition only says that work is under way, so that the object is Progressing.
+    progress_reasons: tuple[str, ...] = ()
+    # The reason with which `Ready` says that one of `refers_to` is at fault, even if its message names none.
+    dependency_reason: str = ""
     # For an object that the controller leaves alone and that has no status: a reason and a message that say why.
     not_claimed: Callable[[T], tuple[str, str] | None] = lambda _: None
     # Dotted paths whose values are never shown.

@@ -1,4 +1,4 @@
-"""A feature as one value: its controllers, and what it adds to `manifests`, `doctor`, `plan` and `export`."""
+"""A feature as one value: its controllers, and what it adds to the commands and the dashboard."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
@@ -120,6 +120,10 @@ class Feature:
     checks: tuple[Check, ...] = ()
     planner: Planner | None = None
     exporter: Exporter | None = None
+    # Its own commands, each a name and `module:Class` of a Django command. They are imported only when they run.
+    commands: Mapping[str, str] = field(default_factory=dict)
+    # Its own routes and pages, as `module:NAME` of a `dashboard.features.Pages`. The manager never imports it.
+    pages: str = ""
     # A Prometheus rule file. A group with the name of a workload is installed only with that workload.
     alerts: Path | None = None
     # A YAML file of `rows` for the Grafana board. Each has a `title`, and `panels` of `title`, `query` and `legend`.

@@ -1,3 +1,5 @@
+"""`pilothouse cleanup`, which the DomainMapping feature brings."""
+
 import argparse
 
 from django.core.management.base import CommandError, CommandParser

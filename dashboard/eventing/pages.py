@@ -1,0 +1,47 @@
+"""All that eventing adds to the dashboard."""
+
+from dashboard.eventing import dead_letters, flow, model, overview, screens, targets, tester
+from dashboard.features import OBJECT_ROUTE, Link, Pages, View
+
+_FLOW = "targets/<namespace>/<broker>/"
+_LETTERS = "dead-letters/<namespace>/<trigger>/"
+_MAX_SHOWN = 100_000
+
+
+def payload(data: bytes) -> str:
+    """As text if it is UTF-8, and else as hexadecimal bytes."""
+    cut = "\n…" if len(data) > _MAX_SHOWN else ""
+    try:
+        return data.decode()[:_MAX_SHOWN] + cut
+    except UnicodeDecodeError:
+        return data[:_MAX_SHOWN].hex(" ") + cut
+
+
+PAGES = Pages(
+    readings={
+        "overview/": overview.get_overview,
+        "targets/": targets.list_targets,
+        "targets/status/": targets.get_targets_status,
+        _FLOW: flow.get_flow,
+        f"{_FLOW}match/": tester.match_event,
+        _LETTERS: dead_letters.list_dead_letters,
+        f"{_LETTERS}letters/<key>/": dead_letters.get_dead_letter,
+    },
+    actions={
+        f"{_LETTERS}replay/": dead_letters.replay_dead_letters,
+        f"{_LETTERS}purge/": dead_letters.purge_dead_letters,
+    },
+    screens={
+        "targets/": View(screens.targets_screen, "eventing/targets.html"),
+        _FLOW: View(
+            screens.flow_screen, "eventing/flow.html", View(screens.tester_screen, "eventing/tester.html")
+        ),
+        _LETTERS: View(screens.letters_screen, "eventing/letters.html"),
+        f"{_LETTERS}letters/<key>/": View(screens.letter_screen, "eventing/letter.html"),
+    },
+    panels={"": screens.overview_panel, OBJECT_ROUTE: screens.object_panel},
+    links=(Link("Targets", "/targets/", "targets"),),
+    template_filters={"filter_rules": targets.filter_rules, "payload": payload},
+    model=model.EventingModel,
+    grants=model.GRANTS,
+)
