@@ -23,6 +23,7 @@ SERVER_OPTIONS = (("grpc.max_receive_message_length", 32 << 20),)
 _SUBJECT_FIELDS = (
     "name",
     "subscription",
+    "snapshot",
     "topic",
     "cluster",
     "instance",

@@ -1,5 +1,6 @@
 """A pytest plugin: sandboxes, namespaces, and our commands as child processes."""
 
+import os
 import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from controlplane.sandbox.process import Command
 from controlplane.sandbox.sandbox import Sandbox
 
 _COMMANDS = pytest.StashKey[list[Command]]()
+_SEED = int(os.environ["SANDBOX_SEED"]) if "SANDBOX_SEED" in os.environ else None
 
 
 class Runner:
@@ -39,14 +41,16 @@ class Runner:
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sandbox]:
     """Shared by all tests: keep to your own namespace, and do not stop it."""
-    with Sandbox(tmp_path_factory.mktemp("sandbox")) as shared:
+    with Sandbox(tmp_path_factory.mktemp("sandbox"), seed=_SEED) as shared:
         yield shared
 
 
 def _new_sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Sandbox]]:
     """Call it with the options of `Sandbox` to get a running one of your own."""
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Sandbox(tmp_path_factory.mktemp("sandbox"), **options))
+        yield lambda **options: stack.enter_context(
+            Sandbox(tmp_path_factory.mktemp("sandbox"), **{"seed": _SEED, **options})
+        )
 
 
 def _manage(request: pytest.FixtureRequest) -> Iterator[Runner]:

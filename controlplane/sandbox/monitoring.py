@@ -4,7 +4,6 @@ It answers on the Pub/Sub emulator's port. Like the real service, it shows a sam
 """
 
 import re
-import time
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -58,7 +57,7 @@ class MonitoringEmulator:
         if not request.page_token:
             self._sample()
         start, end = request.interval.start_time.seconds, request.interval.end_time.seconds
-        latest = min(end, time.time() - self.lateness)
+        latest = min(end, self._pubsub.date() - self.lateness)
         visible = [each for each in reversed(self._samples) if start < each.time <= latest]
         prefix = f"{request.name}/subscriptions/{wanted['prefix'] or ''}"
         names = {name for each in visible for name in each.values if name.startswith(prefix)}
@@ -72,13 +71,13 @@ class MonitoringEmulator:
 
     def _sample(self) -> None:
         """Samples are taken when someone asks, so that an emulator that nobody asks costs nothing."""
-        now = int(time.time())
+        now = int(self._pubsub.date())
         if self._samples and now - self._samples[-1].time < self.lateness / 2:
             return
-        values = {}
+        values, date = {}, int(self._pubsub.date())
         for name in self._pubsub.subscriptions:
             published = [each.publish_time.seconds for each in self._pubsub.backlog(name)]
-            values[name] = (len(published), now - min(published, default=now))
+            values[name] = (len(published), date - min(published, default=date))
         self._samples.append(_Sample(now, values))
 
 

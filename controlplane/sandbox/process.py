@@ -21,6 +21,16 @@ T = TypeVar("T")
 _CLAIMS: list[socket.socket] = []
 _MAX_CLAIMS = 64
 
+# Names a file with one float: the seconds that a command adds to the date. Leases and Kubernetes' times stay real.
+CLOCK_FILE = "SANDBOX_CLOCK_FILE"
+_FOLLOW_CLOCK = f"""
+import mmap, os, time
+with open(os.environ["{CLOCK_FILE}"], "r+b") as file:
+    skipped, real = memoryview(mmap.mmap(file.fileno(), 8)).cast("d"), time.time_ns
+time.time_ns = lambda: real() + int(skipped[0] * 1e9)
+time.time = lambda: real() / 1e9 + skipped[0]
+"""
+
 
 class ProcessFailed(ConfigurationError):
     pass
@@ -125,6 +135,7 @@ class Command(Process):
         root = Path(__file__).parents[2]
         paths = filter(None, [str(root), env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")])
         entry = "import sys; sys.argv[0] = 'manage.py'; from controlplane.cli import main; main()"
+        entry = _FOLLOW_CLOCK * (CLOCK_FILE in env) + entry
         env = {**env, "PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
         super().__init__(args[0], [sys.executable, "-P", "-c", entry, *args], log, env)
 

@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import json
 import shlex
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from controlplane.install.objects.crds import crds as our_crds
 from controlplane.sandbox.api import Api, Document
 from controlplane.sandbox.binaries import program
 from controlplane.sandbox.cluster import Cluster
-from controlplane.sandbox.process import Command, free_port
+from controlplane.sandbox.process import CLOCK_FILE, Command, free_port
 from controlplane.sandbox.proxy import Proxy
 from reconcilers import registry
 from reconcilers.kube.errors import ConfigurationError
@@ -36,7 +37,10 @@ class Sandbox:
         audit: bool = False,
         controller_manager: bool = False,
         api_server_flags: Sequence[str] = (),
+        seed: int | None = None,
+        movable_clock: bool = False,
     ) -> None:
+        """With a `seed`, Pub/Sub repeats, reorders and delays messages, as the service may."""
         self.directory = Path(directory).absolute()
         self.kubeconfig = self.directory / "kubeconfig"
         self.cluster = Cluster(self.directory / "sandbox-cluster", audit, api_server_flags)
@@ -44,12 +48,17 @@ class Sandbox:
         self.broker_address = f"127.0.0.1:{free_port()}"  # where Brokers' addresses point
         self._crds = [*(our_crds(registry.load()) if crds else []), *extra_crds]
         self._controller_manager = controller_manager
+        self._seed = seed
+        self._clock_file = self.directory / "clock" if movable_clock else None
+        self._skipped = 0.0
         self._serial = itertools.count(1)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         with self._stack:
             self._claim_directory()
+            if self._clock_file:
+                self._clock_file.write_bytes(bytes(8))
             self._stack.callback(self.cluster.stop)
             self.cluster.start()
             self._start_emulators()
@@ -82,6 +91,7 @@ class Sandbox:
             "PILOTHOUSE_BROKER_URL": f"http://{self.broker_address}",
             "PILOTHOUSE_PUBSUB_ADMIN_RATE": "0",
             "PILOTHOUSE_ALLOW_LOOPBACK": "true",
+            **({CLOCK_FILE: str(self._clock_file)} if self._clock_file else {}),
         }
 
     def kubectl(self, *args: str | Path, stdin: str | None = None, check: bool = True) -> str:
@@ -131,6 +141,15 @@ class Sandbox:
         """A way to the API server that can be stalled or cut. Use it through `kubeconfig_for`."""
         return self._stack.enter_context(Proxy(self.cluster.port))
 
+    def move_clock(self, seconds: float) -> None:
+        """Moves the date on, for Pub/Sub and for `time.time()` in every command. `pubsub.date()` reads it."""
+        if self._clock_file is None:
+            raise ConfigurationError("make the sandbox with movable_clock=True")
+        self._skipped += seconds
+        with self.pubsub.lock, self._clock_file.open("r+b") as file:
+            file.write(struct.pack("d", self._skipped))
+            self.pubsub.advance(seconds, date_too=True)
+
     def stop_api_server(self) -> None:
         self.cluster.stop_api_server()
 
@@ -166,9 +185,9 @@ class Sandbox:
         # Google's packages take seconds to import, which passes while the API server starts.
         from controlplane.sandbox.alloydb import AlloyDBEmulator
         from controlplane.sandbox.monitoring import MonitoringEmulator
-        from controlplane.sandbox.pubsub import PubSubEmulator
+        from controlplane.sandbox.pubsub import KIND, PubSubEmulator, Unkindness
 
-        self.pubsub = PubSubEmulator(self.project)
+        self.pubsub = PubSubEmulator(self.project, KIND if self._seed is None else Unkindness(self._seed))
         self.monitoring = MonitoringEmulator(self.pubsub)
         self._stack.enter_context(self.pubsub)
         self.alloydb = self._stack.enter_context(AlloyDBEmulator())

@@ -34,6 +34,10 @@ _METHODS = {
     "UpdateSubscription": ("Subscriber", "subscription.name", ""),
     "DeleteSubscription": ("Subscriber", "subscription", ""),
     "ListSubscriptions": ("Subscriber", "project", "ListSubscriptionsResponse"),
+    "CreateSnapshot": ("Subscriber", "name", "Snapshot"),
+    "DeleteSnapshot": ("Subscriber", "snapshot", ""),
+    "Seek": ("Subscriber", "subscription", ""),
+    "Pull": ("Subscriber", "subscription", "PullResponse"),
     "Acknowledge": ("Subscriber", "subscription", ""),
     "ModifyAckDeadline": ("Subscriber", "subscription", ""),
 }

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from reconcilers.cloud.pubsub import message_type
+from tests.contract.target import until
 
 _BARE_REQUESTS = {"CreateTopic": "Topic", "CreateSubscription": "Subscription"}
 
@@ -33,6 +34,24 @@ class Queues:
     async def set_deadline(self, subscription, received, seconds):
         fields = {"ack_ids": [received.ack_id], "ack_deadline_seconds": seconds}
         await self.call("ModifyAckDeadline", subscription=subscription, **fields)
+
+    async def pull(self, subscription):
+        async def once():
+            return (await self.call("Pull", subscription=subscription, max_messages=10)).received_messages
+
+        return await until(once, self.target.seconds)
+
+    @asynccontextmanager
+    async def snapshot(self, subscription):
+        name = f"{self.pubsub.project}/snapshots/{self.target.new_id()}"
+        try:
+            yield await self.call("CreateSnapshot", name=name, subscription=subscription)
+        finally:
+            await self.call("DeleteSnapshot", snapshot=name)
+
+    async def oldest(self, subscription):
+        async with self.snapshot(subscription) as snapshot:
+            return snapshot.expire_time.ToNanoseconds() / 1e9 - 7 * 86400
 
     @asynccontextmanager
     async def stream(self, subscription, **fields):

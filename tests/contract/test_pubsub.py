@@ -1,3 +1,4 @@
+import asyncio
 import time
 from types import SimpleNamespace
 
@@ -211,3 +212,37 @@ async def test_flow_control_counts_for_each_stream(queues):
         assert len(held) < 20
         async with queues.stream(name, max_outstanding_messages=2) as fresh:
             assert (await fresh.take()).message.data not in {each.message.data for each in held}
+
+
+async def test_snapshot_tells_the_age_of_the_oldest_unacknowledged_message(queues, target):
+    topic, name = await queues.new_queue(enable_exactly_once_delivery=True)
+    assert await queues.oldest(name) == pytest.approx(time.time(), abs=20), "an empty queue gives the present"
+    await queues.publish(topic, b"a")
+    (held,) = await queues.pull(name)
+    published = held.message.publish_time.ToNanoseconds() / 1e9
+    await asyncio.sleep(1.1)
+    assert published - 1 <= await queues.oldest(name) <= published, "a message that is held counts"
+    await queues.call("Acknowledge", subscription=name, ack_ids=[held.ack_id])
+
+    async def moved_on():
+        return await queues.oldest(name) > published
+
+    assert await until(moved_on, target.seconds)
+
+
+async def test_new_subscription_that_seeks_to_a_snapshot_reads_the_backlog_and_leaves_it_there(
+    queues, target
+):
+    topic, name = await queues.new_queue(enable_exactly_once_delivery=True)
+    await queues.publish(topic, b"acknowledged")
+    await queues.call("Acknowledge", subscription=name, ack_ids=[(await queues.pull(name))[0].ack_id])
+    await queues.publish(topic, b"waiting")
+    cursor = queues.pubsub.subscription(target.new_id())
+    await queues.call("CreateSubscription", name=cursor, topic=topic)
+    async with queues.snapshot(name) as snapshot:
+        await queues.call("Seek", subscription=cursor, snapshot=snapshot.name)
+    (copy,) = await queues.pull(cursor)
+    await queues.call("Acknowledge", subscription=cursor, ack_ids=[copy.ack_id])
+    (original,) = await queues.pull(name)
+    assert copy.message == original.message, "with the same ID and time, though the snapshot is gone"
+    assert copy.message.data == b"waiting"

@@ -13,7 +13,7 @@ def _all(service: str, collections: str, verbs: str) -> set[str]:
 
 
 _PUBLISHER = {"pubsub.topics.publish"}
-_SUBSCRIBER = {"pubsub.subscriptions.consume", "pubsub.topics.attachSubscription"}
+_SUBSCRIBER = {"pubsub.subscriptions.consume", "pubsub.topics.attachSubscription", "pubsub.snapshots.seek"}
 _ALLOYDB_VIEWER = _all("alloydb", "clusters instances users backups operations", "get list")
 # Only the part of each role that the emulators have methods for.
 ROLES = {
@@ -21,7 +21,7 @@ ROLES = {
     "roles/pubsub.subscriber": _SUBSCRIBER,
     "roles/pubsub.editor": _PUBLISHER
     | _SUBSCRIBER
-    | _all("pubsub", "topics subscriptions", "create get list update delete"),
+    | _all("pubsub", "topics subscriptions snapshots", "create get list update delete"),
     "roles/monitoring.viewer": {"monitoring.timeSeries.list"},
     "roles/alloydb.viewer": _ALLOYDB_VIEWER,
     "roles/alloydb.admin": _ALLOYDB_VIEWER
@@ -38,6 +38,7 @@ _IRREGULAR = {
     "StreamingPull": "pubsub.subscriptions.consume",
     "Acknowledge": "pubsub.subscriptions.consume",
     "ModifyAckDeadline": "pubsub.subscriptions.consume",
+    "Seek": "pubsub.subscriptions.consume",
     "ListTimeSeries": "monitoring.timeSeries.list",
     "CreateSecondaryCluster": "alloydb.clusters.create",
     "CreateSecondaryInstance": "alloydb.instances.create",
@@ -56,4 +57,8 @@ def needs(api: str, method: str, request: Any) -> list[Need]:
     found = [Need(_IRREGULAR.get(method) or f"{api}.{noun.lower()}s.{verb.lower()}", subject_of(request))]
     if method == "CreateSubscription":
         found.append(Need("pubsub.topics.attachSubscription", request.topic))
+    if method == "CreateSnapshot":
+        found.append(Need("pubsub.subscriptions.consume", request.subscription))
+    if method == "Seek":
+        found.append(Need("pubsub.snapshots.seek", request.snapshot))
     return found

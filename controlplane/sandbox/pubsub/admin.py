@@ -1,4 +1,4 @@
-"""The admin API: topics and subscriptions, within a project's limits."""
+"""The admin API: topics, subscriptions and snapshots, within a project's limits."""
 
 import base64
 import re
@@ -7,14 +7,15 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
 from controlplane.sandbox.emulator import Code, Emulator, Refusal
 from controlplane.sandbox.pubsub import rules
-from controlplane.sandbox.pubsub.backlog import Backlog
+from controlplane.sandbox.pubsub.backlog import Backlog, Stored
+from controlplane.sandbox.pubsub.unkindness import Dice, Unkindness
 
 PUBLISHER = "google.pubsub.v1.Publisher"
 SUBSCRIBER = "google.pubsub.v1.Subscriber"
@@ -32,21 +33,33 @@ class Limits:
 
     topics: int | None = 10_000
     subscriptions: int | None = 10_000
+    snapshots: int | None = 5000
     admin_calls_per_minute: int | None = None
 
 
+class _Snapshot(NamedTuple):
+    name: str
+    topic: str
+    # The backlog that it was made from, and all that has been published since.
+    messages: list[Stored]
+
+
 class Admin(Emulator):
-    def __init__(self) -> None:
+    def __init__(self, unkindness: Unkindness) -> None:
         super().__init__()
+        # For the subscriptions that are made from now on.
+        self.unkindness = unkindness
         self.limits = Limits()
         # Raw protobuf messages, by full name.
         self.topics: dict[str, Any] = {}
         self.subscriptions: dict[str, Any] = {}
+        self.snapshots: dict[str, _Snapshot] = {}
         self._attached: dict[str, set[str]] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._sizes: Counter[tuple[str, str]] = Counter()
         self._admin_calls: deque[float] = deque()
-        self._skipped = 0.0
+        # How far the timers have been moved on, and how far the date.
+        self._skipped = self._date_skipped = 0.0
         for service, method, request, handler in (
             (PUBLISHER, "CreateTopic", "Topic", self._create_topic),
             (PUBLISHER, "GetTopic", "", lambda request: self._topic(request.topic)),
@@ -59,11 +72,18 @@ class Admin(Emulator):
             (SUBSCRIBER, "UpdateSubscription", "", self._update_subscription),
             (SUBSCRIBER, "DeleteSubscription", "", lambda r: self._delete_subscription(r.subscription)),
             (SUBSCRIBER, "ListSubscriptions", "", self._list_subscriptions),
+            (SUBSCRIBER, "CreateSnapshot", "", self._create_snapshot),
+            (SUBSCRIBER, "DeleteSnapshot", "", self._delete_snapshot),
+            (SUBSCRIBER, "Seek", "", self._seek),
         ):
             self.serve(service, method, raw(request or f"{method}Request"), self._within_quota(handler))
 
     def now(self) -> float:
         return time.monotonic() + self._skipped
+
+    def date(self) -> float:
+        """In Unix seconds."""
+        return time.time() + self._date_skipped
 
     def _within_quota(self, handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def metered(request: Any) -> Any:
@@ -124,20 +144,50 @@ class Admin(Emulator):
         self._topic(subscription.topic)
         self._store(self.subscriptions, subscription, self.limits.subscriptions)
         self._attached[subscription.topic].add(subscription.name)
-        self._backlogs[subscription.name] = Backlog(threading.Condition(self.lock), self.now)
+        changed, dice = threading.Condition(self.lock), Dice(self.unkindness, subscription.name)
+        self._backlogs[subscription.name] = Backlog(subscription, changed, self.now, dice)
         return subscription
 
     def _update_subscription(self, request: Any) -> Any:
         stored = self._subscription(request.subscription.name)
         changed = rules.updated(stored, request.subscription, request.update_mask, rules.SUBSCRIPTION_MUTABLE)
         rules.complete_subscription(changed)
-        self.subscriptions[changed.name] = changed
+        # A longer retention brings back nothing that has run out.
+        self._backlogs[changed.name].expire()
+        self.subscriptions[changed.name] = self._backlogs[changed.name].settings = changed
         return changed
 
     def _delete_subscription(self, name: str) -> Empty:
         self._attached.get(self._subscription(name).topic, set()).discard(name)
         self._backlogs.pop(name).changed.notify_all()
         return self._forget(self.subscriptions, name)
+
+    def _create_snapshot(self, request: Any) -> Any:
+        rules.check_name(request.name, "snapshots")
+        topic = self._subscription(request.subscription).topic
+        messages = self._backlogs[request.subscription].stored()
+        oldest = messages[0].message.publish_time.ToNanoseconds() / 1e9 if messages else self.date()
+        # The documentation does not say what the service does without a topic, so nothing may count on it.
+        if topic == DELETED_TOPIC or oldest + 7 * rules.DAY < self.date() + 3600:
+            raise Refusal(
+                Code.FAILED_PRECONDITION, "The subscription has no topic, or its backlog is too old."
+            )
+        self._store(self.snapshots, _Snapshot(request.name, topic, messages), self.limits.snapshots)
+        snapshot = raw("Snapshot")(name=request.name, topic=topic)
+        snapshot.expire_time.FromMilliseconds(int((oldest + 7 * rules.DAY) * 1000))
+        return snapshot
+
+    def _delete_snapshot(self, request: Any) -> Empty:
+        return self._forget(self.snapshots, _find(self.snapshots, request.snapshot, "snapshots").name)
+
+    def _seek(self, request: Any) -> Any:
+        if not request.snapshot:
+            raise Refusal(Code.UNIMPLEMENTED, "The emulator seeks only to a snapshot.")
+        snapshot = _find(self.snapshots, request.snapshot, "snapshots")
+        if snapshot.topic != self._subscription(request.subscription).topic:
+            raise Refusal(Code.FAILED_PRECONDITION, "The snapshot is of another topic.")
+        self._backlogs[request.subscription].replace(snapshot.messages)
+        return raw("SeekResponse")()
 
     def _list_topics(self, request: Any) -> Any:
         names, token = _page(_in_project(self.topics, request.project), request)

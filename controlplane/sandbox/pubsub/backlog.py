@@ -1,4 +1,4 @@
-"""One subscription's messages: those that wait, those out on a lease, and those in backoff."""
+"""One subscription's messages: those that wait, those out on a lease, and those in backoff or late."""
 
 import heapq
 import itertools
@@ -6,9 +6,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane.sandbox.pubsub.rules import seconds
+from controlplane.sandbox.pubsub.unkindness import Dice
 
 
 @dataclass(eq=False)
@@ -25,46 +26,70 @@ class Holder:
         return 0 < self.max_messages <= self.messages or 0 < self.max_bytes <= self.bytes
 
 
+class Stored(NamedTuple):
+    message: Any
+    # On the emulator's clock.
+    published: float
+
+
 @dataclass(eq=False, slots=True)
 class _Entry:
     message: Any
-    size: int
     published: float
+    size: int
     deliveries: int = 0
     ack_id: str = ""  # empty unless it is out on a lease
     holder: Holder | None = None
-    due: float = 0  # when its lease or its backoff ends
+    due: float = 0  # when its lease, its backoff or its lateness ends
+    repeat_at: float = 0  # when it comes again although it is held
 
 
 class Backlog:
-    """The caller holds the lock of `changed`."""
+    """The caller holds the lock of `changed`. `settings` is the Subscription."""
 
-    def __init__(self, changed: threading.Condition, now: Callable[[], float]) -> None:
+    def __init__(
+        self, settings: Any, changed: threading.Condition, now: Callable[[], float], dice: Dice
+    ) -> None:
+        self.settings = settings
         self.changed = changed
+        self.dice = dice
+        # What ran out of retention. The service tells nobody.
+        self.expired: list[Any] = []
         self._now = now
+        # In the order of their publication.
         self._entries: dict[str, _Entry] = {}
         self._ready: deque[str] = deque()
         self._timers: list[tuple[float, str]] = []
         self._serial = itertools.count()
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    def stored(self) -> list[Stored]:
+        self.expire()
+        return [Stored(entry.message, entry.published) for entry in self._entries.values()]
 
-    def messages(self) -> list[Any]:
-        return [entry.message for entry in self._entries.values()]
-
-    def add(self, messages: Iterable[Any]) -> None:
+    def add(self, messages: Iterable[Stored]) -> None:
         now = self._now()
-        for message in messages:
-            self._entries[message.message_id] = _Entry(message, message.ByteSize(), now)
-            self._ready.append(message.message_id)
+        for message, published in messages:
+            entry = self._entries[message.message_id] = _Entry(message, published, message.ByteSize())
+            self._offer(entry, now)
         self.changed.notify_all()
 
-    def lease(self, settings: Any, limit: int, deadline: float, holder: Holder) -> list[tuple[str, Any]]:
+    def replace(self, messages: Iterable[Stored]) -> None:
+        for entry in self._entries.values():
+            self._end_lease(entry)
+        self._entries, self._ready, self._timers = {}, deque(), []
+        self.add(messages)
+
+    def expire(self) -> None:
+        oldest = self._now() - seconds(self.settings.message_retention_duration)
+        for entry in list(itertools.takewhile(lambda each: each.published < oldest, self._entries.values())):
+            self._end_lease(entry)
+            self.expired.append(self._entries.pop(entry.message.message_id).message)
+
+    def lease(self, limit: int, deadline: float, holder: Holder) -> list[tuple[str, Any]]:
         """Ack IDs and messages, up to `limit` of them and about 10 MB."""
         now = self._now()
-        self._run_timers(settings, now)
-        oldest = now - seconds(settings.message_retention_duration)
+        self.expire()
+        self._run_timers(now)
         leased: list[tuple[str, Any]] = []
         size = 0
         while self._ready and len(leased) < limit and not holder.full:
@@ -72,8 +97,7 @@ class Backlog:
             if entry and leased and size + entry.size > 10_000_000:
                 break
             key = self._ready.popleft()
-            if entry is None or entry.published < oldest:
-                self._entries.pop(key, None)
+            if entry is None:
                 continue
             entry.deliveries += 1
             entry.ack_id, entry.holder = f"{key}:{next(self._serial)}", holder
@@ -81,6 +105,9 @@ class Backlog:
             holder.bytes += entry.size
             size += entry.size
             self._wake_at(entry, now + deadline)
+            if wait := self._repeat_after(self.dice.chances.again_while_held):
+                entry.repeat_at = now + wait
+                heapq.heappush(self._timers, (entry.repeat_at, key))
             leased.append((entry.ack_id, entry.message))
         return leased
 
@@ -89,7 +116,10 @@ class Backlog:
             # As in the service, an ack that comes after the lease ended does not count for sure.
             if entry := self._leased(ack_id):
                 self._end_lease(entry)
-                del self._entries[entry.message.message_id]
+                if wait := self._repeat_after(self.dice.chances.again_after_ack):
+                    self._wake_at(entry, self._now() + wait)
+                else:
+                    del self._entries[entry.message.message_id]
         if not self._entries:
             self._timers.clear()
         self.changed.notify_all()
@@ -101,8 +131,34 @@ class Backlog:
                 self._wake_at(entry, due)
         self.changed.notify_all()
 
+    def are_current(self, ack_ids: Iterable[str]) -> bool:
+        """False if a message has been leased again, or waits to be. One that is acknowledged already counts."""
+        self._run_timers(self._now())
+        return all(self._leased(each) or each.partition(":")[0] not in self._entries for each in ack_ids)
+
+    def close(self, holder: Holder) -> None:
+        """The stream has ended. What it held may come again at once, or only when its deadline passes."""
+        if holder.messages and self._repeat_after(self.dice.chances.again_at_close):
+            for entry in self._entries.values():
+                if entry.holder is holder:
+                    self._end_lease(entry)
+                    self._offer(entry, self._now())
+            self.changed.notify_all()
+
     def seconds_to_next_timer(self) -> float:
         return self._timers[0][0] - self._now() if self._timers else float("inf")
+
+    def _repeat_after(self, chance: float) -> float:
+        return 0 if self.settings.enable_exactly_once_delivery else self.dice.lateness(chance)
+
+    def _offer(self, entry: _Entry, now: float) -> None:
+        entry.due = 0
+        if wait := self.dice.lateness(self.dice.chances.late_message):
+            self._wake_at(entry, now + wait)
+        elif self.dice.roll(self.dice.chances.reordered):
+            self._ready.appendleft(entry.message.message_id)
+        else:
+            self._ready.append(entry.message.message_id)
 
     def _leased(self, ack_id: str) -> _Entry | None:
         entry = self._entries.get(ack_id.partition(":")[0])
@@ -112,22 +168,25 @@ class Backlog:
         if entry.holder:
             entry.holder.messages -= 1
             entry.holder.bytes -= entry.size
-        entry.ack_id, entry.holder = "", None
+        entry.ack_id, entry.holder, entry.repeat_at = "", None, 0
 
     def _wake_at(self, entry: _Entry, due: float) -> None:
         entry.due = due
         heapq.heappush(self._timers, (due, entry.message.message_id))
 
-    def _run_timers(self, settings: Any, now: float) -> None:
+    def _run_timers(self, now: float) -> None:
         while self._timers and self._timers[0][0] <= now:
             due, key = heapq.heappop(self._timers)
             entry = self._entries.get(key)
-            if entry is None or entry.due != due:
+            if entry is None or due not in (entry.due, entry.repeat_at):
                 continue
-            backoff = _backoff(settings, entry.deliveries) if entry.ack_id else 0
+            backoff = _backoff(self.settings, entry.deliveries) if entry.ack_id and due == entry.due else 0
+            was_leased = bool(entry.ack_id)
             self._end_lease(entry)
             if backoff:
                 self._wake_at(entry, due + backoff)
+            elif was_leased:
+                self._offer(entry, due)
             else:
                 entry.due = 0
                 self._ready.append(key)

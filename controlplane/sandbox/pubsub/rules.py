@@ -7,7 +7,9 @@ from controlplane.sandbox.emulator import Code, Refusal
 
 DAY = 86400
 
-_NAME = re.compile(r"projects/[^/]+/(topics|subscriptions)/(?!goog)[A-Za-z][A-Za-z0-9_.~+%-]{2,254}")
+_NAME = re.compile(
+    r"projects/[^/]+/(topics|subscriptions|snapshots)/(?!goog)[A-Za-z][A-Za-z0-9_.~+%-]{2,254}"
+)
 _REGION = re.compile(r"[a-z]+-[a-z]+[0-9]+")
 
 TOPIC_MUTABLE = {"labels", "message_storage_policy", "message_retention_duration", "kms_key_name"}

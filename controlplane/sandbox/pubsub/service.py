@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,8 @@ from google.protobuf.empty_pb2 import Empty
 from controlplane.sandbox.emulator import Code, Refusal
 from controlplane.sandbox.pubsub import rules
 from controlplane.sandbox.pubsub.admin import PUBLISHER, SUBSCRIBER, Admin, raw
-from controlplane.sandbox.pubsub.backlog import Backlog, Holder
+from controlplane.sandbox.pubsub.backlog import Backlog, Holder, Stored
+from controlplane.sandbox.pubsub.unkindness import KIND, Dice, Unkindness
 
 _PULL_WAIT_SECONDS = 1.0
 # Until the client confirms a streamed message with a ModifyAckDeadline, the stream's own deadline does not apply.
@@ -33,6 +34,8 @@ class _Stream:
     backlog: Backlog
     holder: Holder
     answers_pings: bool
+    # No message comes before this, on the emulator's clock.
+    first_at: float
     pinged: bool = False
     silent: bool = False
     ended: bool = False
@@ -47,8 +50,8 @@ class _Stream:
 class PubSubEmulator(Admin):
     """The controls take a bare ID in `project`, or a full name. What they do is not counted as a call."""
 
-    def __init__(self, project: str) -> None:
-        super().__init__()
+    def __init__(self, project: str, unkindness: Unkindness = KIND) -> None:
+        super().__init__(unkindness)
         self.project = project
         self._message_ids = itertools.count(10**15)
         self._streams: set[_Stream] = set()
@@ -94,7 +97,26 @@ class PubSubEmulator(Admin):
     def backlog(self, subscription: str) -> list[Any]:
         """The messages that are not acknowledged yet."""
         with self.lock:
-            return self._backlogs[self._full(subscription, "subscriptions")].messages()
+            return [
+                each.message for each in self._backlogs[self._full(subscription, "subscriptions")].stored()
+            ]
+
+    def expired(self) -> list[Any]:
+        """The messages that ran out of retention in the subscriptions that exist."""
+        with self.lock:
+            for backlog in self._backlogs.values():
+                backlog.expire()
+            return [message for backlog in self._backlogs.values() for message in backlog.expired]
+
+    @contextmanager
+    def behaving(self, unkindness: Unkindness, matching: str = "") -> Iterator[None]:
+        """Within the block, the subscriptions whose names hold `matching` have other chances. So have new ones."""
+        usual = self.unkindness
+        try:
+            self._set_unkindness(unkindness, matching)
+            yield
+        finally:
+            self._set_unkindness(usual, "")
 
     def streams(self, matching: str = "") -> int:
         with self.lock:
@@ -112,12 +134,20 @@ class PubSubEmulator(Admin):
             for stream in self._streams:
                 stream.silent |= matching in stream.subscription
 
-    def advance(self, seconds: float) -> None:
-        """Move the emulator's clock on, so that leases, backoffs and retention run out sooner."""
+    def advance(self, seconds: float, *, date_too: bool = False) -> None:
+        """Makes leases, backoffs and retention run out sooner. `Sandbox.move_clock` moves the date too."""
         with self.lock:
             self._skipped += seconds
+            self._date_skipped += seconds * date_too
             for backlog in self._backlogs.values():
                 backlog.changed.notify_all()
+
+    def _set_unkindness(self, unkindness: Unkindness, matching: str) -> None:
+        with self.lock:
+            self.unkindness = unkindness
+            for name, backlog in self._backlogs.items():
+                if matching in name:
+                    backlog.dice = Dice(unkindness, name)
 
     def _full(self, name: str, collection: str) -> str:
         return name if "/" in name else f"projects/{self.project}/{collection}/{name}"
@@ -134,12 +164,16 @@ class PubSubEmulator(Admin):
     def _publish(self, request: Any) -> Any:
         self._topic(request.topic)
         rules.check_publish(request)
-        now = time.time_ns()
+        now = int(self.date() * 1e9)
         for message in request.messages:
             message.message_id = str(next(self._message_ids))
             message.publish_time.seconds, message.publish_time.nanos = divmod(now, 10**9)
+        stored = list(map(Stored, request.messages, itertools.repeat(self.now())))
         for subscription in self._attached[request.topic]:
-            self._backlogs[subscription].add(request.messages)
+            self._backlogs[subscription].add(stored)
+        for snapshot in self.snapshots.values():
+            if snapshot.topic == request.topic:
+                snapshot.messages.extend(stored)
         return PublishResponse(message_ids=[message.message_id for message in request.messages])
 
     def _pull(self, request: Any) -> Any:
@@ -148,14 +182,20 @@ class PubSubEmulator(Admin):
         while True:
             settings, backlog = self._subscription(request.subscription), self._backlog(request.subscription)
             limit = min(request.max_messages, 1000)
-            leased = backlog.lease(settings, limit, settings.ack_deadline_seconds, Holder())
+            leased = backlog.lease(limit, settings.ack_deadline_seconds, Holder())
             if leased or (left := until - time.monotonic()) <= 0:
                 return _received(PullResponse(), leased)
             backlog.changed.wait(min(left, backlog.seconds_to_next_timer()))
 
     def _acknowledge(self, request: Any) -> Empty:
         rules.check_ack_request(request)
-        self._backlog(request.subscription).acknowledge(request.ack_ids)
+        backlog = self._backlog(request.subscription)
+        if backlog.dice.roll(backlog.dice.chances.ack_refused):
+            raise Refusal(Code.UNAVAILABLE, "The service was unable to fulfill your request.")
+        late = backlog.settings.enable_exactly_once_delivery and not backlog.are_current(request.ack_ids)
+        backlog.acknowledge(request.ack_ids)
+        if late:
+            raise rules.invalid("Some acknowledgement ids in the request were invalid.")
         return Empty()
 
     def _modify_deadline(self, request: Any) -> Empty:
@@ -173,7 +213,8 @@ class PubSubEmulator(Admin):
         holder = Holder(first.max_outstanding_messages, first.max_outstanding_bytes)
         with self.lock:
             backlog = self._backlog(first.subscription)
-            stream = _Stream(first.subscription, backlog, holder, answers_pings=first.protocol_version >= 1)
+            first_at = self.now() + backlog.dice.lateness(backlog.dice.chances.late_stream)
+            stream = _Stream(first.subscription, backlog, holder, first.protocol_version >= 1, first_at)
             self._take_request(stream, first)
             self._streams.add(stream)
         try:
@@ -184,6 +225,7 @@ class PubSubEmulator(Admin):
         finally:
             with self.lock:
                 self._streams.discard(stream)
+                backlog.close(holder)
         if stream.refusal:
             raise stream.refusal
 
@@ -194,14 +236,16 @@ class PubSubEmulator(Admin):
                 if stream.silent:
                     stream.backlog.changed.wait(60)
                     continue
-                settings = self._subscription(stream.subscription)
-                if self._backlogs[stream.subscription] is not stream.backlog:
+                if self._backlog(stream.subscription) is not stream.backlog:
                     raise Refusal(Code.NOT_FOUND, "The subscription was deleted.")
-                leased = stream.backlog.lease(settings, 1000, _UNCONFIRMED_SECONDS, stream.holder)
+                early = stream.first_at - self.now()
+                leased = [] if early > 0 else stream.backlog.lease(1000, _UNCONFIRMED_SECONDS, stream.holder)
                 if leased or stream.pinged:
                     stream.pinged = False
                     return leased
-                stream.backlog.changed.wait(min(60, stream.backlog.seconds_to_next_timer()))
+                stream.backlog.changed.wait(
+                    min(60, early if early > 0 else stream.backlog.seconds_to_next_timer())
+                )
             return None
 
     def _read_requests(self, stream: _Stream, requests: Iterator[Any]) -> None:

@@ -1,13 +1,15 @@
 """The emulator, through Google's own client."""
 
 import queue
+import threading
+from dataclasses import replace
 
 import pytest
 from google.api_core import exceptions
 from google.cloud import pubsub_v1
-from google.pubsub_v1 import PublisherClient
+from google.pubsub_v1 import PublisherClient, StreamingPullRequest
 
-from controlplane.sandbox.pubsub import PubSubEmulator
+from controlplane.sandbox.pubsub import KIND, PubSubEmulator
 
 TOPIC, SUBSCRIPTION = "projects/p/topics/orders", "projects/p/subscriptions/orders"
 
@@ -185,3 +187,94 @@ def test_streaming_pull_keeps_to_flow_control_and_ends_with_its_subscription(
     eventually(lambda: not emulator.backlog("orders"))
     emulator.delete_subscription("orders")
     assert isinstance(stream.exception(timeout=30), exceptions.NotFound)
+
+
+def only(**chances):
+    return replace(KIND, late_seconds=100, **chances)
+
+
+def acknowledge(subscriber, received):
+    subscriber.acknowledge(subscription=SUBSCRIPTION, ack_ids=[each.ack_id for each in received], retry=None)
+
+
+@pytest.mark.parametrize("exactly_once", [False, True])
+@pytest.mark.parametrize("chance", ["again_while_held", "again_after_ack"])
+def test_a_message_comes_again_unless_delivery_is_exactly_once(emulator, subscriber, chance, exactly_once):
+    emulator.unkindness = only(**{chance: 1})
+    subscribe(subscriber, ack_deadline_seconds=600, enable_exactly_once_delivery=exactly_once)
+    emulator.publish("orders", b"a")
+    first = pull(subscriber)
+    if chance == "again_after_ack":
+        acknowledge(subscriber, first)
+    emulator.advance(100)
+    assert [each.message for each in pull(subscriber)] == ([] if exactly_once else [first[0].message])
+
+
+def test_an_ack_is_refused_by_chance_or_when_it_is_late_for_exactly_once(emulator, subscriber):
+    subscribe(subscriber, enable_exactly_once_delivery=True)
+    emulator.publish("orders", b"a")
+    held = pull(subscriber)
+    with emulator.behaving(only(ack_refused=1)), pytest.raises(exceptions.ServiceUnavailable):
+        acknowledge(subscriber, held)
+    emulator.advance(11)
+    with pytest.raises(exceptions.InvalidArgument):
+        acknowledge(subscriber, held)
+    assert len(emulator.backlog("orders")) == 1
+
+
+def test_a_new_message_and_one_that_was_given_back_come_late(emulator, subscriber):
+    emulator.unkindness = only(late_message=1)
+    subscribe(subscriber)
+    emulator.publish("orders", b"a")
+    for _ in range(2):
+        assert not pull(subscriber)
+        emulator.advance(100)
+        (held,) = pull(subscriber)
+        subscriber.modify_ack_deadline(
+            subscription=SUBSCRIPTION, ack_ids=[held.ack_id], ack_deadline_seconds=0
+        )
+
+
+def test_a_stream_starts_late_and_what_it_held_comes_again_when_it_closes(emulator, subscriber, eventually):
+    emulator.unkindness = only(late_stream=1, again_at_close=1)
+    subscribe(subscriber)
+    emulator.publish("orders", b"a")
+    requests, got = queue.Queue(), queue.Queue()
+    requests.put(StreamingPullRequest(subscription=SUBSCRIPTION, stream_ack_deadline_seconds=600))
+    threading.Thread(target=lambda: got.put(subscriber.streaming_pull(iter(requests.get, None)))).start()
+    eventually(emulator.streams)
+    (spare,) = pull(subscriber)
+    subscriber.modify_ack_deadline(subscription=SUBSCRIPTION, ack_ids=[spare.ack_id], ack_deadline_seconds=0)
+    emulator.advance(100)
+    stream = got.get(timeout=30)
+    assert len(next(stream).received_messages) == 1
+    assert not pull(subscriber)
+    requests.put(None)
+    assert eventually(lambda: pull(subscriber))[0].message.data == b"a"
+
+
+def test_one_seed_gives_one_order(emulator, subscriber):
+    def order(seed):
+        emulator.unkindness = only(seed=seed, reordered=0.5)
+        subscribe(subscriber)
+        for number in range(10):
+            emulator.publish("orders", b"%d" % number)
+        found = [each.message.data for each in pull(subscriber)]
+        emulator.delete_subscription("orders")
+        return found
+
+    first = order(1)
+    assert first == order(1) != order(2)
+    assert first != sorted(first)
+
+
+def test_retention_counts_from_publication_and_a_snapshot_needs_an_hour_of_life(emulator, subscriber):
+    subscribe(subscriber)
+    emulator.publish("orders", b"a")
+    emulator.advance(7 * 86400 - 3000, date_too=True)
+    with pytest.raises(exceptions.FailedPrecondition):
+        subscriber.create_snapshot(name="projects/p/snapshots/late", subscription=SUBSCRIPTION)
+    assert len(pull(subscriber)) == 1
+    emulator.advance(3001, date_too=True)
+    assert emulator.backlog("orders") == []
+    assert [each.data for each in emulator.expired()] == [b"a"]
