@@ -17,8 +17,8 @@ import psutil
 import uvloop
 
 from controlplane.sandbox import Sandbox
-from controlplane.sandbox.iam import SignedInCloud
 from controlplane.sandbox.process import Command, free_port
+from tests.sandbox.iam import SignedInCloud
 
 BODY = b"x" * 1000
 _API_VERSION = "eventing.knative.dev/v1"

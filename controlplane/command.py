@@ -3,7 +3,8 @@
 import argparse
 import asyncio
 import signal
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import uvloop
 from django.core.management.base import BaseCommand, CommandError, CommandParser
@@ -15,6 +16,9 @@ from reconcilers.runtime.manager.selection import CLOUD_PROVIDERS, Selection, se
 from reconcilers.runtime.process.http.listening import every_interface
 from reconcilers.runtime.process.logs import LEVELS, configure_logging
 from reconcilers.runtime.sdk.gates import FlagError
+from reconcilers.runtime.sdk.settings import parse_bool, parse_duration
+
+V = TypeVar("V")
 
 
 class PlainCommand(BaseCommand):
@@ -80,11 +84,18 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]") or every_interface(), int(port)
 
 
-def boolean(text: str) -> bool:
-    """The type of flags such as `--leader-elect=false`."""
-    if text.lower() not in ("true", "false"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
-    return text.lower() == "true"
+def _flag_type(parse: Callable[[str], V]) -> Callable[[str], V]:
+    def checked(text: str) -> V:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
+
+    return checked
+
+
+boolean = _flag_type(parse_bool)
+duration = _flag_type(parse_duration)
 
 
 def add_selection_flags(parser: CommandParser) -> None:

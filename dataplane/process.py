@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
-import msgspec
 import structlog
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, ProcessCollector
 
 from dataplane.deadletters.api import DeadLetterRoutes
 from dataplane.deadletters.poison import HANDLING, SetAside
@@ -27,8 +27,7 @@ from dataplane.routing.filters import Filters
 from dataplane.routing.freshness import Freshness
 from dataplane.routing.routes import Route, Routes
 from dataplane.sources.pullers import Pullers
-from dataplane.sources.tick_lease import TickLease
-from dataplane.sources.ticker import Ticker
+from dataplane.sources.ticker import Ticker, tick_lease
 from dataplane.telemetry.event_log import EventLog
 from dataplane.telemetry.metrics import Metrics
 from dataplane.telemetry.reports import Reporter
@@ -52,9 +51,10 @@ from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.reviews import Reviewer
 from reconcilers.runtime.process.fairness import CpuThrottle
-from reconcilers.runtime.process.http.server import Request, Response, Server, text_response
+from reconcilers.runtime.process.http.server import Request, Response, Server, json_response, text_response
 from reconcilers.runtime.process.replicas import Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
+from reconcilers.runtime.process.serving import Probes
 from reconcilers.runtime.sdk.settings import Settings
 
 log = structlog.get_logger()
@@ -80,7 +80,6 @@ class DataPlane:
         self._settings = settings
         self._roles = roles
         self._address = ""
-        self._metrics_apart = False
         # Services run until the end. The work on messages ends by itself, once it is stopped and has drained.
         self._services = asyncio.TaskGroup()
         self._work = asyncio.TaskGroup()
@@ -100,9 +99,12 @@ class DataPlane:
         self._fanout = Fanout(routes, parts, memory["fanout"])
         self._retrier = Retrier(routes, parts, memory["retry"])
         self._pullers = Pullers(routes, parts, memory["fanout"])
-        self._ticker = Ticker(routes, parts, TickLease(client, settings.namespace, self._heartbeat.identity))
+        self._ticker = Ticker(routes, parts, tick_lease(client, settings.namespace, self._heartbeat.identity))
         self._dead_letters = DeadLetterRoutes(routes, self._queues, self._wake)
-        self._metrics = self._metrics_registry()
+        unready = "it is draining, or has not read the targets-config yet"
+        self._probes = Probes(
+            self._metrics_registry(), ready={"serving": lambda: "" if self._serving else unready}
+        )
 
     def _build_parts(self, tracer: Tracer | None) -> Parts:
         settings, queues, event_log, time_share = self._settings, self._queues, EventLog(), CpuThrottle()
@@ -127,9 +129,9 @@ class DataPlane:
             stack.callback(self._parts.sender.close)
             listening = {}
             if metrics_address:
-                self._metrics_apart, apart = True, Server(self._inspect)
-                listening["metrics"] = await apart.listen(*metrics_address)
-                stack.push_async_callback(apart.close, 1)
+                apart = Server(self._probes.handle).listening(*metrics_address)
+                listening["metrics"] = await stack.enter_async_context(apart)
+                self._probes = replace(self._probes, metrics=None)
             server = Server(self._handle)
             self._address = await server.listen(*address)
             log.info("listening", address=self._address, roles=self._roles, **listening)
@@ -209,34 +211,16 @@ class DataPlane:
     async def _handle(self, request: Request) -> Response:
         # These paths are no Broker's: only GET is taken, or the path has more than two parts.
         if request.path.startswith(f"{dead_letters.ROUTE}/") and request.path.strip("/").count("/") > 1:
-            return self._unauthorized(request) or await self._dead_letters.handle(request)
+            return self._heartbeat.refusal(request) or await self._dead_letters.handle(request)
         if request.method == "GET":
-            ours = ("/healthz", "/readyz", "/detail/traffic", *(() if self._metrics_apart else ["/metrics"]))
-            if request.path in ours:
-                return await self._inspect(request)
+            if request.path == "/detail/traffic":
+                namespace = request.query.get("namespace", "")
+                return self._heartbeat.refusal(request) or json_response(self._reporter.detail(namespace))
+            if answer := self._probes.answer(request):
+                return answer
         if "ingress" not in self._roles:
             return text_response(404, "this replica does not have the role ingress")
         return await self._ingress.handle(request)
-
-    async def _inspect(self, request: Request) -> Response:
-        if request.path == "/metrics":
-            return Response(200, generate_latest(self._metrics), (("Content-Type", CONTENT_TYPE_LATEST),))
-        if request.path == "/detail/traffic":
-            return self._unauthorized(request) or self._traffic(request.query.get("namespace", ""))
-        if request.path == "/readyz" and not self._serving:
-            return text_response(503, "it is draining, or has not read the targets-config yet")
-        if request.path in ("/healthz", "/readyz"):
-            return text_response(200, "ok")
-        return text_response(404, "not found")
-
-    def _unauthorized(self, request: Request) -> Response | None:
-        if self._heartbeat.authorizes(request.headers.get("authorization", "")):
-            return None
-        return text_response(401, "send the token from this replica's Lease")
-
-    def _traffic(self, namespace: str) -> Response:
-        body = msgspec.json.encode(self._reporter.detail(namespace))
-        return Response(200, body, (("Content-Type", "application/json"),))
 
     def _metrics_registry(self) -> CollectorRegistry:
         registry = CollectorRegistry()

@@ -69,7 +69,14 @@ from reconcilers.runtime.sdk.feature import (
 )
 from reconcilers.runtime.sdk.gates import Gate, Stage
 from reconcilers.runtime.sdk.outcomes import Failed, KindUnavailable, Outcome, Stalled, Superseded, Waiting
-from reconcilers.runtime.sdk.settings import Setting, Settings, parse_bool, parse_count, parse_list
+from reconcilers.runtime.sdk.settings import (
+    Setting,
+    Settings,
+    parse_bool,
+    parse_count,
+    parse_duration,
+    parse_list,
+)
 
 __all__ = [
     "CONTROL_PLANE_KEY",
@@ -159,6 +166,7 @@ __all__ = [
     "owned_by",
     "parse_bool",
     "parse_count",
+    "parse_duration",
     "parse_list",
     "read_replica",
     "require_ready",

@@ -1,8 +1,8 @@
 import argparse
 import asyncio
+import contextlib
 import math
 import os
-import re
 import sys
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
@@ -23,12 +23,11 @@ from reconcilers.eventing.reports.dead_letters import Listing, Result, Selection
 from reconcilers.kube.client import Client, connect
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key
-from reconcilers.runtime.sdk.settings import Settings
+from reconcilers.runtime.sdk.settings import Settings, parse_duration
 
 T = TypeVar("T")
 
 _MAX_LETTERS = 500_000
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Command(AsyncCommand):
@@ -166,13 +165,12 @@ def _text(text: str) -> str:
 
 
 def _age(text: str) -> float:
-    parts = re.findall(r"(\d{1,9})([smhd])", text.lower())
-    seconds = sum(int(number) * _SECONDS[unit] for number, unit in parts)
-    if not seconds or "".join(map("".join, parts)) != text.lower():
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is no age; write one above zero, such as 90s, 15m, 2h or 1d12h"
-        )
-    return seconds
+    with contextlib.suppress(ValueError):
+        if not text[-1:].isdigit() and (seconds := parse_duration(text.lower())) > 0:
+            return seconds
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is no age; write one above zero, such as 90s, 15m, 2h or 1d12h"
+    )
 
 
 def _positive(text: str) -> int:

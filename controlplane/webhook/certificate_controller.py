@@ -1,7 +1,6 @@
 """Keeps the Secret and both configurations right. Every replica runs it, and guarded writes settle their races."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -62,9 +61,7 @@ class CertificateController:
     async def _wait(self) -> None:
         assert self._ring is not None
         seconds = (self._ring.next_step - clock.now()).total_seconds()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(max(seconds, 0.1), _RESYNC_SECONDS)):
-                await self._changed.wait()
+        await clock.sleep(min(max(seconds, 0.1), _RESYNC_SECONDS), self._changed)
 
     async def _try_sync(self) -> bool:
         try:

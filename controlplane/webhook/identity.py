@@ -9,9 +9,6 @@ SERVICE = "pilothouse-webhook"
 SERVICE_PORT = 443
 # The container's. It speaks only TLS, so probes need `scheme: HTTPS`.
 PORT = 8443
-LIVENESS_PATH = "/healthz"
-READINESS_PATH = "/readyz"
-METRICS_PATH = "/metrics"
 DEFAULTING_PATH = "/defaulting"
 VALIDATION_PATH = "/resource-validation"
 

@@ -19,6 +19,7 @@ from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.replicas import Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
+from reconcilers.runtime.process.serving import running
 from reconcilers.runtime.sdk.settings import Settings
 
 log = structlog.get_logger()
@@ -62,14 +63,8 @@ class WebhookProcess:
             self._address = await stack.enter_async_context(server.listen(*address))
             log.info("listening", address=self._address)
             gc.freeze()  # a full collection over all that was imported would hold up a review
-            async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(certificates.run()),
-                    group.create_task(self._heartbeat.run()),
-                ]
+            async with running(certificates.run(), self._heartbeat.run()):
                 await stop.wait()
-                for task in tasks:
-                    task.cancel()
 
     def _report(self) -> ReplicaReport:
         admits = [each.kind.KIND.resource for each in self._registration.admissions]

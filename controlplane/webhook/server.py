@@ -4,11 +4,11 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import cache
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from controlplane.webhook import identity
 from controlplane.webhook.admitter import Admitter
@@ -17,9 +17,10 @@ from controlplane.webhook.reviews import Request, Response, read_request, refuse
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.http import server as http
 from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.serving import Probes
 
 # An update carries two objects, and the API server takes 3 MiB for each.
-LARGEST_BODY = 7 * 2**20
+MAX_BODY = 7 * 2**20
 # Larger bodies are read only a few at a time, which bounds the memory that they take together.
 _SMALL_BODY = 256 * 2**10
 _LARGE_REVIEWS_AT_ONCE = 4
@@ -31,25 +32,25 @@ _JSON = (("Content-Type", "application/json"),)
 class Server:
     def __init__(self, admitter: Admitter, problem: Callable[[], str]) -> None:
         self._admitter = admitter
-        self._problem = problem
         self._large_reviews = asyncio.Semaphore(_LARGE_REVIEWS_AT_ONCE)
         self._stages = {
             identity.DEFAULTING_PATH: admitter.default,
             identity.VALIDATION_PATH: admitter.validate,
         }
-        self._metrics = CollectorRegistry()
+        metrics = CollectorRegistry()
+        self._probes = Probes(metrics, ready={"certificate": problem})
         seconds = Histogram(
             "pilothouse_webhook_review_seconds",
             "Time to answer a review.",
             ("path", "kind", "allowed"),
             buckets=(0.001, 0.01, 0.1, 1, 10),
-            registry=self._metrics,
+            registry=metrics,
         )
         self._seconds = cache(seconds.labels)
         self._expiry = Gauge(
             "pilothouse_webhook_certificate_expiry_timestamp_seconds",
             "When the serving certificate expires.",
-            registry=self._metrics,
+            registry=metrics,
         )
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # Nobody trusts this one. It lets the probes say why the real one has not come.
@@ -62,15 +63,9 @@ class Server:
         self._load(pair)
         self._expiry.set(pair.expires.timestamp())
 
-    @asynccontextmanager
-    async def listen(self, host: str, port: int) -> AsyncIterator[str]:
+    def listen(self, host: str, port: int) -> AbstractAsyncContextManager[str]:
         """Gives the address at which others reach it. On leaving, reviews under way are finished."""
-        server = http.Server(self._handle)
-        address = await server.listen(host, port, self._tls)
-        try:
-            yield address
-        finally:
-            await server.close(_DRAIN_SECONDS)
+        return http.Server(self._handle).listening(host, port, self._tls, _DRAIN_SECONDS)
 
     def _load(self, pair: Pair) -> None:
         with _as_file(pair.certificate_pem) as certificate, _as_file(pair.key_pem) as key:
@@ -78,13 +73,14 @@ class Server:
 
     async def _handle(self, request: http.Request) -> http.Response:
         if (stage := self._stages.get(request.path)) is None:
-            return self._other(request.path)
+            hint = f"reviews go to {' and '.join(self._stages)}"
+            return self._probes.answer(request) or _refusal(404, "NotFound", hint)
         if request.method != "POST":
             return _refusal(405, "MethodNotAllowed", "send an AdmissionReview by POST")
         headers, length = request.headers, request.content_length
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             return _refusal(415, "UnsupportedMediaType", "the Content-Type must be application/json")
-        if length > LARGEST_BODY:
+        if length > MAX_BODY:
             return _TOO_LARGE
         if 0 < length <= _SMALL_BODY and "content-encoding" not in headers:
             return await self._review(request, stage)
@@ -111,17 +107,6 @@ class Server:
         )
         return _reply(response)
 
-    def _other(self, path: str) -> http.Response:
-        if path == identity.METRICS_PATH:
-            return http.Response(
-                200, generate_latest(self._metrics), (("Content-Type", CONTENT_TYPE_LATEST),)
-            )
-        if path == identity.READINESS_PATH and (problem := self._problem()):
-            return http.text_response(503, problem)
-        if path in (identity.LIVENESS_PATH, identity.READINESS_PATH):
-            return http.text_response(200, "ok")
-        return _refusal(404, "NotFound", f"reviews go to {' and '.join(self._stages)}")
-
 
 class _TooLarge(Exception):
     pass
@@ -132,7 +117,7 @@ async def _read(request: http.Request) -> bytes:
 
     def count(more: int) -> None:
         nonlocal size
-        if (size := size + more) > LARGEST_BODY:
+        if (size := size + more) > MAX_BODY:
             raise _TooLarge
 
     return await request.read(count, _BODY_SECONDS)
@@ -146,7 +131,7 @@ def _refusal(status: int, reason: str, message: str) -> http.Response:
     return _reply(refused("", status, reason, message), status)
 
 
-_TOO_LARGE = _refusal(413, "RequestEntityTooLarge", f"the body is over {LARGEST_BODY // 2**20} MiB")
+_TOO_LARGE = _refusal(413, "RequestEntityTooLarge", f"the body is over {MAX_BODY // 2**20} MiB")
 
 
 @contextmanager

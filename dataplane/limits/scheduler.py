@@ -3,6 +3,8 @@
 The loop runs all that is ready before it looks at its sockets again. With a thousand events ready, each step of a
 quiet Broker's event would wait behind all of them. So work asks for a turn before it starts, and each round of the
 loop starts only a little work, taken from the namespaces in rotation.
+
+`CpuThrottle` is for the other sort of work: rare pieces of unknown length, which it times, and after which it rests.
 """
 
 import asyncio

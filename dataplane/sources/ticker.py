@@ -1,29 +1,62 @@
-"""Runs every PingSource while this replica holds the ticks' Lease, and records there what has been sent."""
+"""Runs every PingSource while this replica holds the ticks' Lease, and records there what has been sent.
+
+The holder needs no fencing. Two replicas that both think that they hold it only send a tick twice, under one id.
+"""
 
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 
+import msgspec
 import structlog
 from aiolimiter import AsyncLimiter
 
 from dataplane.delivery.parts import Parts
 from dataplane.routing.routes import Routes, SourceRoute
 from dataplane.sources.sending import report
-from dataplane.sources.tick_lease import TickLease, TicksSent, ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking
 from reconcilers.eventing.reports.observations import Reason
-from reconcilers.kube.errors import ApiError, Conflict, NotFound
+from reconcilers.kube.client import Client
+from reconcilers.kube.errors import ApiError
+from reconcilers.kube.objects import Key, Value
+from reconcilers.runtime.process.clock import sleep
+from reconcilers.runtime.process.election import LeaseLock
 
 log = structlog.get_logger()
 
 _STANDBY_SECONDS, _RENEW_SECONDS = 1, 2
 _CALL_SECONDS = 3
+_LEASE_SECONDS = 6
+_SENT = "pilothouse.dev/ticks-sent"
+# An object's annotations hold 256 KiB.
+_MAX_BEHIND = 3000
+
+
+class TicksSent(Value, frozen=True):
+    """Unix seconds. Every tick up to `through` is done, except for the sources in `behind`, by uid."""
+
+    through: int = 0
+    behind: dict[str, int] = {}
+
+    def of(self, uid: str) -> int:
+        return self.behind.get(uid, self.through)
+
+
+def ticks_sent(due: Mapping[str, int], now: int) -> TicksSent:
+    """From each source's first tick that is not done. Where that does not fit, it errs towards sending again."""
+    behind = sorted((tick - 1, uid) for uid, tick in due.items() if tick <= now)
+    through = behind[_MAX_BEHIND][0] if len(behind) > _MAX_BEHIND else now
+    return TicksSent(through, {uid: done for done, uid in behind[:_MAX_BEHIND]})
+
+
+def tick_lease(client: Client, namespace: str, identity: str) -> LeaseLock:
+    return LeaseLock(client, Key(namespace, "pilothouse-ticks"), identity, _LEASE_SECONDS)
 
 
 class Ticker:
-    def __init__(self, routes: Routes, parts: Parts, lease: TickLease) -> None:
+    def __init__(self, routes: Routes, parts: Parts, lease: LeaseLock) -> None:
         self._routes = routes
         self._parts = parts
         self._lease = lease
@@ -55,10 +88,7 @@ class Ticker:
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_CALL_SECONDS):
                     await (self._try_to_lead() if self._inherited is None else self._renew())
-            with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._stopping.wait(), _RENEW_SECONDS if self._running else _STANDBY_SECONDS
-                )
+            await sleep(_RENEW_SECONDS if self._running else _STANDBY_SECONDS, self._stopping)
         if self._inherited is not None:
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_CALL_SECONDS):
@@ -69,7 +99,11 @@ class Ticker:
         return [each for each in self._routes.sources.values() if each.entry.schedule]
 
     async def _try_to_lead(self) -> None:
-        if self._pings() and (sent := await self._lease.try_to_take()) is not None:
+        if self._pings() and (lease := await self._lease.hold()) is not None:
+            try:
+                sent = msgspec.json.decode(lease.metadata.annotations.get(_SENT, "{}"), type=TicksSent)
+            except msgspec.DecodeError:
+                sent = TicksSent()
             log.info("this replica sends the ticks")
             self._inherited, self._complete_at = sent, sent.through
             self.follow_config()
@@ -81,12 +115,10 @@ class Ticker:
             self._complete_at = now
         release = release or not self._pings()
         due = {route.entry.id: ticking.due for route, (ticking, _) in self._running.items()}
-        try:
-            await self._lease.save(ticks_sent(due, self._complete_at), release=release)
-        except (Conflict, NotFound):
-            # It may be our own write whose answer was lost, or the Lease may be gone. Ticking goes on if so.
-            release = release or await self._lease.try_to_take() is None
+        sent = {_SENT: msgspec.json.encode(ticks_sent(due, self._complete_at)).decode()}
         if release:
+            await self._lease.release(sent)
+        if release or await self._lease.hold(sent) is None:
             self._step_down()
 
     def _start(self, route: SourceRoute, done_through: int) -> None:

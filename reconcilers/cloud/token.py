@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import structlog
 
-from reconcilers.api import ConfigurationError, backoff
+from reconcilers.api import ConfigurationError, backoff, sleep
 from reconcilers.cloud.credentials import Headers, SignedIn
 
 log = structlog.get_logger()
@@ -47,9 +47,7 @@ class Token:
             self._start_renewal(now)
         if now < self._expires:
             return self._headers
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(timeout, self._renewal_began + _PATIENCE_SECONDS - now)):
-                await self._idle.wait()
+        await sleep(min(timeout, self._renewal_began + _PATIENCE_SECONDS - now), self._idle)
         if time.monotonic() < self._expires:
             return self._headers
         raise NoToken(self._problem or "cannot sign in to Google: the server of tokens does not answer")

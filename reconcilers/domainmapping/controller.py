@@ -138,10 +138,7 @@ async def _program(
 
 async def _check_gateway(ctx: Context, namespace: str, name: str) -> None:
     """A route's status outlives its Gateway, because the controller that wrote it no longer looks at the route."""
-    try:
-        gateway = await ctx.get(Gateway, name, namespace, view=gateway_refusal)
-    except KindUnavailable:
-        return  # with an earlier release's roles; the failing watch is logged, and `doctor` names the right
+    gateway = await ctx.get(Gateway, name, namespace, view=gateway_refusal)
     if gateway is None:
         raise Stalled("GatewayNotFound", f'Gateway "{namespace}/{name}" does not exist')
     if refusal := gateway_refusal(gateway):

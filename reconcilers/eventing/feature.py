@@ -29,7 +29,7 @@ DATA_PLANE = Workload(
     settings=data_plane_settings.SETTINGS,
     grants=(
         Grant(ConfigMap.KIND, ("get", "list", "watch"), own_namespace=True),
-        Grant(Lease.KIND, ("create", "delete", "list", "patch"), own_namespace=True),
+        Grant(Lease.KIND, ("create", "delete", "get", "list", "patch"), own_namespace=True),
         Grant(_TOKEN_REVIEW, ("create",)),
     ),
     cloud_permissions={

@@ -5,6 +5,7 @@ import re
 import time
 
 import msgspec
+from cachetools import LRUCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.errors import ApiError, NotFound
@@ -32,7 +33,9 @@ class Discovery:
         self._client = client
         self._found: dict[tuple[str, str], Kind] = {}
         # One request for each apiVersion, so that an aggregated API that hangs delays only its own users.
-        self._asked: dict[str, tuple[float, asyncio.Task[dict[str, Kind] | ApiError]]] = {}
+        self._asked: LRUCache[str, tuple[float, asyncio.Task[dict[str, Kind] | ApiError]]] = LRUCache(
+            _MAX_GROUPS
+        )
 
     async def find(self, api_version: str, kind: str, since: float = 0) -> Kind | None:
         """None if the cluster does not serve the kind, or cannot watch it.
@@ -58,8 +61,6 @@ class Discovery:
     ) -> tuple[float, dict[str, Kind] | ApiError]:
         when, request = self._asked.get(api_version, (0, None))
         if request is None or when < since or (request.done() and time.monotonic() - when >= _MISS_SECONDS):
-            if len(self._asked) >= _MAX_GROUPS:
-                self._asked.clear()
             when, request = time.monotonic(), asyncio.create_task(self._ask(group, version))
             self._asked[api_version] = (when, request)
         return when, await asyncio.shield(request)

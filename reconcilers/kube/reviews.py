@@ -2,11 +2,11 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any
 
 import msgspec
+from cachetools import TTLCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.objects import Kind, Value
@@ -38,8 +38,7 @@ class Reviewer:
 
     def __init__(self, client: Client, keep_seconds: float = _KEEP_SECONDS) -> None:
         self._client = client
-        self._keep_seconds = keep_seconds
-        self._answers: dict[Hashable, tuple[float, asyncio.Task[_Verdict]]] = {}
+        self._answers: TTLCache[Hashable, asyncio.Task[_Verdict]] = TTLCache(_MAX_ANSWERS, keep_seconds)
 
     async def authenticate(self, token: str) -> User | None:
         if not token:
@@ -71,18 +70,10 @@ class Reviewer:
         return verdict.allowed
 
     async def _shared(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, _Verdict]]) -> _Verdict:
-        now = time.monotonic()
-        # Answers are held in the order of their expiry.
-        while self._answers:
-            oldest = next(iter(self._answers))
-            if self._answers[oldest][0] > now and len(self._answers) < _MAX_ANSWERS:
-                break
-            del self._answers[oldest]
-        if question not in self._answers:
-            task = asyncio.create_task(ask())
+        if (task := self._answers.get(question)) is None:
+            task = self._answers[question] = asyncio.create_task(ask())
             task.add_done_callback(lambda done: self._forget_failure(question, done))
-            self._answers[question] = (now + self._keep_seconds, task)
-        return await asyncio.shield(self._answers[question][1])
+        return await asyncio.shield(task)
 
     def _forget_failure(self, question: Hashable, task: asyncio.Task[_Verdict]) -> None:
         if task.cancelled() or task.exception() is not None:

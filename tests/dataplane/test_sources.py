@@ -9,7 +9,7 @@ from aiolimiter import AsyncLimiter
 from dataplane.pubsub.queues import Message
 from dataplane.routing.routes import SourceRoute
 from dataplane.sources.pulling import Pulling
-from dataplane.sources.tick_lease import ticks_sent
+from dataplane.sources.ticker import ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking
 from reconcilers.eventing.targets.model import SourceEntry
 from tests.dataplane.simulation import HANG, simulated

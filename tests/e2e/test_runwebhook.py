@@ -20,7 +20,7 @@ from controlplane.sandbox.process import Command, free_port
 from controlplane.sandbox.sandbox import KubectlFailed
 from controlplane.sandbox.waiting import eventually
 from controlplane.webhook import identity
-from controlplane.webhook.server import LARGEST_BODY
+from controlplane.webhook.server import MAX_BODY
 from reconcilers.kube.errors import ApiError
 from reconcilers.registry import load
 from tests.controlplane.webhook.objects import CLASS, SERVICE, broker, control_plane, mapping, review, trigger
@@ -335,7 +335,7 @@ def test_bad_input_gets_a_well_formed_refusal_and_the_server_stays_up(gate, path
         (gate.ask(path, deep), 400, "too deep"),
         (gate.ask(path, good, "text/plain"), 415, "application/json"),
         (gate.ask(path), 405, "POST"),
-        (gate.ask(path, "", **{"Content-Length": str(LARGEST_BODY + 1)}), 413, "7 MiB"),
+        (gate.ask(path, "", **{"Content-Length": str(MAX_BODY + 1)}), 413, "7 MiB"),
         (gate.ask(path, chunks), 413, "7 MiB"),
         (gate.ask(path, gzip.compress(b" " * 2**24), **{"Content-Encoding": "gzip"}), 413, "7 MiB"),
         (gate.ask(path, good, **{"Content-Encoding": "gzip"}), 400, "encoding"),
@@ -345,7 +345,7 @@ def test_bad_input_gets_a_well_formed_refusal_and_the_server_stays_up(gate, path
         answer = json.loads(text)
         assert (status, answer["kind"], answer["response"]["allowed"]) == (wanted, "AdmissionReview", False)
         assert words in answer["response"]["status"]["message"]
-    status, text = gate.ask(path, good.ljust(LARGEST_BODY), "Application/JSON; charset=utf-8")
+    status, text = gate.ask(path, good.ljust(MAX_BODY), "Application/JSON; charset=utf-8")
     assert status == 200 and json.loads(text)["response"]["allowed"]
     assert gate.ask("/healthz") == gate.ask("/readyz") == (200, "ok\n")
     assert f'_count{{allowed="false",kind="unknown",path="{path}"}} 1.0' in gate.ask("/metrics")[1]

@@ -1,7 +1,6 @@
 import argparse
 import asyncio
 import os
-import re
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
@@ -11,6 +10,7 @@ from controlplane.command import (
     add_selection_flags,
     address,
     boolean,
+    duration,
     selection_from,
     stop_on_signals,
 )
@@ -44,12 +44,12 @@ class Command(AsyncCommand):
         add("--use-service-account-credentials", default=False, help="one identity a controller", **switch)
         add("--leader-elect", default=True, help="default: true", **switch)
         add(
-            "--leader-elect-lease-duration", type=_seconds, default="15s", metavar="TIME", help="default: 15s"
+            "--leader-elect-lease-duration", type=duration, default="15s", metavar="TIME", help="default: 15s"
         )
         add(
-            "--leader-elect-renew-deadline", type=_seconds, default="10s", metavar="TIME", help="default: 10s"
+            "--leader-elect-renew-deadline", type=duration, default="10s", metavar="TIME", help="default: 10s"
         )
-        add("--leader-elect-retry-period", type=_seconds, default="2s", metavar="TIME", help="default: 2s")
+        add("--leader-elect-retry-period", type=duration, default="2s", metavar="TIME", help="default: 2s")
 
     async def run(self, flags: argparse.Namespace) -> None:
         selection = selection_from(registry.load(), vars(flags))
@@ -76,13 +76,6 @@ class Command(AsyncCommand):
                     if refusal := group.subgroup(ConfigurationError):
                         raise ConfigurationError(describe(refusal)) from None
                     raise
-
-
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m)?", text)
-    if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is no duration; write 500ms, 15s or 1m")
-    return float(match[1]) * {"ms": 0.001, "m": 60}.get(match[2], 1)
 
 
 def _options(flags: argparse.Namespace, selection: Selection) -> Options:

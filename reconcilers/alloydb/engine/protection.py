@@ -6,19 +6,16 @@ from reconcilers.alloydb.engine import operations
 from reconcilers.alloydb.engine.session import Session
 from reconcilers.alloydb.holders import in_cluster
 from reconcilers.alloydb.types import Resource
-from reconcilers.api import Forbidden, KindUnavailable, Namespace, Object, Waiting
+from reconcilers.api import Namespace, Object, Waiting
 
 _KEEP = f"To keep the resource and drop only the object, annotate the object with {DELETION_POLICY}=abandon"
 
 
 async def check_delete(session: Session, name: str) -> None:
     """Raises if the object, a related object or the Namespace of either protects the resource."""
-    try:
-        protector = await _protector(session, session.obj)
-        for other in () if protector else await _related(session, name, session.adapter.protected_by):
-            protector = protector or await _protector(session, other)
-    except (Forbidden, KindUnavailable) as error:
-        raise _cannot_tell(session, name, error) from None
+    protector = await _protector(session, session.obj)
+    for other in () if protector else await _related(session, name, session.adapter.protected_by):
+        protector = protector or await _protector(session, other)
     if protector:
         raise _held(
             session, f"{name} is protected by {_named(protector)}. {_how_to_lift(protector)}. {_KEEP}"
@@ -27,10 +24,7 @@ async def check_delete(session: Session, name: str) -> None:
 
 async def check_abandon(session: Session, name: str) -> None:
     """Keeps a protected cluster's object for as long as it is all that protects an instance or a user."""
-    try:
-        members = await _related(session, name, session.adapter.contains)
-    except (Forbidden, KindUnavailable) as error:
-        raise _cannot_tell(session, name, error) from None
+    members = await _related(session, name, session.adapter.contains)
     if exposed := [
         each.metadata.name for each in members if not is_abandoned(each) and not is_protected(each)
     ]:
@@ -66,12 +60,6 @@ def _how_to_lift(protector: Object) -> str:
     return f"To lift the protection, run `{command}`"
 
 
-def _cannot_tell(session: Session, name: str, error: Exception) -> Waiting:
-    advice = "Apply the roles that `pilothouse manifests` prints"
-    message = f"cannot tell whether {name} has deletion protection: {error}. {advice}. {_KEEP}"
-    return _held(session, message, "DeleteFailed")
-
-
-def _held(session: Session, message: str, reason: str = "DeletionProtected") -> Waiting:
-    session.ctx.event(reason, message)
-    return operations.waiting(session, reason, message)
+def _held(session: Session, message: str) -> Waiting:
+    session.ctx.event("DeletionProtected", message)
+    return operations.waiting(session, "DeletionProtected", message)

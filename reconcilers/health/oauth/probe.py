@@ -12,7 +12,7 @@ from reconcilers.health.oauth.section import OAuthServer
 
 INTERVAL_SECONDS = 10
 DEADLINE_SECONDS = 5
-LARGEST_BODY = 2**20
+MAX_BODY = 2**20
 
 
 async def probe(
@@ -34,7 +34,7 @@ async def probe(
             body = bytearray()
             async for chunk in response.content.iter_any():
                 body += chunk
-                if len(body) > LARGEST_BODY:
+                if len(body) > MAX_BODY:
                     raise Failed(failure, f"GET {url}: the answer is over 1 MiB")
             return response.status, bytes(body)
     except (aiohttp.ClientError, TimeoutError) as error:

@@ -3,12 +3,12 @@
 import asyncio
 import hashlib
 import time
-from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
 import structlog
 from aiolimiter import AsyncLimiter
+from cachetools import LRUCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Event
@@ -40,7 +40,7 @@ class EventRecorder:
     def __init__(self, client: Client, component: str) -> None:
         self._client = client
         self._component = component
-        self._series: OrderedDict[Key, _Series] = OrderedDict()
+        self._series: LRUCache[Key, _Series] = LRUCache(_REMEMBERED)
         self._outbox: FairQueue[Key] = FairQueue()
         self._bodies: dict[Key, dict[str, Any]] = {}
         self._arrived = asyncio.Event()
@@ -54,9 +54,6 @@ class EventRecorder:
         digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}".encode()).hexdigest()[:16]
         key = Key(obj.metadata.namespace or "default", f"{obj.metadata.name[:200].rstrip('.-')}.{digest}")
         series = self._series.setdefault(key, _Series(clock.timestamp()))
-        self._series.move_to_end(key)
-        if len(self._series) > _REMEMBERED:
-            self._series.popitem(last=False)
         series.count += 1
         if time.monotonic() - series.sent < _REPEAT_SECONDS:
             return
@@ -102,8 +99,5 @@ class EventRecorder:
 
     async def flush(self) -> None:
         """Give what is queued a moment to go out."""
-        try:
-            async with asyncio.timeout(_LAST_WORDS_SECONDS):
-                await self._drained.wait()
-        except TimeoutError:
+        if not await clock.sleep(_LAST_WORDS_SECONDS, self._drained):
             log.debug("dropped Events at shutdown", count=len(self._outbox))

@@ -1,4 +1,4 @@
-"""Leader election on a Lease. It trusts only the monotonic clock, so clocks need not agree."""
+"""The election of the one manager that writes, and the fence that stops it when its Lease runs out."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import structlog
 
 from reconcilers.kube.client import Client
-from reconcilers.kube.core import Lease, LeaseSpec
 from reconcilers.kube.errors import ApiError, Conflict
 from reconcilers.kube.objects import Key
-from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.election import LeaseLock
 
 log = structlog.get_logger()
 
@@ -46,13 +45,11 @@ class Leadership:
         self.elected = asyncio.Event()
         self._catch_up = catch_up
         self._has_led = False
-        self._client = client
         self._key = Key(namespace, LEASE_NAME)
+        self._lock = LeaseLock(client, self._key, identity, math.ceil((timing or Timing()).lease_seconds))
         self._identity = identity
         self._timing = timing
         self._valid_until = -math.inf
-        self._held: Lease | None = None
-        self._seen: tuple[LeaseSpec, float] | None = None
         if timing is None:
             self._valid_until = math.inf
 
@@ -105,21 +102,15 @@ class Leadership:
         self._valid_until = -math.inf
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):
-                lease = await self._client.get(Lease, self._key)
-                if lease is not None and lease.spec.holder_identity == self._identity:
-                    guard = {"resourceVersion": lease.metadata.resource_version}
-                    await self._client.patch(
-                        Lease, self._key, {"metadata": guard, "spec": {"holderIdentity": ""}}
-                    )
+                await self._lock.release()
 
     async def _attempt(self, timing: Timing, seconds: float) -> bool:
         # Counted from before the request: the others start their wait no earlier than that.
         started = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
-                won = await self._acquire_or_renew(timing)
+                won = await self._lock.hold() is not None
         except Conflict:
-            self._held = None
             return False
         except (ApiError, TimeoutError) as error:
             log.warning("cannot take or renew the leader's Lease", lease=str(self._key), error=repr(error))
@@ -130,33 +121,3 @@ class Leadership:
             self._valid_until = -math.inf
             raise LeadershipLost("another replica holds the leader's Lease")
         return won
-
-    async def _acquire_or_renew(self, timing: Timing) -> bool:
-        held, self._held = self._held, None
-        lease = held or await self._client.get(Lease, self._key)
-        current = lease.spec if lease else LeaseSpec()
-        ours = current.holder_identity == self._identity
-        if lease is None and self._seen is not None and not self._has_led:
-            # A Lease that was deleted under its holder still binds until it would have run out.
-            current = self._seen[0]
-        if current.holder_identity and not ours and not self._has_run_out(current):
-            return False
-        now = clock.micro_timestamp()
-        spec = LeaseSpec(
-            holder_identity=self._identity,
-            lease_duration_seconds=math.ceil(timing.lease_seconds),
-            acquire_time=current.acquire_time if ours else now,
-            renew_time=now,
-            lease_transitions=current.lease_transitions + (lease is not None and not ours),
-        )
-        if lease is None:
-            self._held = await self._client.create(Lease, self._key, {"spec": spec})
-        else:
-            guard = {"resourceVersion": lease.metadata.resource_version}
-            self._held = await self._client.replace(Lease, self._key, {"metadata": guard, "spec": spec})
-        return True
-
-    def _has_run_out(self, spec: LeaseSpec) -> bool:
-        if self._seen is None or self._seen[0] != spec:
-            self._seen = (spec, time.monotonic())
-        return time.monotonic() - self._seen[1] > spec.lease_duration_seconds

@@ -29,6 +29,7 @@ from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.memory import trim_forever
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
+from reconcilers.runtime.process.serving import running
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.settings import Settings
 
@@ -81,49 +82,47 @@ class Manager:
             controllers=tuple(each.report(_REPORTED_KEYS) for each in self.supervisors.values()),
         )
 
-    def unhealthy(self) -> list[str]:
-        """The faults that a restart would cure. An outage outside the process is not one."""
-        return [f"dead watch of {each}" for each in self._cache.dead_watches()]
+    def unhealthy(self) -> str:
+        return "; ".join(f"dead watch of {each}" for each in self._cache.dead_watches())
 
-    def unready(self) -> list[str]:
+    def unready(self) -> str:
         if not self.supervisors:
-            return ["starting"]
-        return [
+            return "starting"
+        return "; ".join(
             f"{name}: {each.decision.reason}" for name, each in self.supervisors.items() if not each.settled
-        ]
+        )
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns after `stop` is set. Raises LeadershipLost or ConfigurationError, inside an exception group."""
-        async with self._cache, asyncio.TaskGroup() as tasks:
+        async with self._cache:
             with self._cache.watch(ControlPlane) as control_plane:
                 self._control_plane = control_plane
                 self._build_supervisors(control_plane)
-                chores = [
-                    tasks.create_task(chore)
-                    for chore in (
-                        self._lead(),
-                        self.heartbeat.run(),
-                        self._keep_control_plane(control_plane),
-                        self._sweep_replicas(),
-                        trim_forever(),
-                    )
-                ]
-                special = [
-                    each for each in self.supervisors.values() if each.descriptor.requires_special_handling
-                ]
-                others = [each for each in self.supervisors.values() if each not in special]
-                controllers = [tasks.create_task(each.run()) for each in special]
-                controllers += [tasks.create_task(each.run(after=special)) for each in others]
-
-                await stop.wait()
-                log.info("stopping")
-                for supervisor in self.supervisors.values():
-                    supervisor.stop()
-                if controllers:
-                    await asyncio.wait(controllers, timeout=_DRAIN_SECONDS)
-                for task in (*controllers, *chores):
-                    task.cancel()
+                async with running(
+                    self._lead(),
+                    self.heartbeat.run(),
+                    self._keep_control_plane(control_plane),
+                    self._sweep_replicas(),
+                    trim_forever(),
+                ) as tasks:
+                    await self._run_controllers(tasks, stop)
         await self._leadership.release()
+
+    async def _run_controllers(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:
+        supervisors = self.supervisors.values()
+        special = [each for each in supervisors if each.descriptor.requires_special_handling]
+        controllers = [tasks.create_task(each.run()) for each in special]
+        controllers += [
+            tasks.create_task(each.run(after=special)) for each in supervisors if each not in special
+        ]
+        await stop.wait()
+        log.info("stopping")
+        for supervisor in supervisors:
+            supervisor.stop()
+        if controllers:
+            await asyncio.wait(controllers, timeout=_DRAIN_SECONDS)
+        for task in controllers:
+            task.cancel()
 
     async def _lead(self) -> None:
         # Our report first, so that of two managers that start together at least one sees the other.

@@ -17,6 +17,7 @@ from reconcilers.kube.core import Lease
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.http.server import Request, Response, text_response
 from reconcilers.runtime.process.reports import ReplicaReport
 
 log = structlog.get_logger()
@@ -94,9 +95,12 @@ class Heartbeat:
     def publish_soon(self) -> None:
         self._changed.set()
 
-    def authorizes(self, header: str) -> bool:
-        """Whether an `Authorization` header may read this replica's detail."""
-        return hmac.compare_digest(header.encode(errors="replace"), f"Bearer {self._token}".encode())
+    def refusal(self, request: Request) -> Response | None:
+        """The answer to a request that may not read this replica's detail, or None if it may."""
+        header = request.headers.get("authorization", "").encode(errors="replace")
+        if hmac.compare_digest(header, f"Bearer {self._token}".encode()):
+            return None
+        return text_response(401, "send the token from this replica's Lease")
 
     async def run(self) -> None:
         key = Key(self._namespace, f"pilothouse-{self._report().role}-{self.identity}")
@@ -113,9 +117,7 @@ class Heartbeat:
                     failing = True
                 self.tried.set()
                 await asyncio.sleep(_LEAST_PAUSE)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._seconds - _LEAST_PAUSE):
-                        await self._changed.wait()
+                await clock.sleep(self._seconds - _LEAST_PAUSE, self._changed)
         finally:
             with contextlib.suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(2):

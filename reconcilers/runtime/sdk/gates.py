@@ -5,6 +5,8 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from reconcilers.runtime.sdk.settings import parse_bool
+
 
 class FlagError(ValueError):
     """A flag names something that does not exist, or gives it a value that it cannot have."""
@@ -32,8 +34,6 @@ class Gate:
 
 
 _GROUPS = {"AllAlpha": Stage.ALPHA, "AllBeta": Stage.BETA}
-# What Go's strconv.ParseBool takes, as in Kubernetes' own flag.
-_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def resolve_gates(gates: Iterable[Gate], flag: str, *, skip_unknown: bool = False) -> dict[str, bool]:
@@ -46,9 +46,12 @@ def resolve_gates(gates: Iterable[Gate], flag: str, *, skip_unknown: bool = Fals
             if skip_unknown:
                 continue
             raise FlagError(f"unknown feature gate {name!r}{suggestion(name, [*known, *_GROUPS])}")
-        if text.lower() not in _BOOLEANS:
-            raise FlagError(f"feature gate {entry!r} needs a value: write {name}=true or {name}=false")
-        given[name] = _BOOLEANS[text.lower()]
+        try:
+            given[name] = parse_bool(text)
+        except ValueError:
+            raise FlagError(
+                f"feature gate {entry!r} needs a value: write {name}=true or {name}=false"
+            ) from None
         if name in known and known[name].stage is Stage.GA and not given[name]:
             raise FlagError(f"feature gate {name} is GA and locked to true; remove it from the flag")
     by_stage = {stage: given[group] for group, stage in _GROUPS.items() if group in given}

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import durationpy
+
 from reconcilers.kube.errors import ConfigurationError
 
 V = TypeVar("V")
@@ -21,10 +23,18 @@ class Setting(Generic[V]):
 
 
 def parse_bool(text: str) -> bool:
-    """Parses a `Setting` that is true, false, 1 or 0."""
-    if text.lower() not in ("true", "false", "1", "0"):
+    """Parses a `Setting` that is true or false. As in Go, t, f, 1 and 0 do too."""
+    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise ValueError("write true or false")
-    return text.lower() in ("true", "1")
+    return text.lower() in ("true", "t", "1")
+
+
+def parse_duration(text: str) -> float:
+    """Parses a `Setting` that is a duration as Go writes it, such as 1m30s, into seconds. A bare number is seconds."""
+    try:
+        return float(durationpy.from_str(f"{text}s" if text[-1:].isdigit() else text).total_seconds())
+    except ValueError:
+        raise ValueError("write a duration, such as 500ms, 15s or 1m") from None
 
 
 def parse_count(text: str) -> int:

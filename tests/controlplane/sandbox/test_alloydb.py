@@ -10,7 +10,7 @@ from google.cloud import alloydb_v1beta
 from google.cloud.alloydb_v1beta.services.alloy_db_admin.transports import AlloyDBAdminGrpcTransport
 
 from controlplane.sandbox.alloydb import AlloyDBEmulator
-from controlplane.sandbox.alloydb.replay import Report, replay
+from tests.sandbox.replay import Report, replay
 
 EAST, WEST = "projects/p/locations/us-east1", "projects/p/locations/us-west1"
 DB, COPY, EMPTY = f"{EAST}/clusters/db", f"{WEST}/clusters/copy", f"{EAST}/clusters/empty"

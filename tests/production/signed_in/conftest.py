@@ -7,10 +7,10 @@ import secrets
 
 import pytest
 
-from controlplane.sandbox.iam import SignedInCloud
-from controlplane.sandbox.iam.accounts import TOKEN_PREFIX
 from controlplane.sandbox.isolation import require_isolation
 from tests.dataplane.rig import Rig, Subscribers
+from tests.sandbox.iam import SignedInCloud
+from tests.sandbox.iam.accounts import TOKEN_PREFIX
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,6 @@
 
 import yaml
 
-from controlplane.sandbox.iam.permissions import Need
 from controlplane.sandbox.waiting import eventually
 from tests.dataplane.rig import event_headers
 from tests.production.signed_in.documented import permissions
@@ -18,6 +17,7 @@ from tests.reconcilers.alloydb.tenant import (
     secondary_of,
 )
 from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id
+from tests.sandbox.iam.permissions import Need
 
 EVENTING = (
     "--controllers=broker,trigger,pingsource-controller,cloudpubsubsource-controller,pubsub-orphan-controller"

@@ -1,4 +1,4 @@
-"""From the first release to today's code, under that release's CRDs and roles."""
+"""From the first release to today's code: the objects that it stored are taken over as they are."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from controlplane.install.objects.crds import crds
 from controlplane.install.objects.rbac import MANAGER as ACCOUNT
 from controlplane.install.objects.rbac import manager_rbac
 from controlplane.sandbox.process import Process
@@ -33,7 +34,7 @@ def world(module_new_sandbox):
     return sandbox
 
 
-def test_the_upgrade_changes_no_database_and_old_roles_work_but_hold_deletes(world, manage, tmp_path):
+def test_the_upgrade_changes_no_database(world, manage, tmp_path):
     kubeconfig = f"--kubeconfig={world.kubeconfig_for(world.token_for(ACCOUNT, world.namespace))}"
     argv = [sys.executable, first_release() / "manage.py", "runcontrollers", kubeconfig, *FLAGS]
     old = Process("first release", argv, tmp_path / "old.log", world.env | {"PYTHONPATH": ""})
@@ -53,14 +54,14 @@ def test_the_upgrade_changes_no_database_and_old_roles_work_but_hold_deletes(wor
     tenant.cloud.resources[tenant.path("quiet")]["labels"] = {}
     calls = tenant.mutating_calls
 
-    new = manage("runcontrollers", kubeconfig, *FLAGS, sandbox=world)
+    world.install_crds(crds(built_in()))
+    for each in manager_rbac(select(built_in(), "*").enabled, world.namespace, per_controller=True):
+        world.api.apply(each)
+    manage("runcontrollers", kubeconfig, *FLAGS, sandbox=world)
     for each in (*objects, (CLUSTER, "labelled"), (INSTANCE, "named")):
         tenant.another_pass(*each)
         tenant.ready(*each)
     assert tenant.mutating_calls == calls
-    states = {each["controller"]: each for each in new.records("controller state")}
-    assert states["alloydb-user-controller"]["state"] == "Waiting"
-    assert "alloydbusers" in states["alloydb-user-controller"]["reason"]
 
     tenant.cluster("labelled")
     theirs = {"cost-centre": "sales", "managed-by-cnrm": "true"}
@@ -68,10 +69,4 @@ def test_the_upgrade_changes_no_database_and_old_roles_work_but_hold_deletes(wor
     tenant.instance("later", **POOL)
     tenant.ready(INSTANCE, "later")
     tenant.delete(INSTANCE, "later")
-    assert "pilothouse manifests" in tenant.says(
-        INSTANCE, "later", "DeleteFailed", 'cannot get resource "namespaces"'
-    )
-    assert tenant.cloud.count("Delete*") == 0
-    for each in manager_rbac(select(built_in(), "*").enabled, world.namespace, per_controller=True):
-        world.api.apply(each)
     tenant.gone(INSTANCE, "later")

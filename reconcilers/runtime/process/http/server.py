@@ -4,8 +4,8 @@ import asyncio
 import ssl
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 import httptools
+import msgspec
 import structlog
 
 from reconcilers.runtime.process.http.body import Body, HttpError
@@ -38,6 +39,10 @@ class Response(NamedTuple):
 
 def text_response(status: int, text: str, headers: tuple[tuple[str, str], ...] = ()) -> Response:
     return Response(status, f"{text}\n".encode(errors="replace"), (*_TEXT, *headers))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(status, msgspec.json.encode(value), (("Content-Type", "application/json"),))
 
 
 class Request:
@@ -113,6 +118,17 @@ class Server:
             raise cannot_listen(host, port, error) from None
         self._sweeper = asyncio.create_task(self._sweep())
         return address
+
+    @asynccontextmanager
+    async def listening(
+        self, host: str, port: int, tls: ssl.SSLContext | None = None, drain_seconds: float = 1
+    ) -> AsyncIterator[str]:
+        """`listen` and `close` around a block."""
+        address = await self.listen(host, port, tls)
+        try:
+            yield address
+        finally:
+            await self.close(drain_seconds)
 
     async def close(self, drain_seconds: float) -> None:
         """Stops listening, and gives the requests under way that long to get their answers."""

@@ -143,7 +143,7 @@ def test_index_or_view_that_raises_for_one_object_costs_only_that_object(sandbox
         for name, size in (("late", 0), ("b", 1), ("early", 1), ("b", 0)):
             sandbox.api.apply(widget(namespace, name, size=size))
         eventually(lambda: note() == "a,early")
-        assert run.manager.unhealthy() == []
+        assert run.manager.unhealthy() == ""
 
 
 def test_blocking_call_holds_up_no_other_pass(sandbox, namespace):

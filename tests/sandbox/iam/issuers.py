@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
 from controlplane.sandbox.emulator import Code, Refusal
-from controlplane.sandbox.iam.accounts import Accounts
-from controlplane.sandbox.iam.permissions import IMPERSONATE, Need
+from tests.sandbox.iam.accounts import Accounts
+from tests.sandbox.iam.permissions import IMPERSONATE, Need
 
 _CLOUD_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 # What a key's assertion is addressed to, wherever it is sent.

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from controlplane.sandbox.authority import Authority
-from controlplane.sandbox.iam.accounts import Accounts
-from controlplane.sandbox.iam.front import Front, guarded, resource_manager
-from controlplane.sandbox.iam.issuers import MetadataServer, TokenServer
 from controlplane.sandbox.isolation import METADATA_ADDRESS, METADATA_VARIABLES, require_isolation
 from controlplane.sandbox.sandbox import Sandbox
 from reconcilers.cloud import endpoints
+from tests.sandbox.iam.accounts import Accounts
+from tests.sandbox.iam.front import Front, guarded, resource_manager
+from tests.sandbox.iam.issuers import MetadataServer, TokenServer
 
 
 class SignedInCloud:

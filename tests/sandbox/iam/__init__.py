@@ -1,5 +1,5 @@
 """Puts the emulators behind TLS, tokens and permissions, and mocks the servers that hand out tokens."""
 
-from controlplane.sandbox.iam.cloud import SignedInCloud
+from tests.sandbox.iam.cloud import SignedInCloud
 
 __all__ = ["SignedInCloud"]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from controlplane.sandbox.emulator import Code, Refusal
-from controlplane.sandbox.iam.permissions import ROLES, Need
+from tests.sandbox.iam.permissions import ROLES, Need
 
 TOKEN_PREFIX = "sandbox-token."
 

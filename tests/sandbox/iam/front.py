@@ -11,9 +11,9 @@ import grpc
 from google.iam.v1 import iam_policy_pb2  # type: ignore[import-untyped]
 
 from controlplane.sandbox.emulator import SERVER_OPTIONS, Handlers, Refusal
-from controlplane.sandbox.iam.accounts import Accounts
-from controlplane.sandbox.iam.permissions import Need, needs
 from controlplane.sandbox.process import free_port
+from tests.sandbox.iam.accounts import Accounts
+from tests.sandbox.iam.permissions import Need, needs
 
 _RECHECK_SECONDS = 0.2
 

@@ -1,6 +1,6 @@
 """Replays recordings of the real service against the emulator, and lists each field and error that differs.
 
-    python -m controlplane.sandbox.alloydb.replay FOLDER
+    python -m tests.sandbox.replay FOLDER
 
 A recording is a `.log` file in the format of Config Connector's tests: HTTP exchanges, with `---` between them.
 """

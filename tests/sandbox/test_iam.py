@@ -5,13 +5,13 @@ import socket
 import pytest
 
 from controlplane.sandbox.emulator import Refusal
-from controlplane.sandbox.iam import SignedInCloud
-from controlplane.sandbox.iam.accounts import Accounts
-from controlplane.sandbox.iam.permissions import ROLES, Need
 from controlplane.sandbox.isolation import METADATA_ADDRESS
 from reconcilers import registry
 from reconcilers.api import ConfigurationError
 from tests.production.signed_in.documented import permissions, roles
+from tests.sandbox.iam import SignedInCloud
+from tests.sandbox.iam.accounts import Accounts
+from tests.sandbox.iam.permissions import ROLES, Need
 
 
 def test_docs_list_what_doctor_checks_and_their_roles_hold_it():
