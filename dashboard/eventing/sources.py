@@ -32,7 +32,7 @@ async def sources_into(viewer: Viewer, broker: BrokerEntry) -> list[SourceEntry]
         lambda: [
             each
             for _, each in sorted(model.targets.config.sources.items())
-            if each.namespace == broker.namespace and each.address.rstrip("/") == address
+            if each.namespace == broker.namespace and each.sink.address.rstrip("/") == address
         ],
     )
     kinds = [
@@ -62,7 +62,7 @@ async def source_flows(viewer: Viewer, namespace: str, sources: list[SourceEntry
                 delivered=seen.delivered,
                 failed=seen.failed,
                 dropped=seen.dropped,
-                backlog=backlogs.of(source.name, "source") if source.subscription else None,
+                backlog=backlogs.of(source.name, "source") if source.kind != PingSource.KIND.name else None,
             )
         )
     return flows

@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from dataplane.delivery.concurrency import Lane
 from dataplane.delivery.rate import Pace
 from dataplane.routing.index import Index
 from dataplane.routing.index_terms import Clause
 from dataplane.telemetry.stats import BrokerTally, TriggerTally
 from reconcilers.eventing.filters.matching import Matcher
+from reconcilers.eventing.sources.types import PingConfig, PullConfig
+from reconcilers.eventing.targets import protobuf
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, SourceEntry, Target, TargetsConfig
 
 DEFAULT_IN_FLIGHT = 100
@@ -109,24 +113,22 @@ class SourceRoute(Route):
         self.entry = entry
         super().__init__(_sink_of(entry), BrokerRoutes(BrokerEntry(entry.id, entry.name, entry.namespace)))
 
+    @property
+    def ping(self) -> PingConfig:
+        return protobuf.decode(PingConfig, self.entry.config)
+
+    @property
+    def pull(self) -> PullConfig:
+        return protobuf.decode(PullConfig, self.entry.config)
+
     def update_entry(self, entry: SourceEntry) -> None:
         self.entry = entry
         self.update(_sink_of(entry))
 
 
 def _sink_of(source: SourceEntry) -> Target:
-    # A PingSource's next tick waits for the answer to this one.
-    delivery = Delivery(timeout_seconds=_TICK_TIMEOUT) if source.schedule else Delivery()
-    return Target(
-        source.id,
-        source.name,
-        source.namespace,
-        broker="",
-        address=source.address,
-        ready=bool(source.address),
-        delivery=delivery,
-        ca_certs=source.ca_certs,
-    )
+    ping = source.kind == "PingSource"
+    return replace(source.sink, delivery=Delivery(timeout_seconds=_TICK_TIMEOUT)) if ping else source.sink
 
 
 class Routes:

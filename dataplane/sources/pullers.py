@@ -20,10 +20,10 @@ class Pullers:
 
     def follow_config(self) -> None:
         for route, pulling in list(self._running.items()):
-            if not route.open or route.entry.subscription != pulling.subscription:
+            if not route.open or route.pull.subscription != pulling.subscription:
                 self._running.pop(route).stop()
         for route in self._routes.sources.values():
-            if route.open and route.entry.subscription and route not in self._running and not self._stopped:
+            if route.open and route.pull.subscription and route not in self._running and not self._stopped:
                 self._running[route] = Pulling(route, self._parts, self._memory)
 
     def stop(self) -> None:

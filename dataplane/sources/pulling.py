@@ -26,7 +26,7 @@ _REMEMBERED_FAILURES = 5000
 _FAILURES_OF_AN_OUTAGE, _OUTAGE_PAUSE = 200, 0.1
 
 
-def event_of(source: SourceEntry, received: Received) -> Event:
+def event_of(source: SourceEntry, subscription: str, received: Received) -> Event:
     published = datetime.fromtimestamp(received.published, UTC).isoformat().replace("+00:00", "Z")
     message = {
         "messageId": received.id,
@@ -35,7 +35,7 @@ def event_of(source: SourceEntry, received: Received) -> Event:
         "publishTime": published,
     }
     data = {
-        "subscription": source.subscription.rpartition("/")[2],
+        "subscription": subscription.rpartition("/")[2],
         "message": {name: value for name, value in message.items() if value},
     }
     attributes = {**source.attributes, "specversion": "1.0", "id": received.id, "time": published}
@@ -44,7 +44,7 @@ def event_of(source: SourceEntry, received: Received) -> Event:
 
 class Pulling:
     def __init__(self, route: SourceRoute, parts: Parts, memory: Budget) -> None:
-        self.subscription = route.entry.subscription
+        self.subscription = route.pull.subscription
         self._route = route
         self._parts = parts
         self._stopped = False
@@ -78,7 +78,7 @@ class Pulling:
         try:
             if self._stopped:
                 return received.redeliver()
-            event = event_of(self._route.entry, received)
+            event = event_of(self._route.entry, self.subscription, received)
             received.charge(len(event.data))
             answer = await send(self._parts, self._route, Parcel(event, received.charge))
         except Interrupted:

@@ -72,7 +72,7 @@ class Ticker:
 
     def follow_config(self) -> None:
         for route, (ticking, task) in list(self._running.items()):
-            if route.gone or ticking.written_as != (route.entry.schedule, route.entry.timezone):
+            if route.gone or ticking.written_as != (route.ping.schedule, route.ping.timezone):
                 task.cancel()
                 del self._running[route]
         if self._inherited is not None:
@@ -96,7 +96,7 @@ class Ticker:
             self._step_down()
 
     def _pings(self) -> list[SourceRoute]:
-        return [each for each in self._routes.sources.values() if each.entry.schedule]
+        return [each for each in self._routes.sources.values() if each.entry.kind == "PingSource"]
 
     async def _try_to_lead(self) -> None:
         if self._pings() and (lease := await self._lease.hold()) is not None:

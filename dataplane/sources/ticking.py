@@ -16,6 +16,8 @@ from dataplane.routing.routes import SourceRoute
 from dataplane.sources.sending import report, send
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.sources.schedule import schedule_of
+from reconcilers.eventing.sources.types import PingConfig
+from reconcilers.eventing.targets import protobuf
 from reconcilers.eventing.targets.model import SourceEntry
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.clock import backoff
@@ -34,7 +36,10 @@ _MOST_COUNTED = 1000
 def event_of(source: SourceEntry, tick: int) -> Event:
     id = uuid.uuid5(uuid.NAMESPACE_URL, f"{source.id}/{tick}")
     moment = clock.timestamp(datetime.fromtimestamp(tick, UTC))
-    return Event({**source.attributes, "specversion": "1.0", "id": str(id), "time": moment}, source.data)
+    return Event(
+        {**source.attributes, "specversion": "1.0", "id": str(id), "time": moment},
+        protobuf.decode(PingConfig, source.config).data,
+    )
 
 
 class Ticking:
@@ -42,7 +47,7 @@ class Ticking:
         self, route: SourceRoute, parts: Parts, late_ticks: AsyncLimiter, done_through: float
     ) -> None:
         """Raises ValueError for a schedule that this release cannot read. The namespace shares `late_ticks`."""
-        entry = route.entry
+        entry = route.ping
         self.written_as = (entry.schedule, entry.timezone)
         self._route = route
         self._parts = parts

@@ -11,14 +11,21 @@ from dataplane.routing.routes import SourceRoute
 from dataplane.sources.pulling import Pulling
 from dataplane.sources.ticker import ticks_sent
 from dataplane.sources.ticking import LATE_TICKS_OF_A_NAMESPACE, Ticking
-from reconcilers.eventing.targets.model import SourceEntry
+from reconcilers.eventing.sources.types import PingConfig, PullConfig
+from reconcilers.eventing.targets import protobuf
+from reconcilers.eventing.targets.model import SourceEntry, Target
 from tests.dataplane.simulation import HANG, simulated
 
 ATTRIBUTES = {"type": "t", "source": "/s"}
 
 
+def entry(name, kind, address, config):
+    sink = Target(name, name, "shop", "", address, ready=True)
+    return SourceEntry(name, kind, name, "shop", sink, ATTRIBUTES, config=protobuf.encode(config))
+
+
 def ping(world, name, schedule, missed=0, limiter=None):
-    route = SourceRoute(SourceEntry(name, "PingSource", name, "shop", name, "", ATTRIBUTES, schedule))
+    route = SourceRoute(entry(name, "PingSource", name, PingConfig(schedule)))
     parts = (world.replicas or [world.start()])[0].parts
     world.tasks.create_task(
         Ticking(route, parts, limiter or AsyncLimiter(100, 1), time.time() - missed).run()
@@ -27,8 +34,7 @@ def ping(world, name, schedule, missed=0, limiter=None):
 
 
 def pull(world, sink):
-    entry = SourceEntry("id", "CloudPubSubSource", "s", "shop", sink, "", ATTRIBUTES, subscription="sub")
-    replica, route = world.start(), SourceRoute(entry)
+    replica, route = world.start(), SourceRoute(entry("s", "CloudPubSubSource", sink, PullConfig("sub")))
     Pulling(route, replica.parts, replica.memory["fanout"])
     return route
 

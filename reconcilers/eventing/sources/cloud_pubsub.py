@@ -30,7 +30,14 @@ from reconcilers.eventing.sources.policy import POLICY, SourcePolicy
 from reconcilers.eventing.sources.routes import routes_of
 from reconcilers.eventing.sources.stand_down import KNATIVE_GCP, reads_of, stand_down_for
 from reconcilers.eventing.sources.subscription import Subscription
-from reconcilers.eventing.sources.types import GATE, MESSAGE_SCHEMA, MESSAGE_TYPE, CloudPubSubSource
+from reconcilers.eventing.sources.types import (
+    GATE,
+    MESSAGE_SCHEMA,
+    MESSAGE_TYPE,
+    CloudPubSubSource,
+    PullConfig,
+)
+from reconcilers.eventing.targets import protobuf
 
 # knative-gcp's name for it, so that an adopted source is left with no stale condition.
 SUBSCRIPTION_READY = "PullSubscriptionReady"
@@ -61,7 +68,7 @@ async def reconcile(ctx: Context, source: CloudPubSubSource) -> None:
     _report_ignored_identity(ctx, source)
 
     # If the subscription cannot be checked, the route stays, and what the subscription holds is still delivered.
-    name = routed.subscription if (routed := routes.get(source)) else ""
+    name = protobuf.decode(PullConfig, routed.config).subscription if (routed := routes.get(source)) else ""
     async with ctx.step(SUBSCRIPTION_READY, keep_going=True):
         if not await _is_allowed(ctx, source, subscription):
             name = ""
@@ -74,7 +81,10 @@ async def reconcile(ctx: Context, source: CloudPubSubSource) -> None:
         ctx.use(backlogs).sources[source.key] = id
     async with ctx.step(sinks.DEPLOYED):
         await sinks.stored(
-            ctx, routes.put(replace(entry, subscription=name)) if name else routes.remove(source)
+            ctx,
+            routes.put(replace(entry, config=protobuf.encode(PullConfig(name))))
+            if name
+            else routes.remove(source),
         )
         if not name:
             raise Stalled("NoSubscription", "It starts to pull once it has a subscription", "Unknown")

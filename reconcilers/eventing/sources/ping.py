@@ -13,7 +13,8 @@ from reconcilers.eventing.sources.admission import PING_ADMISSION, payload_of
 from reconcilers.eventing.sources.next_steps import NEXT_STEPS
 from reconcilers.eventing.sources.routes import routes_of
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, reads_of, stand_down_for
-from reconcilers.eventing.sources.types import DEFAULT_SCHEDULE, GATE, PING_TYPE, PingSource
+from reconcilers.eventing.sources.types import DEFAULT_SCHEDULE, GATE, PING_TYPE, PingConfig, PingSource
+from reconcilers.eventing.targets import protobuf
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
 
 ping_routes = routes_of(PingSource)
@@ -31,9 +32,10 @@ async def reconcile(ctx: Context, source: PingSource) -> None:
         before, schedule = routes.get(source), spec.schedule or DEFAULT_SCHEDULE
         if sink is None and before is None:
             raise Stalled("NoSink", "It starts to tick once it has a sink", "Unknown")
-        same_ticks = before is not None and (before.schedule, before.timezone) == (schedule, spec.timezone)
-        since = before.since if before and same_ticks else int(time.time())
-        entry = replace(entry, schedule=schedule, timezone=spec.timezone, data=payload_of(spec), since=since)
+        was = protobuf.decode(PingConfig, before.config if before else b"")
+        since = was.since if (was.schedule, was.timezone) == (schedule, spec.timezone) else int(time.time())
+        config = PingConfig(schedule, spec.timezone, payload_of(spec), since)
+        entry = replace(entry, config=protobuf.encode(config))
         await sinks.stored(ctx, routes.put(entry))
 
 

@@ -13,7 +13,7 @@ from reconcilers.eventing.reports.delivery_health import DATA_PLANE_READS, DELIV
 from reconcilers.eventing.routing import ROUTING_READS, Pending
 from reconcilers.eventing.sources.routes import SourceRoutes
 from reconcilers.eventing.sources.types import EventAttributes, Source
-from reconcilers.eventing.targets.model import SourceEntry
+from reconcilers.eventing.targets.model import SourceEntry, Target
 
 SINK_PROVIDED, DEPLOYED, DATA_PLANE_READY = "SinkProvided", "Deployed", "DataPlaneReady"
 # Out of Ready, as on Brokers and Triggers.
@@ -40,8 +40,15 @@ def entry_for(ctx: Context, source: Source, sink: Address | None, attributes: di
         kind=source.KIND.name,
         name=source.metadata.name,
         namespace=source.metadata.namespace,
-        address=sink.url if sink else "",
-        ca_certs=sink.ca_certs if sink else "",
+        sink=Target(
+            source.metadata.uid,
+            source.metadata.name,
+            source.metadata.namespace,
+            broker="",
+            address=sink.url if sink else "",
+            ready=sink is not None,
+            ca_certs=sink.ca_certs if sink else "",
+        ),
         attributes={name.lower(): value for name, value in extensions.items()} | attributes,
     )
 

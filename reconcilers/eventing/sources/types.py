@@ -1,7 +1,7 @@
 """The two kinds of source, and their gate. A spec field that is not listed here is refused by name."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from reconcilers.api import Destination, Gate, Kind, Object, Stage, Status, Value
 from reconcilers.eventing.types import LARGEST_SPEC
@@ -53,6 +53,16 @@ class PingSpec(SourceSpec, frozen=True):
     data_base64: str = ""
 
 
+class PingConfig(Value, frozen=True):
+    """What the data plane's adapter is given."""
+
+    schedule: Annotated[str, 8] = ""
+    timezone: Annotated[str, 9] = ""
+    data: Annotated[bytes, 10] = b""
+    # Unix seconds. No tick before this is owed, because the schedule was another or none.
+    since: Annotated[int, 11] = 0
+
+
 class PingSource(Object, frozen=True):
     KIND: ClassVar[Kind] = _kind("sources.knative.dev", "PingSource")
 
@@ -81,6 +91,14 @@ class CloudPubSubStatus(SourceStatus, frozen=True):
     project_id: str = ""
     topic_id: str = ""
     subscription_id: str = ""
+
+
+class PullConfig(Value, frozen=True):
+    """What the data plane's adapter is given. Subscriptions are named in full, as they may be in another project."""
+
+    subscription: Annotated[str, 12] = ""
+    # Earlier subscriptions that lost their topic, and may still hold messages.
+    draining: Annotated[tuple[str, ...], 13] = ()
 
 
 class CloudPubSubSource(Object, frozen=True):

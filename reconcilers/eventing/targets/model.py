@@ -1,77 +1,92 @@
-"""The targets-config as typed values."""
+"""The targets-config as typed values, which are its protobuf schema too.
+
+The number beside a field is its protobuf field number. In `TargetsConfig`, `BrokerEntry`, `Target` and `Queue`, those
+below 100 are knative-gcp's, whose enum of states is our `ready`. A number is never used again for something else.
+"""
+
+from typing import Annotated
 
 from reconcilers.api import Value
 from reconcilers.eventing.types import Filter
+
+# knative-gcp's types of inlet. Its Channels have 2.
+BROKER = 1
 
 
 class Queue(Value, frozen=True):
     """Bare Pub/Sub IDs. It is ready once the topic and its subscription both exist."""
 
-    topic: str = ""
-    subscription: str = ""
-    ready: bool = False
+    topic: Annotated[str, 1] = ""
+    subscription: Annotated[str, 2] = ""
+    ready: Annotated[bool, 3] = False
 
 
 class Delivery(Value, frozen=True):
-    """The delivery spec in force for a Trigger, its own or else its Broker's, resolved."""
+    """The delivery spec in force for a target, resolved. A second number is that of a flag for "not None"."""
 
     # Attempts after the first. None goes on for 7 days.
-    retry: int | None = None
-    linear: bool = False
-    backoff_seconds: float = 1.0
+    retry: Annotated[int | None, 1, 2] = None
+    linear: Annotated[bool, 3] = False
+    backoff_seconds: Annotated[float, 4] = 1.0
     # 0: the spec sets none.
-    timeout_seconds: float = 0.0
+    timeout_seconds: Annotated[float, 5] = 0.0
     # An http(s) URL, or pubsub://TOPIC.
-    dead_letter_address: str = ""
-    dead_letter_ca_certs: str = ""
-    structured: bool = False
+    dead_letter_address: Annotated[str, 6] = ""
+    dead_letter_ca_certs: Annotated[str, 7] = ""
+    structured: Annotated[bool, 8] = False
     # The longest `Retry-After` to honour. None is the data plane's own cap, and 0 ignores the header.
-    retry_after_max_seconds: float | None = None
+    retry_after_max_seconds: Annotated[float | None, 9, 10] = None
 
 
 class Target(Value, frozen=True):
-    """A Trigger. While it is not `ready`, its events belong in its retry queue, if that is ready."""
+    """Somewhere that events go: a Trigger, or a source's sink. While it is not `ready`, they wait in its queue."""
 
-    id: str
-    name: str
-    namespace: str
-    broker: str
-    address: str = ""
-    filter_attributes: dict[str, str] = {}
-    retry_queue: Queue = Queue()
-    ready: bool = False
-    reply_address: str = ""
-    # If not empty, it overrides `filter_attributes`.
-    filters: tuple[Filter, ...] = ()
-    delivery: Delivery = Delivery()
-    ca_certs: str = ""
-    # 0: the data plane's default.
-    max_in_flight: int = 0
+    id: Annotated[str, 1]
+    name: Annotated[str, 2]
+    namespace: Annotated[str, 3]
+    # Empty for a source's sink.
+    broker: Annotated[str, 4]
+    address: Annotated[str, 5] = ""
+    filter_attributes: Annotated[dict[str, str], 6] = {}
+    retry_queue: Annotated[Queue, 7] = Queue()
+    ready: Annotated[bool, 8] = False
+    reply_address: Annotated[str, 10] = ""
+    # Stored as JSON. If not empty, it overrides `filter_attributes`.
+    filters: Annotated[tuple[Filter, ...], 100] = ()
+    delivery: Annotated[Delivery, 101] = Delivery()
+    ca_certs: Annotated[str, 102] = ""
+    # For each replica. 0: the data plane's default.
+    max_in_flight: Annotated[int, 103] = 0
     # Its events wait in its retry queue. It stays `ready`.
-    paused: bool = False
+    paused: Annotated[bool, 104] = False
     # Over all replicas. 0 is no limit.
-    max_per_second: float = 0.0
-    # Events that are given up are dropped, even if its Broker keeps dead letters.
-    drop_dead_letters: bool = False
+    max_per_second: Annotated[float, 105] = 0.0
+    # Events that are given up are dropped, even if there is a queue for dead letters.
+    drop_dead_letters: Annotated[bool, 106] = False
     # Its retry queue outlives it, so events go on being parked there for a while after it has left the config.
-    retain: bool = False
+    retain: Annotated[bool, 107] = False
+    # A Trigger that has yet to be restored. Its filters are unknown, so its queue gets every event, to match later.
+    awaited: Annotated[bool, 108] = False
+    # Changes when someone else has written to its retry queue, so that the replicas read it at once.
+    refilled_at: Annotated[int, 109] = 0
+    inlet_type: Annotated[int, 9] = BROKER
 
 
 class BrokerEntry(Value, frozen=True):
-    """A Broker, with its Triggers by name."""
+    """An inlet, with its targets by name."""
 
-    id: str
-    name: str
-    namespace: str
-    address: str = ""
-    decouple_queue: Queue = Queue()
-    ready: bool = False
-    targets: dict[str, Target] = {}
+    id: Annotated[str, 1]
+    name: Annotated[str, 2]
+    namespace: Annotated[str, 3]
+    address: Annotated[str, 4] = ""
+    decouple_queue: Annotated[Queue, 5] = Queue()
+    ready: Annotated[bool, 7] = False
+    targets: Annotated[dict[str, Target], 6] = {}
     # With no topic, events that are given up are dropped. While it is not ready, they stay in their retry queues.
-    dead_letter_queue: Queue = Queue()
-    # If it took over a retained queue: its creationTimestamp in Unix seconds. The events in that queue then
-    # wait a little, so that its Triggers can be restored too.
-    inherited_at: int = 0
+    dead_letter_queue: Annotated[Queue, 100] = Queue()
+    # If it took over a kept queue: its creationTimestamp in Unix seconds. Older events then wait for its Triggers.
+    inherited_at: Annotated[int, 101] = 0
+    type: Annotated[int, 8] = BROKER
 
     @property
     def key(self) -> str:
@@ -79,26 +94,18 @@ class BrokerEntry(Value, frozen=True):
 
 
 class SourceEntry(Value, frozen=True):
-    """A PingSource, which has a `schedule`, or a CloudPubSubSource, which has a `subscription`."""
+    """A source of any kind. 0.2.0 stored its sink under 5 and 6, and the kinds' configs have 8 to 99."""
 
-    id: str
-    kind: str
-    name: str
-    namespace: str
-    # The sink's URL. While it is empty, ticks and messages wait.
-    address: str = ""
-    ca_certs: str = ""
+    id: Annotated[str, 1]
+    kind: Annotated[str, 2]
+    name: Annotated[str, 3]
+    namespace: Annotated[str, 4]
+    sink: Annotated[Target, 100]
     # What all its events have: `type`, `source`, `datacontenttype` and the extensions.
-    attributes: dict[str, str] = {}
-
-    schedule: str = ""
-    timezone: str = ""
-    data: bytes = b""
-    # Unix seconds. No tick before this is owed, because the schedule was another or none.
-    since: int = 0
-
-    # In full, since it may be in another project.
-    subscription: str = ""
+    attributes: Annotated[dict[str, str], 7] = {}
+    dead_letter_queue: Annotated[Queue, 101] = Queue()
+    # What only its kind's adapter reads: a struct with numbered fields, through `protobuf.encode`.
+    config: bytes = b""
 
     @property
     def key(self) -> str:
@@ -123,10 +130,10 @@ def is_source_key(key: str) -> bool:
 
 class TargetsConfig(Value, frozen=True):
     # By `<namespace>/<broker>`.
-    brokers: dict[str, BrokerEntry] = {}
+    brokers: Annotated[dict[str, BrokerEntry], 1] = {}
     # The root ConfigMap's resourceVersion. Every change to the config changes it.
     version: str = ""
     # The bytes stored in each ConfigMap, by its name.
     sizes: dict[str, int] = {}
     # By `<kind>:<namespace>/<name>`.
-    sources: dict[str, SourceEntry] = {}
+    sources: Annotated[dict[str, SourceEntry], 100] = {}

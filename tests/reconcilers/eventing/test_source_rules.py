@@ -12,9 +12,9 @@ from reconcilers.api import Review, Settings, convert
 from reconcilers.eventing.sources.admission import go_seconds, validate_cloud_pubsub, validate_ping
 from reconcilers.eventing.sources.policy import SourcePolicy
 from reconcilers.eventing.sources.schedule import schedule_of
-from reconcilers.eventing.sources.types import CloudPubSubSource, PingSource
-from reconcilers.eventing.targets import wire
-from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry
+from reconcilers.eventing.sources.types import CloudPubSubSource, PingConfig, PingSource
+from reconcilers.eventing.targets import protobuf, wire
+from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target
 from tests.reconcilers.eventing.sources import ping_source, pubsub_source
 from tests.releases import first_release
 
@@ -183,9 +183,8 @@ def test_policy(rules, allowed):
 
 def test_source_is_stored_beside_a_broker_of_its_name_where_the_first_release_skips_it():
     broker = BrokerEntry("1", "same", "n")
-    source = SourceEntry(
-        "2", "PingSource", "same", "n", "http://s", "", {"a": "b"}, "@daily", "UTC", b"\0", 5
-    )
+    sink, config = Target("2", "same", "n", "", "http://s"), PingConfig("@daily", "UTC", b"\0", 5)
+    source = SourceEntry("2", "PingSource", "same", "n", sink, {"a": "b"}, config=protobuf.encode(config))
     data = wire.assemble({broker.key: [wire.encode_header(broker)], source.key: [wire.encode_source(source)]})
     assert (wire.decode(data), wire.decode_sources(data)) == (
         {"n/same": broker},

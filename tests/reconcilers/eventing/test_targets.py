@@ -5,18 +5,16 @@ import subprocess
 import sys
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import msgspec
 import pytest
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from google.protobuf.descriptor_pool import DescriptorPool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from reconcilers.api import Waiting
-from reconcilers.eventing.targets import layout, wire
+from reconcilers.eventing.sources.types import PingConfig, PullConfig
+from reconcilers.eventing.targets import layout, protobuf, wire
 from reconcilers.eventing.targets.layout import Layout, Slot, plan, weight
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, Queue, Target
 from reconcilers.eventing.targets.reader import Part, join
@@ -76,25 +74,16 @@ def test_target_survives_the_wire_whatever_the_order_of_its_maps(target):
     assert wire.encode_target(reordered) == wire.encode_target(target)
 
 
-def test_the_proto_file_is_the_schema_that_the_code_uses(tmp_path):
-    compile = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"-o{tmp_path / 'set'}", "targets.proto"]
-    subprocess.run(compile, cwd=Path(wire.__file__).parent, check=True)
-    pool = DescriptorPool()
-    pool.Add(*FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file)
-
-    def shape(message):
-        return message.full_name, {
-            each.number: (
-                each.name,
-                each.TYPE_INT32 if each.enum_type else each.type,
-                each.is_repeated,
-                each.message_type and shape(each.message_type),
-            )
-            for each in message.fields
-        }
-
-    written = pool.FindMessageTypeByName("targets.TargetsConfig")
-    assert shape(written) == shape(wire._message("TargetsConfig").DESCRIPTOR)
+def test_a_source_as_the_second_release_stored_it_opens_whole():
+    names = text(1, "uid") + text(2, "PingSource") + text(3, "p") + text(4, "n")
+    sink = text(5, "http://s") + text(6, "pem") + text(7, text(1, "type") + text(2, "t"))
+    ticks = text(8, "@daily") + text(9, "UTC") + text(10, b"\0") + one(11)
+    source = wire.decode_source(names + sink + ticks + text(12, "projects/p/subscriptions/s"))
+    assert source.sink == Target("uid", "p", "n", "", "http://s", ready=True, ca_certs="pem")
+    assert (source.key, source.attributes) == ("PingSource:n/p", {"type": "t"})
+    assert protobuf.decode(PingConfig, source.config) == PingConfig("@daily", "UTC", b"\0", 1)
+    assert protobuf.decode(PullConfig, source.config) == PullConfig("projects/p/subscriptions/s")
+    assert wire.decode_source(wire.encode_source(source)) == source
 
 
 def test_the_first_release_reads_a_config_with_todays_fields():
