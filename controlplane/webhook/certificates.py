@@ -1,4 +1,9 @@
-"""Pure: the webhook's CA and serving certificate, and the next step in their life. The Secret holds all state."""
+"""Pure: the webhook's CA and serving certificate, and the next step in their life. The Secret holds all state.
+
+Any replica can take the next step of a CA's rotation. First the new CA (`next-ca-*`) joins the old one in both
+`caBundle`s. Once the API server has had time to trust it, it signs the serving certificate. The old CA
+(`previous-ca-*`) is dropped when its last certificate has expired.
+"""
 
 import ipaddress
 from collections.abc import Mapping

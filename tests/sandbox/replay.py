@@ -3,6 +3,10 @@
     python -m tests.sandbox.replay FOLDER
 
 A recording is a `.log` file in the format of Config Connector's tests: HTTP exchanges, with `---` between them.
+
+Over nine of its recordings (147 calls and 3,574 fields), these differ and nothing else: uids, times, zones, addresses
+and sizes; the default `databaseVersion`; fields that only some recordings have, such as `activationPolicy`; a
+cluster's `reconciling` just after an instance's delete began; and fields that Google's client lacks.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""Puts the accounts, the fronts and the issuers together, and hands out environments that sign in to them."""
+"""Puts the accounts, the fronts and the issuers together, and hands out environments that sign in to them.
+
+Each API is served with TLS, and every call needs a token and the permission that Google documents for it. There are no
+IAM conditions, deny policies or quota projects. Run tests that use it under `controlplane.sandbox.isolation`.
+"""
 
 import json
 import ssl
