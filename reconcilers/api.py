@@ -33,7 +33,7 @@ from reconcilers.runtime.sdk.admission import Admission, Default, Lookup, Review
 from reconcilers.runtime.sdk.children import owned_by, require_ready
 from reconcilers.runtime.sdk.conditions import NOT_CHECKED, READY, roll_up
 from reconcilers.runtime.sdk.context import Context, Reader
-from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane, Section
+from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, NOT_GRANTED, ControlPlane, Section
 from reconcilers.runtime.sdk.descriptor import (
     PAUSED,
     Claim,
@@ -83,6 +83,7 @@ __all__ = [
     "DESTINATION_READS",
     "IMMUTABLE",
     "NOT_CHECKED",
+    "NOT_GRANTED",
     "PAUSED",
     "READY",
     "REPLICA_LABEL",

@@ -14,6 +14,10 @@ from reconcilers.runtime.sdk.descriptor import Descriptor
 
 CONTROLLER = "Controller"
 
+# A `Section.grant_command` at the end of a refusal. Other messages may end in a tenant's own text.
+_GRANT = re.compile(r"kubectl patch controlplane cluster --type=json -p '[^'\n]*'$")
+_REFUSALS = ("NotGranted", "NotAllowed")
+
 
 class Hop(Shown, frozen=True):
     """An object on the way to a cause, and the condition that points onwards."""
@@ -69,6 +73,8 @@ def reported_cause(entry: Entry, condition: Condition, subject: Ref) -> Cause:
     manager, controller = reporter_of(entry, condition)
     advisers = [controller] if controller else entry.kind.controllers
     step = _advice(advisers, condition.reason, subject)
+    if grant := _GRANT.search(condition.message):
+        step = f"An administrator can allow it: {grant[0]}" if condition.reason.endswith(_REFUSALS) else step
     if entry.is_control_plane and manager in entry.kind.field_managers:
         subject = Ref(CONTROLLER, "", entry.kind.field_managers[manager])
         step = step or f"Mend what the message names. The page of {subject.name} lists all that fails."

@@ -66,8 +66,8 @@ class PassContext(CacheReader):
     async def save_status(self) -> None:
         await self._state.apply_status(self._state.status)
 
-    def event(self, reason: str, message: str, *, warning: bool = True) -> None:
-        self._wiring.events.record(self.object, reason, message, warning=warning)
+    def event(self, reason: str, message: str, *, warning: bool = True, lasting: bool = False) -> None:
+        self._wiring.events.record(self.object, reason, message, warning=warning, lasting=lasting)
 
     def compare(self, comparisons: Iterable[Comparison], operation: str = "") -> None:
         self._state.detail = ObjectDetail(tuple(comparisons), operation)

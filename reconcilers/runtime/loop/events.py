@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Event
-from reconcilers.kube.errors import ApiError
+from reconcilers.kube.errors import ApiError, Forbidden, NotFound
 from reconcilers.kube.objects import Key, Object
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.fairness import FairQueue
@@ -42,13 +42,15 @@ class EventRecorder:
         self._component = component
         self._series: LRUCache[Key, _Series] = LRUCache(_REMEMBERED)
         self._outbox: FairQueue[Key] = FairQueue()
-        self._bodies: dict[Key, dict[str, Any]] = {}
+        self._bodies: dict[Key, tuple[dict[str, Any], bool]] = {}
         self._arrived = asyncio.Event()
         self._drained = asyncio.Event()
         self._drained.set()
         self._limiter = AsyncLimiter(_BURST, _BURST_SECONDS)
 
-    def record(self, obj: Object, reason: str, message: str, *, warning: bool = True) -> None:
+    def record(
+        self, obj: Object, reason: str, message: str, *, warning: bool = True, lasting: bool = False
+    ) -> None:
         message = mask_credentials(message)[:_MAX_MESSAGE]
         # The same news has the same name, so it folds into one Event across restarts too.
         digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}".encode()).hexdigest()[:16]
@@ -58,6 +60,8 @@ class EventRecorder:
         if time.monotonic() - series.sent < _REPEAT_SECONDS:
             return
         series.sent = time.monotonic()
+        if lasting:
+            log.info(reason, kind=obj.KIND.name, object=str(obj.key), message=message)
         body = {
             "involvedObject": {
                 "apiVersion": obj.KIND.api_version,
@@ -76,7 +80,7 @@ class EventRecorder:
             "reportingComponent": self._component,
         }
         self._outbox.add(key.namespace, key)
-        self._bodies[key] = body
+        self._bodies[key] = body, lasting
         if len(self._outbox) > _BACKLOG:
             dropped = self._outbox.drop_from_longest()
             del self._bodies[dropped]
@@ -90,12 +94,22 @@ class EventRecorder:
             await self._limiter.acquire()
             key = self._outbox.take(self._outbox.next_namespace() or "")
             try:
-                await self._client.apply(Event, key, self._bodies.pop(key))
+                await self._write(key, *self._bodies.pop(key))
             except ApiError as error:
                 log.debug("dropped an Event", name=str(key), error=str(error))
             if not self._outbox:
                 self._arrived.clear()
                 self._drained.set()
+
+    async def _write(self, key: Key, body: dict[str, Any], lasting: bool) -> None:
+        try:
+            await self._client.apply(Event, key, body)
+        except (Forbidden, NotFound):
+            if not lasting:
+                raise
+            # Kubernetes keeps the Events of an object that is in no namespace in `default`.
+            namespace = {"apiVersion": "v1", "kind": "Namespace", "name": key.namespace}
+            await self._client.apply(Event, Key("default", key.name), body | {"involvedObject": namespace})
 
     async def flush(self) -> None:
         """Give what is queued a moment to go out."""

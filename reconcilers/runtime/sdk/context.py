@@ -117,8 +117,11 @@ class Context(Reader, Protocol):
     async def save_status(self) -> None:
         """Writes the fields from `set_status` now, for a record that must be stored before the next step."""
 
-    def event(self, reason: str, message: str, *, warning: bool = True) -> None:
-        """Leaves a Kubernetes Event on the object. The runtime already leaves one when `Ready` turns False."""
+    def event(self, reason: str, message: str, *, warning: bool = True, lasting: bool = False) -> None:
+        """Leaves a Kubernetes Event on the object. The runtime already leaves one when `Ready` turns False.
+
+        A namespace that is being deleted takes no Events. A `lasting` one is logged, and then goes on the Namespace.
+        """
 
     def compare(self, comparisons: Iterable[Comparison], operation: str = "") -> None:
         """Gives the dashboard the desired and actual values of the object's fields, and the running operation."""

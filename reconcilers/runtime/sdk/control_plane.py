@@ -1,5 +1,6 @@
 """The ControlPlane resource: where controllers report, and where each feature has a section of settings."""
 
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,6 +14,8 @@ S = TypeVar("S")
 
 # The key of the one ControlPlane.
 CONTROL_PLANE_KEY = Key("", "cluster")
+# The reason of a condition whose message ends in a `Section.grant_command`.
+NOT_GRANTED = "NotGranted"
 INSTANCE = "pilothouse"
 MANAGEMENT_STATES = ("Managed", "Unmanaged", "Removed")
 
@@ -61,3 +64,17 @@ class Section(Generic[S]):
             FieldError(f"{path}.{each.path}".rstrip("."), each.message) for each in self.validate(value)
         )
         return value, [*faults, *broken]
+
+    def grant_command(self, current: S | None, field: str, *rules: object) -> str:
+        """The command that adds rules to a list in the section, whose default must be None.
+
+        It shows no other rule, and if the list has been started since, it fails rather than replace that.
+        """
+        path, stored = f"/spec/{self.name}", msgspec.to_builtins(current)
+        if stored and stored.get(field) is not None:
+            steps = [{"op": "add", "path": f"{path}/{field}/-", "value": rule} for rule in rules]
+        else:
+            path, value = (path, {field: rules}) if stored is None else (f"{path}/{field}", rules)
+            steps = [{"op": "test", "path": path, "value": None}, {"op": "add", "path": path, "value": value}]
+        patch = shlex.quote(msgspec.json.encode(steps).decode())
+        return f"kubectl patch controlplane {CONTROL_PLANE_KEY.name} --type=json -p {patch}"
