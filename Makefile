@@ -8,7 +8,7 @@ APT_INSTALL := apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get inst
 # Tests and benchmarks start many processes, and each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install browser image-tools demo test test-production test-versions lint bench soak docs verify-cloud
+.PHONY: install browser image-tools demo test-fast test test-production test-versions lint bench soak docs verify-cloud
 
 install: .venv/installed
 
@@ -36,17 +36,21 @@ image-tools:
 demo: install
 	@exec $(BIN)/python manage.py demo
 
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m 'not (sandbox or slow or soak)'
+
 # In the order of the folders. xdist would start last the files that have few tests, and those are the slowest.
 test: install browser
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m 'not (slow or soak)'
 
 test-production: image-tools install browser
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/production
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'slow and not soak'
 	$(MAKE) test-versions
 
 test-versions: $(NEWEST)/installed browser
 	assets="$$($(BIN)/python -m tests.production.tools kubernetes $(OLDER_KUBERNETES))" && KUBEBUILDER_ASSETS="$$assets" \
-	  $(NEWEST)/bin/pytest --numprocesses 3 --dist loadfile tests/e2e tests/reconcilers/kube
+	  $(NEWEST)/bin/pytest --numprocesses 3 --dist loadfile -m 'not (slow or soak)' tests/e2e tests/reconcilers/kube
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,1 +1,24 @@
+"""Sorts the tests into the three loops of the Makefile."""
+
+import pytest
+
+from tests import releases
+
 pytest_plugins = ["controlplane.sandbox.fixtures"]
+
+# A test that has one of these, even through another fixture, starts a cluster or a browser.
+_HEAVY = {"sandbox", "new_sandbox", "module_new_sandbox", "manage", "module_manage", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for each in items:
+        if _HEAVY.intersection(each.fixturenames):
+            each.add_marker("sandbox")
+        if "production" in each.path.relative_to(each.config.rootpath).parts:
+            each.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    releases.may_unpack = item.get_closest_marker("slow") is not None

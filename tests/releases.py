@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 FIRST_RELEASE = "c8f47a3"
+# `make test` has to pass in a shallow clone, so tests/conftest.py turns this off for its tests.
+may_unpack = True
 _CHECKOUT = Path(__file__).parents[1]
 
 
@@ -24,6 +26,7 @@ def _unpacked(commit):
 
 def files_of(commit):
     """A folder with the commit's files, which lasts as long as this process. Run its `manage.py` from there."""
+    assert may_unpack, "a test that needs an earlier commit must be marked `slow`"
     return Path(_unpacked(commit).name)
 
 

@@ -108,7 +108,6 @@ class ReadModel:
         self._webhook = Informer(
             client, as_kind(Object, WEBHOOK_KIND), fields=f"metadata.name={WEBHOOK_CONFIGURATION}"
         )
-        self._webhook_has_run = False
         self._informers_by_kind = {
             each.label: cache.acquire(Scope(each.document, reduce=slim_document)) for each in self.kinds
         }
@@ -135,7 +134,7 @@ class ReadModel:
         async with asyncio.TaskGroup() as tasks:
             for each in self._features.values():
                 tasks.create_task(each.run())
-            for informer in (*self._events.values(), *self._optional_watches()):
+            for informer in self._own_informers():
                 tasks.create_task(informer.run())
             tasks.create_task(self._api_server.run())
             changed = False
@@ -149,7 +148,7 @@ class ReadModel:
                 await asyncio.sleep(_FOLD_SECONDS)
 
     async def wait_settled(self) -> None:
-        for informer in (*self._informers(), *self._optional_watches()):
+        for informer in self._informers():
             await informer.wait_settled()
         for each in self._features.values():
             await each.wait_settled()
@@ -197,7 +196,7 @@ class ReadModel:
         return self.shared(("outages", in_detail), lambda: self._outages(in_detail))
 
     def expects_webhook(self) -> bool:
-        return bool(self._webhook.objects) if self._webhook.synced else self._webhook_has_run
+        return bool(self._webhook.objects)
 
     async def whole(self, entry: Entry) -> Entry:
         """With the annotations and labels that the cache leaves out. If they cannot be read, the entry as it is."""
@@ -235,12 +234,11 @@ class ReadModel:
         problem = self._api_server.problem or (self._leases.problem if error else "")
         return outages(fleet, Expected(self.expects_webhook(), needed), self.namespace, problem, in_detail)
 
-    def _optional_watches(self) -> list[Informer[Any]]:
-        """The pages do without these, as they must under the roles of an earlier release."""
-        return [*self.rights.watches, self.sign_outs.watch, self._webhook]
+    def _own_informers(self) -> list[Informer[Any]]:
+        return [*self._events.values(), *self.rights.watches, self.sign_outs.watch, self._webhook]
 
     def _informers(self) -> list[Informer[Any]]:
-        return [*self.cache.informers(), *self._events.values()]
+        return [*self.cache.informers(), *self._own_informers()]
 
     def _take_object(self, kind: ShownKind, old: Document | None, new: Document | None) -> None:
         if new is not None:
@@ -254,7 +252,6 @@ class ReadModel:
         before = self._replicas.pop(old.key, None) if old else None
         if new is not None and (after := read_replica(new)):
             self._replicas[new.key] = after
-            self._webhook_has_run |= after.report.role == "webhook"
             if before is not None:
                 self.history.record(before, after, time.time())
         for key in ("fleet", ("outages", True), ("outages", False)):

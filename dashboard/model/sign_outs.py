@@ -64,7 +64,7 @@ class SignOuts:
         try:
             await self._client.create(Event, Key(self._namespace, _name(session)), event)
         except ApiError as error:
-            log.warning("cannot tell other replicas of a sign-out; are the roles current?", error=str(error))
+            log.warning("cannot tell other replicas of a sign-out", error=str(error))
 
     def _remember(self, name: str) -> None:
         self._ended[name] = None

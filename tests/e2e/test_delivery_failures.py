@@ -258,6 +258,7 @@ def test_every_accepted_event_is_delivered_or_held_under_each_fault(rig):
         rig.delete("Trigger", storm.bus.full(name))
 
 
+@pytest.mark.slow
 def test_what_the_first_release_queued_is_delivered_and_both_releases_run_side_by_side(
     rig, eventually, tmp_path
 ):

@@ -25,7 +25,7 @@ def files_in(checkout):
     return dict(zip(("greeter.py", "pyproject.toml", "test_greeter.py"), blocks, strict=True))
 
 
-@pytest.fixture(scope="module", params=["today", "first-release"])
+@pytest.fixture(scope="module", params=["today", pytest.param("first-release", marks=pytest.mark.slow)])
 def package(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("greeter")
     for name, text in files_in(ROOT if request.param == "today" else first_release()).items():

@@ -59,10 +59,7 @@ def keep_fresh(get_response: View) -> View:
         response = await get_response(request)
         if COOKIE in response.cookies:  # the view has signed the user in or out
             return response
-        # A browser that an earlier release signed in has no session yet.
-        is_page = response.status_code == 200 and response.get("Content-Type", "").startswith("text/html")
-        nameless = is_page and COOKIE in request.COOKIES and SESSION_COOKIE not in request.COOKIES
-        store(request, response, {**renewed, **(new_session() if nameless else {})})
+        store(request, response, renewed)
         return response
 
     return middleware

@@ -105,7 +105,7 @@ def test_knative_gcp_fails_until_the_fix_is_run(cluster, doctor):
     ):
         *found, standing_down = sorted(doctor("rivals"))
         assert standing_down.startswith("warning: cloudpubsubsource-controller stands down: knative-gcp")
-        assert [each.startswith("failed: knative-gcp's cloud-run-events/") for each in found] == [True, True]
+        assert [each.partition("/")[0] for each in found] == ["failed: knative-gcp's cloud-run-events"] * 2
         assert doctor("rivals", "--cloud-provider=none") == []
         for each in found:
             cluster.kubectl(*each.partition("=> kubectl ")[2].split())

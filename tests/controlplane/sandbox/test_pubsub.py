@@ -76,11 +76,8 @@ def test_defaults_and_masks(subscriber):
     changed = subscriber.update_subscription(
         subscription=given, update_mask={"paths": ["labels", "expiration_policy"]}
     )
-    assert (changed.labels, changed.ack_deadline_seconds, "ttl" in changed.expiration_policy) == (
-        {"b": "2"},
-        10,
-        False,
-    )
+    assert (changed.labels, changed.ack_deadline_seconds) == ({"b": "2"}, 10)
+    assert "ttl" not in changed.expiration_policy
     for paths in ([], ["topic"], ["retryPolicy"]):
         with pytest.raises(exceptions.InvalidArgument):
             subscriber.update_subscription(subscription=given, update_mask={"paths": paths})

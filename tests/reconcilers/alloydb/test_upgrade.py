@@ -34,6 +34,7 @@ def world(module_new_sandbox):
     return sandbox
 
 
+@pytest.mark.slow
 def test_the_upgrade_changes_no_database(world, manage, tmp_path):
     kubeconfig = f"--kubeconfig={world.kubeconfig_for(world.token_for(ACCOUNT, world.namespace))}"
     argv = [sys.executable, first_release() / "manage.py", "runcontrollers", kubeconfig, *FLAGS]

@@ -116,7 +116,8 @@ def faults(document, old=None):
 )
 def test_wrong_ping_source_is_refused_by_field(spec, fault):
     found = faults(ping_source("n", "s", **spec))
-    assert (len(found), fault in found[0]) == (1, True) if fault else not found, found
+    assert len(found) == bool(fault), found
+    assert not fault or fault in found[0]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,8 @@ def test_wrong_ping_source_is_refused_by_field(spec, fault):
 )
 def test_wrong_cloud_pubsub_source_is_refused_by_field(spec, fault):
     found = faults(pubsub_source("n", "s", **{"topic": "uploads", **spec}))
-    assert (len(found), fault in found[0]) == (1, True) if fault else not found, found
+    assert len(found) == bool(fault), found
+    assert not fault or fault in found[0]
 
 
 def test_only_the_sink_and_the_overrides_can_change_and_a_default_is_no_change():
@@ -181,6 +183,7 @@ def test_policy(rules, allowed):
     assert {"/".join(each) for each in asked if policy.allows(*each, own_project="own")} == allowed
 
 
+@pytest.mark.slow
 def test_source_is_stored_beside_a_broker_of_its_name_where_the_first_release_skips_it():
     broker = BrokerEntry("1", "same", "n")
     sink, config = Target("2", "same", "n", "", "http://s"), PingConfig("@daily", "UTC", b"\0", 5)

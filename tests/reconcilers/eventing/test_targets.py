@@ -86,6 +86,7 @@ def test_a_source_as_the_second_release_stored_it_opens_whole():
     assert wire.decode_source(wire.encode_source(source)) == source
 
 
+@pytest.mark.slow
 def test_the_first_release_reads_a_config_with_todays_fields():
     target = Target("tid", "t", "n", "b", "to", ready=True, delivery=Delivery(retry=3))
     broker = BrokerEntry("bid", "b", "n", "at", Queue("q", "q", True), True, {"t": target})

@@ -206,9 +206,10 @@ def test_like_takes_steps_linear_in_its_input(pattern):
         assert meter.steps <= length + 5 * len(pattern)
 
 
+@pytest.mark.slow
 def test_parser_reads_what_the_first_release_read():
     """That release's parser was generated from a grammar, which makes it an independent reference."""
-    path = first_release() / "reconcilers/eventing/filters/cesql/syntax.py"
+    path = first_release() / "reconcilers/eventing/cesql/syntax.py"
     reference = runpy.run_path(str(path))
 
     def shape(node):
