@@ -4,24 +4,38 @@ A review cannot ask the cloud. It goes by the status and by what the controller 
 controller checks again against the resource itself.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.adapters.validation import IMMUTABLE, Errors
 from reconcilers.alloydb.admin.fields import Field
-from reconcilers.alloydb.records import memory_of, pinned_name
+from reconcilers.alloydb.records import MEMORY, OPERATION, memory_of, pinned_name
 from reconcilers.alloydb.types import R, Ref, Resource
-from reconcilers.api import Admission, FieldError
+from reconcilers.api import Admission, Default, FieldError, Review
 
 
 def admission_of(adapter: Adapter[R]) -> Admission[R]:
     return Admission(
         kind=adapter.shape,
         validate=lambda review: errors_of(adapter, review.object, review.old),
+        default=_keep_records,
         warn=lambda review: adapter.warnings(review.object, review.old),
         reason="UpdateFailed",
     )
+
+
+def _keep_records(review: Review[R]) -> Iterator[Default]:
+    """`kubectl replace` drops our annotations, and with them what tells an edited password from the old one.
+
+    A controller never removes the memory, so an update that does is not ours.
+    """
+    before, now = review.old.metadata.annotations if review.old else {}, review.object.metadata.annotations
+    if MEMORY in before and MEMORY not in now:
+        for name in (MEMORY, OPERATION):
+            if name in before and name not in now:
+                yield Default(("metadata", "annotations", name), before[name])
 
 
 def errors_of(adapter: Adapter[R], obj: R, old: R | None = None) -> list[FieldError]:

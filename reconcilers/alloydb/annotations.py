@@ -1,7 +1,8 @@
-"""The annotations that users set: Config Connector's, and our own."""
+"""The annotations that users set: Config Connector's, and our own. And the label that we put on what we make."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from reconcilers.api import FieldError, Object
 
@@ -12,9 +13,16 @@ DELETION_PROTECTION = "pilothouse.dev/deletion-protection"
 ALLOW_RECREATE = "pilothouse.dev/allow-recreate"
 MANAGED_BY_LABEL = "pilothouse.dev/managed-by-label"
 CONNECTION_SECRET = "pilothouse.dev/connection-secret"
+# Not set by users: by it the connection controller tells the user controller, which owns the status.
+CONNECTION_PROBLEM = "pilothouse.dev/connection-secret-problem"
+SKIP_LAST_BACKUP = "pilothouse.dev/skip-last-backup"
+# A cloud label on the clusters and backups that we create. By it they stay their namespace's once no object is left.
+MADE_FOR = "pilothouse-namespace"
 
 _DELETION_CHOICES = {DELETION_POLICY: ("abandon", "delete"), ACTUATION_MODE: ("Paused", "Reconciling")}
-_SWITCHES = dict.fromkeys((DELETION_PROTECTION, ALLOW_RECREATE, MANAGED_BY_LABEL), ("true", "false"))
+_SWITCHES = dict.fromkeys(
+    (DELETION_PROTECTION, ALLOW_RECREATE, MANAGED_BY_LABEL, SKIP_LAST_BACKUP), ("true", "false")
+)
 
 
 def is_paused(obj: Object) -> bool:
@@ -33,6 +41,14 @@ def is_protected(obj: Object) -> bool:
 
 def may_recreate(obj: Object) -> bool:
     return obj.metadata.annotations.get(ALLOW_RECREATE) == "true"
+
+
+def skips_last_backup(obj: Object) -> bool:
+    return obj.metadata.annotations.get(SKIP_LAST_BACKUP) == "true"
+
+
+def made_for(resource: Mapping[str, Any]) -> str:
+    return str(resource.get("labels", {}).get(MADE_FOR, ""))
 
 
 def interval_of(obj: Object) -> int:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.user import PASSWORD, connection_errors
 from reconcilers.alloydb.admin.client import CloudError
-from reconcilers.alloydb.annotations import ACTUATION_MODE, CONNECTION_SECRET, is_paused
+from reconcilers.alloydb.annotations import ACTUATION_MODE, CONNECTION_PROBLEM, CONNECTION_SECRET, is_paused
 from reconcilers.alloydb.controllers import GATE
 from reconcilers.alloydb.engine.session import cloud, resolver_of
 from reconcilers.alloydb.holders import by_cluster_id
@@ -14,6 +14,7 @@ from reconcilers.alloydb.policy import SECTION
 from reconcilers.alloydb.records import memory_of, pinned_name
 from reconcilers.alloydb.types import AlloyDBInstance, AlloyDBUser
 from reconcilers.api import (
+    ApiError,
     Context,
     Descriptor,
     Failed,
@@ -35,28 +36,33 @@ _DATABASE = "postgres"
 
 
 class UserWithoutStatus(Object, frozen=True):
-    """The status is the user controller's. This controller reports through Events."""
+    """The status is the user controller's. This controller reports through an annotation."""
 
     KIND: ClassVar[Kind] = AlloyDBUser.KIND
 
 
 async def reconcile(ctx: Context, obj: UserWithoutStatus) -> None:
     name, written = (obj.metadata.annotations.get(each) for each in (CONNECTION_SECRET, _WRITTEN))
-    user = await ctx.get(AlloyDBUser, obj.metadata.name) if name or written else None
+    user = (
+        await ctx.get(AlloyDBUser, obj.metadata.name)
+        if name or written or CONNECTION_PROBLEM in obj.metadata.annotations
+        else None
+    )
     if user is None or is_paused(user) or user.faults or any(connection_errors(user)):
         return
     try:
         if name and not await _fill(ctx, user, name):
             return
-    except Stalled as stalled:
-        ctx.event("ConnectionSecretFailed", f"Secret {name} is not written: {stalled}")
-        return
-    except CloudError as error:
-        ctx.event("ConnectionSecretFailed", f"Secret {name} is not written: {error}")
+    except (Stalled, CloudError, ApiError) as error:
+        # Google's text may differ on each try, and each new text would start another.
+        problem = f"AlloyDB answered {error.code}" if isinstance(error, CloudError) else str(error)
+        await ctx.annotate({CONNECTION_PROBLEM: f"Secret {name} is not written: {problem}"[:1000]})
+        if isinstance(error, Stalled):
+            return
         raise Failed("ConnectionSecretFailed", str(error)) from None
     if written and written != name and (old := await ctx.get(Secret, written)) and owned_by(old, user):
         await ctx.delete(old)
-    await ctx.annotate({_WRITTEN: name})
+    await ctx.annotate({_WRITTEN: name, CONNECTION_PROBLEM: None})
 
 
 async def _fill(ctx: Context, user: AlloyDBUser, secret: str) -> bool:
@@ -64,7 +70,6 @@ async def _fill(ctx: Context, user: AlloyDBUser, secret: str) -> bool:
     name, memory, resolver = pinned_name(user), memory_of(user), await resolver_of(ctx)
     if not name or memory is None:
         return False
-    resolver.policy.check_project(user.metadata.namespace, name, "ConnectionSecretFailed")
     details = {"user": names.id_of(name)}
     if user.spec.password:
         details["password"], mark = await resolver.password(user, PASSWORD.path, user.spec.password)
@@ -74,6 +79,8 @@ async def _fill(ctx: Context, user: AlloyDBUser, secret: str) -> bool:
     # Only so that a new address starts a pass. The cloud has the answer, as an instance need not have an object.
     await ctx.find(AlloyDBInstance, by_cluster_id, names.id_of(cluster), view=_address)
     client = await ctx.use(cloud).client()
+    if memory.cluster_uid and (await client.get(cluster) or {}).get("uid") != memory.cluster_uid:
+        return False
     instances = await client.list_in(cluster, "instance")
     host = next((each.get("ipAddress") for each in instances if each.get("instanceType") == "PRIMARY"), None)
     if not host:
@@ -103,6 +110,6 @@ CONNECTION = Descriptor(
     shared=(cloud,),
     settings=ALLOYDB_SETTINGS,
     sections=(SECTION,),
-    cloud_permissions=("alloydb.instances.list",),
+    cloud_permissions=("alloydb.clusters.get", "alloydb.instances.list"),
     pause=(ACTUATION_MODE, "Paused"),
 )

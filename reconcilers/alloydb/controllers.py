@@ -1,7 +1,10 @@
 """One controller for each adapter. They share `reconcile` and `finalize`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
+from reconcilers.alloydb import backup_health
 from reconcilers.alloydb.adapters import ADAPTERS
 from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.admission import admission_of
@@ -10,9 +13,9 @@ from reconcilers.alloydb.engine.deletion import finalize
 from reconcilers.alloydb.engine.reconciliation import reconcile
 from reconcilers.alloydb.engine.session import cloud
 from reconcilers.alloydb.policy import SECTION
-from reconcilers.alloydb.records import held_name
-from reconcilers.alloydb.stand_down import DELETION_DEFENDER, FINALIZER, StatefulSet, stand_down
-from reconcilers.alloydb.types import Project, R, Resource
+from reconcilers.alloydb.records import DELETION_DEFENDER, held_name
+from reconcilers.alloydb.stand_down import FINALIZER, StatefulSet, stand_down
+from reconcilers.alloydb.types import AlloyDBCluster, Project, R, Resource
 from reconcilers.api import (
     CloudResource,
     CustomResourceDefinition,
@@ -44,6 +47,8 @@ _NEXT_STEPS = {
     '{subject} -n {namespace} --from-literal=password="$(openssl rand -hex 16)"',
     "DependencyNotReady": "Look at what the message names. This object goes on by itself once that is ready.",
     "DependencyInvalid": "Correct the reference, or the object that it names.",
+    "ConnectionSecretPending": "If it lasts, turn the controller on: --controllers='*,alloydb-connection-controller'",
+    "ConnectionSecretFailed": "Mend what the message names, or name another Secret in the annotation.",
     "Paused": f"Review the pending change, then remove the annotation {ACTUATION_MODE}.",
 }
 _READING = ("alloydb.clusters.get", "alloydb.instances.list", "alloydb.operations.get")
@@ -92,4 +97,18 @@ def _controller(adapter: Adapter[R]) -> Descriptor[R]:
     )
 
 
-CONTROLLERS = tuple(map(_controller, ADAPTERS.values()))
+def _with_backup_health(descriptor: Descriptor[Any]) -> Descriptor[Any]:
+    return replace(
+        descriptor,
+        reconcile=backup_health.reconcile,
+        advisory_conditions=(backup_health.RESTORABLE,),
+        health_conditions=(backup_health.RESTORABLE,),
+        shared=(cloud, backup_health.monitor),
+        next_steps=_NEXT_STEPS | backup_health.NEXT_STEPS,
+    )
+
+
+CONTROLLERS = tuple(
+    _with_backup_health(each) if each.kind is AlloyDBCluster else each
+    for each in map(_controller, ADAPTERS.values())
+)

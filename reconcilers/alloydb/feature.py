@@ -1,6 +1,7 @@
 """AlloyDB as the registry sees it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from reconcilers.alloydb.admin.client import open_client
@@ -15,7 +16,7 @@ async def _plan(
     client: Client, settings: Settings, documents: Sequence[dict[str, Any]], namespace: str
 ) -> Plan:
     async with open_client(settings) as cloud:
-        return await make_plan(client, cloud, documents, namespace)
+        return await make_plan(client, cloud, settings, documents, namespace)
 
 
 ALLOYDB = Feature(
@@ -23,5 +24,6 @@ ALLOYDB = Feature(
     descriptors=(*CONTROLLERS, CONNECTION),
     planner=_plan,
     exporter=EXPORTER,
+    alerts=Path(__file__).with_name("alerts.yaml"),
     cloud_roles={"alloydb": "roles/alloydb.admin"},
 )

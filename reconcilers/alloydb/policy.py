@@ -6,8 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from reconcilers.alloydb.names import project_of
-from reconcilers.api import FieldError, Section, Stalled, Value
+from reconcilers.api import FieldError, Section, Value
 
 Patterns = Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
 
@@ -25,39 +24,33 @@ class ReferenceGrant(Value, frozen=True):
 class Policy(Value, frozen=True):
     allowed_projects: Annotated[
         tuple[ProjectGrant, ...] | None,
-        Meta(description="Which namespaces may use which projects. Absent: any. An empty list: none."),
+        Meta(
+            description="Which namespaces may create, adopt and restore anything in which projects. Absent: none."
+        ),
     ] = None
+    create_in_own_project: Annotated[
+        bool, Meta(description="Whether every namespace may create databases in Pilothouse's own project.")
+    ] = True
     allowed_references: Annotated[
-        tuple[ReferenceGrant, ...],
+        tuple[ReferenceGrant, ...] | None,
         Meta(description="Which namespaces may refer to objects in which others. Absent: none."),
-    ] = ()
+    ] = None
     take_over_namespaces: Annotated[
         tuple[str, ...],
         Meta(description="The namespaces that Pilothouse manages even while Config Connector runs."),
     ] = ()
 
-    def allows_project(self, namespace: str, project: str) -> bool:
-        return self.allowed_projects is None or any(
+    def grants(self, namespace: str, project: str) -> bool:
+        return any(
             _matches(namespace, grant.namespaces) and _matches(project, grant.projects)
-            for grant in self.allowed_projects
+            for grant in self.allowed_projects or ()
         )
-
-    def allows_resource(self, namespace: str, name: str) -> bool:
-        return self.allows_project(namespace, project_of(name))
 
     def allows_reference(self, source: str, target: str) -> bool:
         return source == target or any(
             _matches(source, grant.from_namespaces) and _matches(target, grant.to_namespaces)
-            for grant in self.allowed_references
+            for grant in self.allowed_references or ()
         )
-
-    def check_project(self, namespace: str, name: str, reason: str) -> None:
-        if not self.allows_resource(namespace, name):
-            raise Stalled(
-                reason,
-                f"namespace {namespace} may not use project {project_of(name)}; "
-                "an administrator can allow it in spec.alloydb.allowedProjects of the ControlPlane",
-            )
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -10,6 +10,8 @@ from reconcilers.api import Value
 
 OPERATION = "pilothouse.dev/operation"
 MEMORY = "pilothouse.dev/last-known"
+DELETION_DEFENDER = "cnrm.cloud.google.com/deletion-defender"
+NEVER_SERVED = "none"
 
 
 class _Record(Value, frozen=True):
@@ -73,6 +75,8 @@ class Memory(_Record, frozen=True):
     secondary: bool = False
     # For a user, the uid of the cluster in which the password was set.
     cluster_uid: str = ""
+    # For a cluster, the uid of the last primary instance that was seen to run, or `NEVER_SERVED`. Empty if unknown.
+    served_by: str = ""
 
 
 Stored = TypeVar("Stored", bound=_Record)
@@ -97,6 +101,11 @@ def _read(obj: Resource, annotation: str, shape: type[Stored]) -> Stored | None:
 
 def encode(record: _Record | None) -> str | None:
     return None if record is None else msgspec.json.encode(record, order="deterministic").decode()
+
+
+def is_from_config_connector(obj: Resource) -> bool:
+    """Only it adds this finalizer, and `kubectl replace` drops that together with our records."""
+    return DELETION_DEFENDER in obj.metadata.finalizers
 
 
 def pinned_name(obj: Resource) -> str:

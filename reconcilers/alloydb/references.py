@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.admin.fields import Refers
-from reconcilers.alloydb.policy import Policy
+from reconcilers.alloydb.policy import SECTION, Policy, ProjectGrant, ReferenceGrant
 from reconcilers.alloydb.records import pinned_name
 from reconcilers.alloydb.types import (
     AlloyDBCluster,
@@ -22,7 +22,7 @@ from reconcilers.alloydb.types import (
     Regional,
     Resource,
 )
-from reconcilers.api import Key, KindUnavailable, Object, Secret, Stalled
+from reconcilers.api import NOT_GRANTED, Key, KindUnavailable, Object, Secret, Stalled
 
 T = TypeVar("T", bound=Object)
 
@@ -46,10 +46,44 @@ class Naming(Protocol):
 
 
 class Resolver:
-    def __init__(self, objects: Objects, policy: Policy, kinds: Mapping[type[Resource], Naming]) -> None:
+    def __init__(
+        self,
+        objects: Objects,
+        section: Policy | None,
+        own_project: str,
+        kinds: Mapping[type[Resource], Naming],
+    ) -> None:
         self.objects = objects
-        self.policy = policy
+        self.policy = section or Policy()
         self.kinds = kinds
+        self._section = section
+        self._own_project = own_project if self.policy.create_in_own_project else ""
+
+    def reaches(self, obj: Resource, name: str) -> bool:
+        """Whether we look into that project for the object at all. `holders` judges what exists there."""
+        project, pinned = names.project_of(name), pinned_name(obj)
+        known = (self._own_project, pinned and names.project_of(pinned))
+        return project in known or self.policy.grants(obj.metadata.namespace, project)
+
+    def check_project(self, obj: Resource, name: str) -> None:
+        if not self.reaches(obj, name):
+            raise self.not_granted(obj, name, f"may not use project {names.project_of(name)}")
+
+    def not_granted(self, obj: Resource, name: str, refusal: str) -> Stalled:
+        namespace = obj.metadata.namespace
+        rule = ProjectGrant((namespace,), (names.project_of(name),))
+        command = SECTION.grant_command(self._section, "allowedProjects", rule)
+        return Stalled(NOT_GRANTED, f"namespace {namespace} {refusal}. To give it the project: {command}")
+
+    def foreign(self, obj: Resource, path: str, what: str, owner: str = "") -> Stalled:
+        """Give `owner` only if the spec names it, since a condition must not give away another tenant's name."""
+        refusal = f"{path}: {what} belongs to another namespace"
+        if not owner:
+            advice = "an administrator can allow that in spec.alloydb.allowedReferences of the ControlPlane"
+            return Stalled("DependencyInvalid", f"{refusal}; {advice}")
+        rule = ReferenceGrant((obj.metadata.namespace,), (owner,))
+        command = SECTION.grant_command(self._section, "allowedReferences", rule)
+        return Stalled(NOT_GRANTED, f"{refusal}. To allow the reference: {command}")
 
     async def name(self, obj: Resource) -> str:
         """The name that the spec gives, whatever the status has pinned."""
@@ -105,7 +139,7 @@ class Resolver:
     async def follow(self, obj: Resource, path: str, ref: Ref, shape: type[T]) -> T:
         key = ref.key(obj)
         if not self.policy.allows_reference(obj.metadata.namespace, key.namespace):
-            raise foreign_namespace(path, f"{shape.KIND.name} {key}")
+            raise self.foreign(obj, path, f"{shape.KIND.name} {key}", key.namespace)
         found = await self.objects.get(shape, key)
         if found is None:
             raise Stalled("DependencyNotFound", f"{path}: {shape.KIND.name} {key} does not exist")
@@ -147,14 +181,6 @@ class Resolver:
 def _slow_hash(password: str, salt: str) -> str:
     return (
         "scrypt:" + hashlib.scrypt(password.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
-    )
-
-
-def foreign_namespace(path: str, what: str) -> Stalled:
-    return Stalled(
-        "DependencyInvalid",
-        f"{path}: {what} belongs to another namespace; "
-        "an administrator can allow that in spec.alloydb.allowedReferences of the ControlPlane",
     )
 
 

@@ -6,7 +6,6 @@ from reconcilers.alloydb.policy import SECTION, Policy
 from reconcilers.api import Kind, Object, Reader, StandDown, Value
 
 FINALIZER = "cnrm.cloud.google.com/finalizer"
-DELETION_DEFENDER = "cnrm.cloud.google.com/deletion-defender"
 
 _MANAGER = "cnrm-controller-manager"
 _NAMESPACE = "cnrm-system"

@@ -1,5 +1,7 @@
 """The ClusterDomainClaim, by which one namespace holds a domain against all others."""
 
+import json
+
 from reconcilers.api import Conflict, Context
 from reconcilers.domainmapping.types import ClusterDomainClaim, DomainMapping
 
@@ -23,6 +25,12 @@ async def claim_domain(ctx: Context, mapping: DomainMapping, *, autocreate: bool
         except Conflict:
             claim = await ctx.fetch(ClusterDomainClaim, mapping.domain)
     return claim.spec.namespace if claim else None
+
+
+def claim_command(mapping: DomainMapping) -> str:
+    kind = ClusterDomainClaim.KIND
+    claim = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": mapping.domain}}
+    return f"echo '{json.dumps(claim | {'spec': {'namespace': mapping.metadata.namespace}})}' | kubectl create -f -"
 
 
 async def release_domain(ctx: Context, mapping: DomainMapping) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from reconcilers.api import (
+    NOT_GRANTED,
     Context,
     Deployment,
     Descriptor,
@@ -16,18 +17,19 @@ from reconcilers.api import (
     Stalled,
     Watch,
     Write,
+    now,
     owned_by,
     roll_up,
 )
 from reconcilers.domainmapping import backends, listeners, routes
 from reconcilers.domainmapping.admission import ADMISSION
-from reconcilers.domainmapping.claims import claim_domain, release_domain
+from reconcilers.domainmapping.claims import claim_command, claim_domain, release_domain
 from reconcilers.domainmapping.listeners import redirecting_listeners
 from reconcilers.domainmapping.next_steps import NEXT_STEPS
 from reconcilers.domainmapping.readiness import gateway_refusal, readiness
 from reconcilers.domainmapping.serving import stand_down
 from reconcilers.domainmapping.settings import DOMAIN_MAPPING, GATE, DomainMappingSettings, read_settings
-from reconcilers.domainmapping.tls import fault_in
+from reconcilers.domainmapping.tls import distrust, fault_in
 from reconcilers.domainmapping.types import (
     FINALIZER,
     Address,
@@ -42,6 +44,7 @@ from reconcilers.domainmapping.types import (
 )
 
 _ROUTES = (HTTPRoute, ListenerSet, KnativeIngress, ReferenceGrant)
+_RESYNC_SECONDS = 600
 
 
 async def reconcile(ctx: Context, mapping: DomainMapping) -> None:
@@ -72,7 +75,9 @@ async def finalize(ctx: Context, mapping: DomainMapping) -> None:
     for shape, name in routes.slots(mapping):
         if (route := await ctx.fetch(shape, name)) and owned_by(route, mapping):
             await ctx.delete(route)
-    await release_domain(ctx, mapping)
+    # Otherwise the namespace could not take the domain again, as when its mapping is replaced.
+    if (await read_settings(ctx)).autocreate_cluster_domain_claims:
+        await release_domain(ctx, mapping)
 
 
 async def _claim(ctx: Context, mapping: DomainMapping, settings: DomainMappingSettings) -> None:
@@ -81,12 +86,12 @@ async def _claim(ctx: Context, mapping: DomainMapping, settings: DomainMappingSe
         return
     await _remove_routes(ctx, mapping, keep=())
     await listeners.remove(ctx, mapping)
-    named = f'ClusterDomainClaim "{mapping.domain}"'
     if holder is None:
-        raise Stalled(
-            "DomainAlreadyClaimed", f"{named} does not exist, and autocreateClusterDomainClaims is off"
-        )
-    raise Stalled("DomainAlreadyClaimed", f"{named} gives the domain to another namespace")
+        refusal = f"no ClusterDomainClaim gives {mapping.domain} to namespace {mapping.metadata.namespace}"
+        raise Stalled(NOT_GRANTED, f"{refusal}. To give it: {claim_command(mapping)}")
+    raise Stalled(
+        "DomainAlreadyClaimed", f'ClusterDomainClaim "{mapping.domain}" gives the domain to another namespace'
+    )
 
 
 async def _check_secret(ctx: Context, mapping: DomainMapping, tls: Tls) -> None:
@@ -96,6 +101,14 @@ async def _check_secret(ctx: Context, mapping: DomainMapping, tls: Tls) -> None:
             await _stop_redirecting(ctx, mapping)
         raise Stalled(
             "SecretNotFound" if secret is None else "SecretInvalid", f'Secret "{tls.secret_name}" {fault}'
+        )
+    assert secret is not None
+    verdict = distrust(secret, mapping.domain, now())
+    ctx.requeue_after(min(verdict.seconds_to_change + 1, _RESYNC_SECONDS))
+    if verdict.reason:
+        # The route and the listener stay: taking them away would send clients from HTTPS to plain HTTP.
+        ctx.mark(
+            "CertificateProvisioned", "False", verdict.reason, f'Secret "{tls.secret_name}" {verdict.message}'
         )
 
 

@@ -12,6 +12,9 @@ NEXT_STEPS = {
         "kubectl create secret tls {subject} -n {namespace} --cert=tls.crt --key=tls.key"
     ),
     "SecretInvalid": "Make the Secret again with `kubectl create secret tls NAME --cert=FILE --key=FILE`.",
+    "CertificateExpired": "Renew the certificate, and put it in the Secret.",
+    "CertificateNotYetValid": "Wait, or put a certificate that is valid now in the Secret.",
+    "CertificateNameMismatch": "Put a certificate for {name} in the Secret, or correct spec.tls.secretName.",
     "ResolveFailed": (
         "Create the target, or correct spec.ref. A kind that Pilothouse may not read needs a ClusterRole "
         "with the label duck.knative.dev/addressable=true."

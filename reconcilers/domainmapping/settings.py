@@ -43,7 +43,7 @@ class DomainMappingSettings(Value, frozen=True):
     autocreate_cluster_domain_claims: Annotated[
         bool,
         Meta(description="Whether a namespace may take any free domain. If not, an admin makes the claims."),
-    ] = True
+    ] = False
     serving_namespace: Annotated[
         str, Meta(description="Where to look for Knative Serving and its leftovers.")
     ] = "knative-serving"

@@ -111,7 +111,7 @@ class Databases:
             assert self._reason(*key) == wanted, f"untrue status: {key} {tenant.get(*key).get('status')}"
         wanted = {each for each in (*objects.values(), *self._abandoned) if "/users/" not in each}
         with cloud.lock:
-            found = set(cloud.resources)
+            found = {each for each in cloud.resources if "-last-" not in each}
             assert found == wanted, f"leaked: {found - wanted}; missing: {wanted - found}"
             for each in (*self._live, *self._held):
                 self._check_contents(each)

@@ -125,3 +125,9 @@ PilothouseDataPlaneConfigStale:
   fires: {pilothouse_broker_config_check_failures: 1+5x60}
   says: The data plane cannot confirm its routes with the API server.
   quiet: {pilothouse_broker_config_check_failures: 0 1 2 0x60}
+PilothouseDatabaseNotBackedUp:
+  at: 31
+  fires: {'pilothouse_alloydb_restorable{namespace="shop",name="db",status="False",reason="BackupFailed"}': 1x60}
+  labels: {namespace: shop, name: db, reason: BackupFailed}
+  says: "AlloyDBCluster shop/db has no recent backup that we know of: BackupFailed."
+  quiet: {'pilothouse_alloydb_restorable{namespace="shop",name="db",status="Unknown",reason="NoBackupYet"}': 1x60}

@@ -7,6 +7,7 @@ from controlplane.install.installation import (
     MANAGER,
     NAME_LABEL,
     PART_OF,
+    PROJECT_PLACEHOLDER,
     VERSION_LABEL,
     WEB,
     WEBHOOK,
@@ -79,7 +80,8 @@ def _manager(install: Installation) -> _Process:
     if install.per_controller:
         args.append("--use-service-account-credentials")
     ports = {"metrics": MANAGER_PORT}
-    return _Process("manager", args, ports, "200m", 256, 1024, install.needs_project, behind_a_service=False)
+    has_project = install.needs_project or install.project != PROJECT_PLACEHOLDER
+    return _Process("manager", args, ports, "200m", 256, 1024, has_project, behind_a_service=False)
 
 
 def _web(install: Installation) -> _Process:

@@ -55,7 +55,7 @@ class Command(AsyncCommand):
         selection = selection_from(registry.load(), vars(flags))
         options = _options(flags, selection)
         needs_project = any(each.needs_project for each in selection.enabled)
-        project = ""
+        project = (flags.project or os.environ.get("GOOGLE_CLOUD_PROJECT", "")).strip()
         if needs_project:
             way_out = "run with --cloud-provider=none"
             project = await asyncio.to_thread(find_project, flags.project, os.environ, way_out)

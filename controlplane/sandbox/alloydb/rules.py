@@ -113,12 +113,20 @@ def restored_fields(resources: Resources, request: Resource) -> Resource:
     }
 
 
-def _check_point_in_time(cluster: Resource, moment: datetime) -> None:
+def earliest_restorable(cluster: Resource) -> datetime | None:
     since = cluster["continuous_backup_info"].get("enabled_time")
-    _expect(since, cluster, "continuous backup is off")
-    now, days = datetime.now(UTC), cluster["continuous_backup_config"]["recovery_window_days"]
-    earliest = max(datetime.fromisoformat(since), now - timedelta(days=days))
-    require(earliest <= moment <= now, "point_in_time", "is outside the recovery window")
+    window = timedelta(days=cluster["continuous_backup_config"]["recovery_window_days"])
+    return max(datetime.fromisoformat(since), datetime.now(UTC) - window) if since else None
+
+
+def _check_point_in_time(cluster: Resource, moment: datetime) -> None:
+    earliest = earliest_restorable(cluster)
+    _expect(earliest, cluster, "continuous backup is off")
+    require(
+        earliest and earliest <= moment <= datetime.now(UTC),
+        "point_in_time",
+        "is outside the recovery window",
+    )
 
 
 def check_promotion(resources: Resources, cluster: Resource) -> None:

@@ -127,7 +127,14 @@ class AlloyDBEmulator(Emulator):
         return rules.find(self.resources, name)
 
     def _get(self, noun: str, request: Any) -> Any:
-        return self._message(self._find(noun, request.name))
+        resource = self._find(noun, request.name)
+        message = self._message(resource)
+        asked = (
+            noun == "cluster" and request.view == alloydb_v1beta.ClusterView.CLUSTER_VIEW_CONTINUOUS_BACKUP
+        )
+        if asked and (earliest := rules.earliest_restorable(resource)):
+            message.continuous_backup_info.earliest_restorable_time.FromDatetime(earliest)
+        return message
 
     def _list(self, noun: str, request: Any) -> Any:
         parent = request.parent

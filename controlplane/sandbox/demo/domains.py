@@ -19,7 +19,12 @@ def gateway(stage: Stage) -> None:
         "apiVersion": ControlPlane.KIND.api_version,
         "kind": ControlPlane.KIND.name,
         "metadata": {"name": CONTROL_PLANE_KEY.name},
-        "spec": {"domainMapping": {"gateway": {"namespace": "infra", "name": "public"}}},
+        "spec": {
+            "domainMapping": {
+                "gateway": {"namespace": "infra", "name": "public"},
+                "autocreateClusterDomainClaims": True,
+            }
+        },
     }
     api.apply(settings, manager="demo-domains")
     stop = threading.Event()

@@ -14,8 +14,10 @@ from reconcilers.runtime.sdk.descriptor import Descriptor
 
 CONTROLLER = "Controller"
 
-# A `Section.grant_command` at the end of a refusal. Other messages may end in a tenant's own text.
-_GRANT = re.compile(r"kubectl patch controlplane cluster --type=json -p '[^'\n]*'$")
+# The command that grants, at the end of a refusal. Other messages may end in a tenant's own text.
+_GRANT = re.compile(
+    r"(kubectl patch controlplane cluster --type=json -p '[^'\n]*'|echo '[^'\n]*' \| kubectl create -f -)$"
+)
 _REFUSALS = ("NotGranted", "NotAllowed")
 
 

@@ -13,10 +13,14 @@ from reconcilers.alloydb.admin.fields import Field, Refers
 from reconcilers.alloydb.admin.mapping import Message, Values, from_spec, to_api, to_spec
 from reconcilers.alloydb.admin.order import Obstacle
 from reconcilers.alloydb.annotations import ALLOW_RECREATE, annotation_errors
+from reconcilers.alloydb.holders import check_cluster
 from reconcilers.alloydb.records import Memory
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBCluster, InCluster, R, Ref, Regional, Resource, ResourceStatus
 from reconcilers.api import FieldError, Read, Reference
+
+# Delete is for one that failed.
+LAST_BACKUP_PERMISSIONS = ("alloydb.backups.create", "alloydb.backups.delete", "alloydb.backups.list")
 
 
 class NamePart(NamedTuple):
@@ -32,7 +36,6 @@ class Parent(NamedTuple):
 
     path: str
     name: str
-    uid: str = ""
 
 
 class Adapter(ABC, Generic[R]):
@@ -48,6 +51,8 @@ class Adapter(ABC, Generic[R]):
     cloud_permissions: ClassVar[tuple[str, ...]] = ()
     # Such a resource is not made again when it disappears, since it would come back without its data.
     holds_data: ClassVar[bool] = False
+    # Such a resource stays in the cloud when its object goes with its namespace.
+    outlives_namespace: ClassVar[bool] = False
     # The kinds in the same cluster whose deletion protection also holds this kind's delete.
     protected_by: ClassVar[tuple[type[Resource], ...]] = ()
     # The kinds whose resources lie inside this one.
@@ -125,6 +130,17 @@ class Adapter(ABC, Generic[R]):
     def parent(self, name: str, resource: Message) -> Parent | None:
         """`resource` is the actual one, or else the one that would be sent."""
 
+    async def check_parent(self, resolver: Resolver, client: AlloyDB, obj: R, parent: Parent | None) -> None:
+        if parent:
+            resolver.check_project(obj, parent.name)
+            await check_cluster(resolver, obj, parent.path, parent.name, await client.get(parent.name))
+
+    async def check_adoption(
+        self, resolver: Resolver, client: AlloyDB, obj: R, name: str, actual: Message
+    ) -> None:
+        """Raises `Stalled` unless the object's namespace may have this resource, which exists."""
+        await self.check_parent(resolver, client, obj, self.parent(name, actual))
+
     def remember(self, obj: R, desired: Desired, actual: Message, memory: Memory) -> Memory:
         """Adds what only this kind needs to know of the past."""
         return memory
@@ -150,6 +166,10 @@ class Adapter(ABC, Generic[R]):
         """What a resource that needs no call still waits for."""
         return ""
 
+    async def check_outputs(self, resolver: Resolver, obj: R, password: str) -> None:
+        """Raises `Stalled` if something that is made from the resource, outside the cloud, is not in order."""
+        return
+
     @abstractmethod
     def status(self, name: str, actual: Message) -> ResourceStatus: ...
 
@@ -169,6 +189,17 @@ class Adapter(ABC, Generic[R]):
     def deletion(self, obj: R, name: str, actual: Message) -> Mutation | str:
         """The call, or the reason why the object goes and leaves its resource."""
         return Mutation("delete", name)
+
+    def cluster_of(self, name: str, actual: Message) -> str:
+        """The cluster whose protection covers the resource."""
+        return names.cluster_of(name)
+
+    async def ends_database(self, resolver: Resolver, obj: R, actual: Message, going: bool) -> list[Resource]:
+        """The objects whose deletion makes this delete part of taking the database down, so a last backup comes first.
+
+        `going` says that the object's namespace is being deleted.
+        """
+        return []
 
     def cautions(self, mutation: Mutation) -> Iterator[str]:
         """What a user must know of the mutation, for `plan` and an Event."""

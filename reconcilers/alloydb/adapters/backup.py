@@ -10,6 +10,7 @@ from reconcilers.alloydb.admin.client import AlloyDB, Mutation
 from reconcilers.alloydb.admin.diff import Desired
 from reconcilers.alloydb.admin.fields import LABELS, Field, Refers, fixed
 from reconcilers.alloydb.admin.mapping import Message, encryption_info, to_api
+from reconcilers.alloydb.holders import check_backup
 from reconcilers.alloydb.records import memory_of, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, BackupStatus
@@ -24,7 +25,8 @@ class BackupAdapter(RegionalAdapter[AlloyDBBackup]):
     noun = "backup"
     fields = (SOURCE, fixed("description"), KEY, LABELS)
     reads = (Read(AlloyDBCluster),)
-    holds_data = True
+    holds_data = outlives_namespace = True
+    protected_by = (AlloyDBCluster,)
 
     def errors(self, obj: AlloyDBBackup) -> Errors:
         yield from super().errors(obj)
@@ -47,9 +49,15 @@ class BackupAdapter(RegionalAdapter[AlloyDBBackup]):
         return Desired(name, {field: value for field, value in values.items() if field is not SOURCE})
 
     def parent(self, name: str, resource: Message) -> Parent | None:
-        if cluster := resource.get("clusterName"):
-            return Parent(SOURCE.path, names.beside(cluster, name), resource.get("clusterUid", ""))
-        return None
+        return Parent(SOURCE.path, resource["clusterName"]) if "clusterName" in resource else None
+
+    async def check_adoption(
+        self, resolver: Resolver, client: AlloyDB, obj: AlloyDBBackup, name: str, actual: Message
+    ) -> None:
+        await check_backup(resolver, client, obj, SOURCE.path, name, actual)
+
+    def cluster_of(self, name: str, actual: Message) -> str:
+        return names.beside(actual["clusterName"], name)
 
     def status(self, name: str, actual: Message) -> BackupStatus:
         return BackupStatus(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters import restore
-from reconcilers.alloydb.adapters.adapter import Parent, RegionalAdapter
+from reconcilers.alloydb.adapters.adapter import LAST_BACKUP_PERMISSIONS, Parent, RegionalAdapter
 from reconcilers.alloydb.adapters.schedules import backup_policy_errors, maintenance_errors
 from reconcilers.alloydb.adapters.validation import Errors, choice_errors
 from reconcilers.alloydb.admin import order
@@ -16,6 +16,7 @@ from reconcilers.alloydb.admin.diff import Desired, Row
 from reconcilers.alloydb.admin.fields import INT32, LABELS, Field, Refers, fixed, part, seconds
 from reconcilers.alloydb.admin.mapping import Message, encryption_info, list_of_one, put, to_api, value_at
 from reconcilers.alloydb.annotations import ALLOW_RECREATE, DELETION_PROTECTION, is_abandoned, is_protected
+from reconcilers.alloydb.holders import check_cluster
 from reconcilers.alloydb.records import Memory, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import (
@@ -26,6 +27,7 @@ from reconcilers.alloydb.types import (
     ClusterStatus,
     ComputeNetwork,
     KMSCryptoKey,
+    Resource,
 )
 from reconcilers.api import FieldError, Read, Reference, Secret, Watch
 
@@ -98,7 +100,7 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
             for each in (ComputeNetwork, KMSCryptoKey, AlloyDBInstance, AlloyDBUser, AlloyDBBackup)
         ),
     )
-    cloud_permissions = ("alloydb.clusters.promote", "alloydb.backups.get")
+    cloud_permissions = ("alloydb.clusters.promote", "alloydb.backups.get", *LAST_BACKUP_PERMISSIONS)
     holds_data = True
     protected_by = contains = (AlloyDBInstance, AlloyDBUser)
 
@@ -170,7 +172,15 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
 
     def parent(self, name: str, resource: Message) -> Parent | None:
         primary = value_at(resource, PRIMARY_CLUSTER.api)
-        return Parent(PRIMARY_CLUSTER.path, names.beside(primary, name)) if primary else None
+        if primary and "uid" in resource:
+            primary = names.beside(primary, name)
+        return Parent(PRIMARY_CLUSTER.path, primary) if primary else None
+
+    async def check_adoption(
+        self, resolver: Resolver, client: AlloyDB, obj: AlloyDBCluster, name: str, actual: Message
+    ) -> None:
+        await check_cluster(resolver, obj, "spec.resourceID", name, actual)
+        await super().check_adoption(resolver, client, obj, name, actual)
 
     def remember(self, obj: AlloyDBCluster, desired: Desired, actual: Message, memory: Memory) -> Memory:
         """Only an edit promotes. A primary that a switchover made a secondary must not be promoted back."""
@@ -245,6 +255,11 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
         return Mutation(
             "delete", name, options={"force": True} if obj.spec.deletion_policy == "FORCE" else {}
         )
+
+    async def ends_database(
+        self, resolver: Resolver, obj: AlloyDBCluster, actual: Message, going: bool
+    ) -> list[Resource]:
+        return [obj]
 
     def cautions(self, mutation: Mutation) -> Iterator[str]:
         if mutation.verb == "promote":

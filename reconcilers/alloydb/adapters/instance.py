@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from reconcilers.alloydb import names
-from reconcilers.alloydb.adapters.adapter import InClusterAdapter, reference
+from reconcilers.alloydb.adapters.adapter import LAST_BACKUP_PERMISSIONS, InClusterAdapter, reference
 from reconcilers.alloydb.adapters.validation import Errors, choice_errors, ref_errors
 from reconcilers.alloydb.admin import order
 from reconcilers.alloydb.admin.client import AlloyDB, Mutation
@@ -25,6 +25,7 @@ from reconcilers.alloydb.types import (
     AlloyDBUser,
     InstanceSpec,
     InstanceStatus,
+    Resource,
 )
 from reconcilers.api import FieldError, Read, Reference, Stalled, Watch
 
@@ -75,6 +76,7 @@ class InstanceAdapter(InClusterAdapter[AlloyDBInstance]):
     noun = "instance"
     fields = FIELDS
     reads = (Read(AlloyDBCluster), Read(AlloyDBUser, Watch.ON_DEMAND))
+    cloud_permissions = LAST_BACKUP_PERMISSIONS
 
     def written(self, obj: AlloyDBInstance) -> dict[Field, Any]:
         values, ref = super().written(obj), obj.spec.instance_type_ref
@@ -210,6 +212,11 @@ class InstanceAdapter(InClusterAdapter[AlloyDBInstance]):
             f"the cluster {names.id_of(names.cluster_of(name))} with spec.deletionPolicy set to FORCE"
         )
 
+    async def ends_database(
+        self, resolver: Resolver, obj: AlloyDBInstance, actual: Message, going: bool
+    ) -> list[Resource]:
+        return [obj] if actual.get("instanceType") == "PRIMARY" else []
+
     async def obstacle(
         self, resolver: Resolver, client: AlloyDB, obj: AlloyDBInstance, mutation: Mutation
     ) -> order.Obstacle | None:
@@ -255,7 +262,7 @@ async def _before_create(
     if main == "SECONDARY":
         primary = names.beside(cluster["secondaryConfig"]["primaryClusterName"], name)
         # A primary that we cannot see is left for the service to judge.
-        if resolver.policy.allows_resource(obj.metadata.namespace, primary) and await client.get(primary):
+        if resolver.reaches(obj, primary) and await client.get(primary):
             return order.without_ready(primary, "PRIMARY", await client.list_in(primary, "instance"))
     return None
 

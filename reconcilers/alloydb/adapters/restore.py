@@ -11,8 +11,7 @@ from reconcilers.alloydb.admin import order
 from reconcilers.alloydb.admin.client import AlloyDB
 from reconcilers.alloydb.admin.fields import Field, Refers
 from reconcilers.alloydb.admin.mapping import Message, value_at
-from reconcilers.alloydb.holders import refuse_foreign
-from reconcilers.alloydb.records import pinned_name
+from reconcilers.alloydb.holders import check_backup, check_cluster
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, ClusterSpec, Ref
 from reconcilers.api import FieldError, Reference
@@ -77,7 +76,7 @@ async def source_of(resolver: Resolver, obj: AlloyDBCluster) -> Message:
         source = {"continuousBackupSource": {"cluster": name, "pointInTime": moment.point_in_time}}
     else:
         return {}
-    resolver.policy.check_project(obj.metadata.namespace, name, "UpdateFailed")
+    resolver.check_project(obj, name)
     return source
 
 
@@ -87,27 +86,16 @@ async def obstacle(
     """Waits for the source to be ready, and raises `Stalled` if its data is another tenant's."""
     if name := value_at(source, "backupSource.backupName"):
         backup = await client.get(name)
-        await _refuse_foreign_backup(resolver, obj, name, backup or {})
+        await check_backup(resolver, client, obj, _BACKUP_REF, name, backup)
         return order.unready(name, backup)
     name = source["continuousBackupSource"]["cluster"]
     cluster = await client.get(name)
-    await refuse_foreign(resolver, obj, _CLUSTER_REF, AlloyDBCluster, name, (cluster or {}).get("uid", ""))
+    await check_cluster(resolver, obj, _CLUSTER_REF, name, cluster)
     if cluster and not value_at(cluster, "continuousBackupConfig.enabled"):
         return order.Obstacle(
             f"{order.called(name)} has continuous backup off; restore from a backup instead"
         )
     return order.unready(name, cluster)
-
-
-async def _refuse_foreign_backup(resolver: Resolver, obj: AlloyDBCluster, name: str, backup: Message) -> None:
-    holder = await refuse_foreign(resolver, obj, _BACKUP_REF, AlloyDBBackup, name, backup.get("uid", ""))
-    if "clusterName" in backup and not (holder and pinned_name(holder)):
-        # A backup that no object has pinned, such as a scheduled one, belongs with its cluster.
-        cluster = names.beside(backup["clusterName"], name)
-        resolver.policy.check_project(obj.metadata.namespace, cluster, "UpdateFailed")
-        await refuse_foreign(
-            resolver, obj, _BACKUP_REF, AlloyDBCluster, cluster, backup.get("clusterUid", "")
-        )
 
 
 def _is_time(text: str) -> bool:

@@ -5,18 +5,24 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from reconcilers.alloydb import names
-from reconcilers.alloydb.adapters.adapter import InClusterAdapter
+from reconcilers.alloydb.adapters.adapter import LAST_BACKUP_PERMISSIONS, InClusterAdapter
 from reconcilers.alloydb.adapters.validation import OBJECT_NAME, Errors
 from reconcilers.alloydb.admin import order
 from reconcilers.alloydb.admin.client import AlloyDB, Mutation
 from reconcilers.alloydb.admin.diff import Desired
 from reconcilers.alloydb.admin.fields import fixed, leaf
 from reconcilers.alloydb.admin.mapping import Message, Values
-from reconcilers.alloydb.annotations import CONNECTION_SECRET, annotation_path
-from reconcilers.alloydb.records import Memory, memory_of, pinned_name
+from reconcilers.alloydb.annotations import (
+    CONNECTION_PROBLEM,
+    CONNECTION_SECRET,
+    annotation_path,
+    is_abandoned,
+)
+from reconcilers.alloydb.holders import in_cluster
+from reconcilers.alloydb.records import Memory, is_from_config_connector, memory_of, pinned_name
 from reconcilers.alloydb.references import Resolver
-from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBUser, ResourceStatus
-from reconcilers.api import FieldError, Read, Secret, Watch
+from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance, AlloyDBUser, Resource, ResourceStatus
+from reconcilers.api import FieldError, Key, Read, Secret, Stalled, Waiting, Watch, owned_by
 
 IAM_USER = "ALLOYDB_IAM_USER"
 USER_TYPE = fixed("userType", choices=("ALLOYDB_BUILT_IN", IAM_USER))
@@ -33,7 +39,8 @@ class UserAdapter(InClusterAdapter[AlloyDBUser]):
     fields = (USER_TYPE, ROLES, PASSWORD)
     id_form = names.USER_ID
     id_rule = "up to 63 letters, digits and _ . @ + $ -, with a letter, a digit or _ first"
-    reads = (Read(AlloyDBCluster), Read(Secret, Watch.BY_NAME))
+    reads = (Read(AlloyDBCluster), Read(AlloyDBInstance, Watch.ON_DEMAND), Read(Secret, Watch.BY_NAME))
+    cloud_permissions = LAST_BACKUP_PERMISSIONS
 
     def errors(self, obj: AlloyDBUser) -> Errors:
         spec = obj.spec
@@ -59,12 +66,21 @@ class UserAdapter(InClusterAdapter[AlloyDBUser]):
         if obstacle := order.without_ready(cluster["name"], "PRIMARY", instances):
             raise order.Unreachable(obstacle.message)
         user = await client.get(name)
-        return user and user | {"state": "READY", "clusterUid": cluster.get("uid", "")}
+        # A user has no uid or labels of its own, so those of its cluster tell whose it is.
+        inherited = {
+            "state": "READY",
+            "clusterUid": cluster.get("uid", ""),
+            "labels": cluster.get("labels", {}),
+        }
+        return user and user | inherited
 
     def remember(self, obj: AlloyDBUser, desired: Desired, actual: Message, memory: Memory) -> Memory:
-        """A user that we adopt, or that came back in a restored cluster, may have any password. So it is sent."""
-        adopted = not pinned_name(obj) and memory_of(obj) is None
-        unknown = adopted or memory.cluster_uid not in ("", actual["clusterUid"])
+        """A user that we adopt, or that came back in a restored cluster, may have any password. So it is sent.
+
+        So may one whose record is lost. Only Config Connector is trusted to have set the password of the spec.
+        """
+        unrecorded = memory_of(obj) is None and not (pinned_name(obj) and is_from_config_connector(obj))
+        unknown = unrecorded or memory.cluster_uid not in ("", actual["clusterUid"])
         return replace(memory, sent={} if unknown else memory.sent, cluster_uid=actual["clusterUid"])
 
     def managed(self, obj: AlloyDBUser, values: Values, actual: Message | None, memory: Memory) -> Values:
@@ -72,6 +88,29 @@ class UserAdapter(InClusterAdapter[AlloyDBUser]):
             # The service adds this role by itself.
             return {**values, ROLES: sorted({*values[ROLES], _IAM_ROLE})}
         return values
+
+    async def check_outputs(self, resolver: Resolver, obj: AlloyDBUser, password: str) -> None:
+        if not (name := obj.metadata.annotations.get(CONNECTION_SECRET)):
+            return
+        secret = await resolver.objects.get(Secret, Key(obj.metadata.namespace, name))
+        if problem := obj.metadata.annotations.get(CONNECTION_PROBLEM):
+            raise Stalled("ConnectionSecretFailed", problem)
+        if not (secret and owned_by(secret, obj) and secret.data.get("password", b"") == password.encode()):
+            message = f"waiting for alloydb-connection-controller to write Secret {name}"
+            raise Waiting("ConnectionSecretPending", message, "False", after=600)
+
+    async def ends_database(
+        self, resolver: Resolver, obj: AlloyDBUser, actual: Message, going: bool
+    ) -> list[Resource]:
+        """Users go before their instance, and a backup without them would lack all that was granted to them."""
+        namespace = obj.metadata.namespace
+        return [
+            each
+            for each in await in_cluster(resolver.objects, AlloyDBInstance, pinned_name(obj), namespace)
+            if each.metadata.namespace == namespace
+            and (going or each.deleting)
+            and not (each.spec.read_pool_config or is_abandoned(each))
+        ]
 
     def status(self, name: str, actual: Message) -> ResourceStatus:
         # Config Connector's CRD declares no other field.

@@ -70,12 +70,12 @@ class AlloyDB:
         self._client = client
         self._endpoint = endpoint
 
-    async def get(self, name: str) -> Message | None:
+    async def get(self, name: str, **fields: str) -> Message | None:
         """None only for NOT_FOUND."""
         call = getattr(self._client, f"get_{names.noun_of(name)}")
         with _unless_missing():
             async with self._calling() as options:
-                return _message(await call({"name": name}, **options))
+                return _message(await call({"name": name, **fields}, **options))
         return None
 
     async def list_in(self, parent: str, noun: str) -> list[Message]:

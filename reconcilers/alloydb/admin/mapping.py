@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from reconcilers.alloydb.admin.fields import LABELS, Field
-from reconcilers.alloydb.annotations import MANAGED_BY_LABEL
+from reconcilers.alloydb.annotations import MADE_FOR, MANAGED_BY_LABEL
 from reconcilers.alloydb.types import Password, Ref, Resource
 
 Message = dict[str, Any]
@@ -31,7 +31,7 @@ def put(message: Message, path: str, value: Any) -> None:
 
 
 def cloud_labels(obj: Resource) -> dict[str, str]:
-    labels = {key: value for key, value in obj.metadata.labels.items() if "/" not in key}
+    labels = {key: value for key, value in obj.metadata.labels.items() if "/" not in key and key != MADE_FOR}
     return labels if obj.metadata.annotations.get(MANAGED_BY_LABEL) == "false" else labels | MANAGED_LABEL
 
 

@@ -10,7 +10,13 @@ from reconcilers.alloydb.admin.diff import digest_of
 from reconcilers.alloydb.admin.fields import LABELS
 from reconcilers.alloydb.admin.mapping import MANAGED_LABEL, Message
 from reconcilers.alloydb.admin.order import without_ready
-from reconcilers.alloydb.annotations import DELETION_POLICY, DELETION_PROTECTION, MANAGED_BY_LABEL
+from reconcilers.alloydb.annotations import (
+    DELETION_POLICY,
+    DELETION_PROTECTION,
+    MADE_FOR,
+    MANAGED_BY_LABEL,
+    made_for,
+)
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance, AlloyDBUser, Document, Resource
 from reconcilers.api import ConfigurationError, Export, Exporter, Settings, convert
 
@@ -60,6 +66,11 @@ async def export_cluster(client: AlloyDB, name: str, namespace: str) -> Export:
             notes.append(f"{actual['name']} is left out: {problem}")
         else:
             documents.append(document)
+    if not namespace or made_for(cluster) != namespace:
+        rule = f"{{namespaces: [{namespace or 'NAMESPACE'}], projects: ['{names.project_of(name)}']}}"
+        notes.append(
+            f"adopting it needs this rule in spec.alloydb.allowedProjects of the ControlPlane: {rule}"
+        )
     return Export(documents, notes)
 
 
@@ -69,7 +80,7 @@ def _document(shape: type[Resource], actual: Message, name: str, namespace: str)
     metadata["labels"] = {
         key: value
         for key, value in sorted(labels.items())
-        if key not in MANAGED_LABEL and _PORTABLE.fullmatch(key) and _PORTABLE.fullmatch(value)
+        if key not in (*MANAGED_LABEL, MADE_FOR) and _PORTABLE.fullmatch(key) and _PORTABLE.fullmatch(value)
     }
     if LABELS in adapter.fields and not MANAGED_LABEL.items() <= labels.items():
         metadata["annotations"] = {MANAGED_BY_LABEL: "false"}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from reconcilers.alloydb import names
@@ -20,11 +21,16 @@ from reconcilers.alloydb.types import GROUP, AlloyDBCluster, Document, InCluster
 from reconcilers.api import (
     CONTROL_PLANE_KEY,
     PAUSED,
+    REPLICA_LABEL,
+    ApiError,
     Client,
     ConfigurationError,
     ControlPlane,
+    Lease,
     Secret,
+    Settings,
     Stalled,
+    read_replica,
 )
 
 ACTIONS = ("create", "restore", "adopt", "update", "promote", "unchanged", "refuse", "unknown", "skip")
@@ -59,9 +65,13 @@ class Plan:
         yield f"Plan: {counts or 'no AlloyDB objects'}. Nothing was changed."
 
 
-async def make_plan(client: Client, cloud: AlloyDB, documents: Sequence[Document], namespace: str) -> Plan:
+async def make_plan(
+    client: Client, cloud: AlloyDB, settings: Settings, documents: Sequence[Document], namespace: str
+) -> Plan:
     preview = Preview(client)
-    resolver = Resolver(preview, await _policy(preview), ADAPTERS)
+    resolver = Resolver(
+        preview, await _policy(preview), await _own_project(client, settings, preview), ADAPTERS
+    )
     entries = [await _enter(preview, document, namespace) for document in documents]
     seen, limit = set(), asyncio.Semaphore(_AT_ONCE)
 
@@ -79,17 +89,28 @@ async def make_plan(client: Client, cloud: AlloyDB, documents: Sequence[Document
     return Plan(steps, list(preview.caveats))
 
 
-async def _policy(preview: Preview) -> Policy:
+async def _policy(preview: Preview) -> Policy | None:
     try:
         policy, errors = SECTION.read(await preview.get(ControlPlane, CONTROL_PLANE_KEY))
     except Stalled:
         preview.caveats["you may not read the ControlPlane, so its defaults are assumed"] = None
-        return Policy()
+        return None
     if errors:
         raise ConfigurationError(
             f"the controllers make no call until the ControlPlane is mended: {errors[0]}"
         )
-    return policy or Policy()
+    return policy
+
+
+async def _own_project(client: Client, settings: Settings, preview: Preview) -> str:
+    with suppress(ApiError):
+        leases, _ = await client.list(Lease, settings.namespace, labels=f"{REPLICA_LABEL}=manager")
+        for replica in map(read_replica, leases):
+            if replica and not replica.stale:
+                return replica.report.project
+    if not (project := settings.environ.get("GOOGLE_CLOUD_PROJECT", "").strip()):
+        preview.caveats["no manager can be seen; set GOOGLE_CLOUD_PROJECT to its project"] = None
+    return project
 
 
 async def _enter(

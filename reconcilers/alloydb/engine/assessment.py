@@ -10,12 +10,12 @@ from reconcilers.alloydb.admin.diff import Desired, Row, compare, mask_of, show
 from reconcilers.alloydb.admin.fields import LABELS
 from reconcilers.alloydb.admin.mapping import Message, carried_over, to_api, update_body
 from reconcilers.alloydb.admin.order import Unreachable
-from reconcilers.alloydb.annotations import may_recreate
+from reconcilers.alloydb.annotations import MADE_FOR, may_recreate
 from reconcilers.alloydb.engine.memory import recall
-from reconcilers.alloydb.holders import refuse_foreign, refuse_if_held
+from reconcilers.alloydb.holders import manages, refuse_if_held
 from reconcilers.alloydb.records import Memory, is_replaced, pinned_name
 from reconcilers.alloydb.references import Resolver
-from reconcilers.alloydb.types import AlloyDBCluster, R
+from reconcilers.alloydb.types import R
 from reconcilers.api import FieldError, Stalled
 
 # An update can restart a database, so a value that the service does not take is sent no more often for one spec.
@@ -61,11 +61,8 @@ async def resolve(adapter: Adapter[R], resolver: Resolver, obj: R) -> Desired:
         path = next(each.path for each in adapter.name_parts(obj) if each.within(name) != each.within(pinned))
         message = f"{IMMUTABLE}: the spec now gives {name}, but this object stands for {pinned}"
         raise Stalled("UpdateFailed", f"{path}: {message}; undo the edit")
-    resolver.policy.check_project(obj.metadata.namespace, name, "UpdateFailed")
-    desired = await adapter.resolve(resolver, obj, name, adapter.written(obj))
-    if parent := adapter.parent(name, to_api(desired.values)):
-        resolver.policy.check_project(obj.metadata.namespace, parent.name, "UpdateFailed")
-    return desired
+    resolver.check_project(obj, name)
+    return await adapter.resolve(resolver, obj, name, adapter.written(obj))
 
 
 async def assess(
@@ -75,9 +72,9 @@ async def assess(
     try:
         actual = await adapter.find(client, name)
     except Unreachable:
-        await check_access(adapter, resolver, client, obj, name, None)
+        if not pinned_name(obj):
+            await check_access(adapter, resolver, client, obj, name, None)
         raise
-    await check_access(adapter, resolver, client, obj, name, actual, to_api(desired.values))
     memory, transition = recall(obj, desired, actual), None
     if actual is not None:
         memory = adapter.remember(obj, desired, actual, memory)
@@ -102,6 +99,10 @@ async def assess(
         if actual is not None and row.differs and not row.field.mask and row.field.path not in explained
     )
     loss = _loss(adapter, obj, desired, actual, memory)
+    if not loss:
+        await check_access(adapter, resolver, client, obj, name, actual, to_api(desired.values))
+    elif actual is not None:
+        rows = []  # what has taken the name may be another tenant's
     return Assessment(desired, managed, actual, memory, rows, transition, conflicts, loss)
 
 
@@ -110,7 +111,11 @@ async def next_mutation(
 ) -> Mutation | None:
     desired, actual = found.managed, found.actual
     if actual is None:
-        return replace(await adapter.creation(resolver, obj, desired), password=desired.password)
+        creation = await adapter.creation(resolver, obj, desired)
+        body = creation.body or {}
+        if adapter.holds_data:
+            body["labels"] = body.get("labels", {}) | {MADE_FOR: obj.metadata.namespace}
+        return replace(creation, body=body, password=desired.password)
     mask = tuple(path for path in mask_of(found.rows) if path not in mask_of(found.given_up))
     if found.transition or not mask:
         return found.transition
@@ -127,13 +132,12 @@ async def check_access(
     actual: Message | None,
     wanted: Message | None = None,
 ) -> None:
-    """Raises `Stalled` if another object holds the resource, or if it would build on another tenant's cluster."""
+    """Raises `Stalled` if another object holds the resource, or if the namespace may not have it or build it."""
     await refuse_if_held(resolver, obj, name, (actual or {}).get("uid", ""))
-    parent = adapter.parent(name, actual or wanted or {})
-    if parent and (actual is None or not pinned_name(obj)):
-        resolver.policy.check_project(obj.metadata.namespace, parent.name, "UpdateFailed")
-        uid = parent.uid or (await client.get(parent.name) or {}).get("uid", "")
-        await refuse_foreign(resolver, obj, parent.path, AlloyDBCluster, parent.name, uid)
+    if actual is None:
+        await adapter.check_parent(resolver, client, obj, adapter.parent(name, wanted or {}))
+    elif not manages(obj, actual):
+        await adapter.check_adoption(resolver, client, obj, name, actual)
 
 
 def _loss(adapter: Adapter[R], obj: R, desired: Desired, actual: Message | None, memory: Memory) -> str:

@@ -1,15 +1,24 @@
 """One pass over an object that is being deleted. Returning lets the finalizer go. No reference is resolved."""
 
+from reconcilers.alloydb import names
 from reconcilers.alloydb.admin.diff import digest_of
 from reconcilers.alloydb.admin.order import Unreachable
 from reconcilers.alloydb.annotations import deletion_errors, is_abandoned, is_paused, is_protected
-from reconcilers.alloydb.engine import operations, protection
+from reconcilers.alloydb.engine import last_backup, operations, protection
 from reconcilers.alloydb.engine.assessment import check_access
+from reconcilers.alloydb.engine.memory import after
 from reconcilers.alloydb.engine.session import Session
 from reconcilers.alloydb.holders import described, other_holder
-from reconcilers.alloydb.records import held_name, is_replaced, operation_of
+from reconcilers.alloydb.records import (
+    MEMORY,
+    Memory,
+    encode,
+    held_name,
+    is_replaced,
+    operation_of,
+)
 from reconcilers.alloydb.types import Resource
-from reconcilers.api import Context, CustomResourceDefinition, Namespace, Stalled
+from reconcilers.api import NOT_GRANTED, Context, CustomResourceDefinition, Namespace, Stalled
 
 # A held deletion is looked at again this often, since the CRD is not watched.
 _HELD_SECONDS = 15
@@ -34,7 +43,7 @@ async def finalize(ctx: Context, obj: Resource) -> None:
         ctx.event("Abandoned", f"deletion-policy is abandon, so {name} is left as it is", warning=False)
         return
     session = await Session.open(ctx, obj)
-    session.check_project(name)
+    session.resolver.check_project(obj, name)
     with operations.reported(session):
         deleted = await _await_operation(session)
         async with session.turn(name):
@@ -72,22 +81,44 @@ async def _delete(session: Session, name: str, deleted: bool) -> None:
     if holder := await other_holder(session.resolver, obj, name, uid):
         ctx.event("Abandoned", f"{name} is left as it is: {described(holder, obj)} manages it")
         return
-    await check_access(adapter, session.resolver, session.client, obj, name, actual)
+    try:
+        await check_access(adapter, session.resolver, session.client, obj, name, actual)
+    except Stalled as refusal:
+        if refusal.reason not in (NOT_GRANTED, "DependencyInvalid"):
+            raise
+        ctx.event("Abandoned", f"{name} is left as it is: it is not this namespace's")
+        return
     # The delete takes the place of the stored create, which may be the only record of the name.
     await session.pin(name, actual)
-    await protection.check_delete(session, name)
+    if (operation := operation_of(obj)) and operation.may_have_created:
+        memory = after(Memory(operation.owner, name), operation, succeeded=True)
+        await ctx.annotate({MEMORY: encode(memory)})
+    going = await _is_namespace_going(session)
+    if going and adapter.outlives_namespace:
+        ctx.event("Abandoned", f"its namespace is being deleted, so {name} stays in the cloud", lasting=True)
+        return
+    cluster = adapter.cluster_of(name, actual)
+    await protection.check_delete(session, name, cluster)
     mutation = adapter.deletion(obj, name, actual)
     if isinstance(mutation, str):
         ctx.event("Abandoned", mutation)
         return
+    if causes := await adapter.ends_database(session.resolver, session.obj, actual, going):
+        # The backup comes as late as it can, so that it lacks as little as it can.
+        await operations.await_turn(session, mutation)
+        await last_backup.ensure(session, cluster, causes)
     await operations.begin(session, mutation, digest_of(bool(mutation.options)), {})
+
+
+async def _is_namespace_going(session: Session) -> bool:
+    namespace = await session.ctx.fetch(Namespace, session.obj.metadata.namespace)
+    return namespace is not None and namespace.deleting
 
 
 async def _give_up_with_the_namespace(session: Session, name: str, unreachable: Unreachable) -> None:
     """A namespace that is being deleted can create nothing, so a wait for an instance would block it for good."""
-    await protection.check_delete(session, name)
-    namespace = await session.ctx.fetch(Namespace, session.obj.metadata.namespace)
-    if namespace is None or not namespace.deleting:
+    await protection.check_delete(session, name, names.cluster_of(name))
+    if not await _is_namespace_going(session):
         raise Unreachable(f"{unreachable}, or for that cluster to be deleted")
     session.ctx.event(
         "Abandoned", f"{name} cannot be reached without an instance, so it stays in its cluster"

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from reconcilers.alloydb.admin.diff import Desired, digest_of
 from reconcilers.alloydb.admin.fields import LABELS
 from reconcilers.alloydb.admin.mapping import Message
-from reconcilers.alloydb.records import Memory, Operation, memory_of
+from reconcilers.alloydb.records import NEVER_SERVED, Memory, Operation, memory_of
 from reconcilers.alloydb.types import Resource
 
 
@@ -31,7 +31,10 @@ def recall(obj: Resource, desired: Desired, actual: Message | None) -> Memory:
 def after(memory: Memory, operation: Operation, *, succeeded: bool) -> Memory:
     """The memory once an operation that the service accepted has ended, or has been forgotten by the service."""
     if operation.creates:
-        return Memory(operation.owner, operation.target, operation.sends, failure=operation.error)
+        served_by = "" if operation.verb == "createsecondary" else NEVER_SERVED
+        return Memory(
+            operation.owner, operation.target, operation.sends, failure=operation.error, served_by=served_by
+        )
     before = memory.tries if memory.tried == operation.digest else {}
     tries = before | {path: before.get(path, 0) + 1 for path in operation.mask}
     sent = memory.sent | operation.sends if succeeded else memory.sent

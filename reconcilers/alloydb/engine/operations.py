@@ -11,7 +11,7 @@ from reconcilers.alloydb import names
 from reconcilers.alloydb.admin.client import CALL_SECONDS, CloudError, Mutation, without_password
 from reconcilers.alloydb.admin.order import Unreachable
 from reconcilers.alloydb.engine.session import Session
-from reconcilers.alloydb.records import OPERATION, Operation, encode, operation_of
+from reconcilers.alloydb.records import OPERATION, Operation, encode, operation_of, pinned_name
 from reconcilers.api import Failed, Outcome, Stalled, Waiting, micro_timestamp, seconds_since, timestamp
 from reconcilers.cloud.errors import NO_TOKEN
 
@@ -50,6 +50,7 @@ def running(session: Session, operation: Operation) -> Waiting:
         "delete": "deleting",
         "restore": "restoring",
         "promote": "promoting",
+        "backup": "taking a last backup",
     }
     message = f"{doing.get(operation.verb, 'creating')}: {operation.name or operation.target}"
     return Waiting(session.busy, message, "False", after=poll_delay(operation.started))
@@ -68,8 +69,8 @@ async def poll(session: Session, operation: Operation) -> str:
     """`running`, `done`, `failed` (which it stores) or `lost`. Empty if there is no long operation to ask about."""
     if not operation.name:
         return "done" if operation.done else ""
-    if not names.OPERATION.fullmatch(operation.name) or not session.may_use(
-        names.beside(operation.name, operation.target)
+    if not names.OPERATION.fullmatch(operation.name) or not session.resolver.reaches(
+        session.obj, names.beside(operation.name, operation.target)
     ):
         return "lost"
     state = await session.client.poll(operation.name)
@@ -119,13 +120,7 @@ def _backoff_left(failed: Operation) -> float:
     return backoff - abs(seconds_since(failed.failed))
 
 
-async def begin(session: Session, mutation: Mutation, digest: str, sends: Mapping[str, Any]) -> NoReturn:
-    """Sends the mutation if it is its turn. Either way the pass ends here, with what it now waits for."""
-    last = operation_of(session.obj)
-    if last and (last.verb, last.target, last.digest) != (mutation.verb, mutation.target, digest):
-        last = None
-    if last and last.error and _backoff_left(last) > 0 and not session.ctx.requested:
-        raise backing_off(session, last)
+async def await_turn(session: Session, mutation: Mutation) -> None:
     if obstacle := await session.adapter.obstacle(session.resolver, session.client, session.obj, mutation):
         if obstacle.passing:
             raise waiting(session, session.busy, obstacle.message)
@@ -133,11 +128,46 @@ async def begin(session: Session, mutation: Mutation, digest: str, sends: Mappin
             session.ctx.event("DeleteFailed", obstacle.message)
         raise waiting(session, session.blocked, obstacle.message)
 
+
+async def begin(session: Session, mutation: Mutation, digest: str, sends: Mapping[str, Any]) -> NoReturn:
+    """Sends the mutation if it is its turn. Either way the pass ends here, with what it now waits for."""
+    last = _last_try(session, mutation.verb, mutation.target, digest)
+    await await_turn(session, mutation)
+    await _send(session, mutation, mutation.verb, mutation.target, digest, sends, last)
+
+
+async def run_aside(session: Session, verb: str, mutation: Mutation) -> NoReturn:
+    """As `begin`, for a call on another resource. It is stored as a `verb` of the object's own."""
+    name = pinned_name(session.obj)
+    last = _last_try(session, verb, name, "")
+    # A request ID is for one call, and the next may be another. Its name keeps a create from being done twice.
+    await _send(session, mutation, verb, name, "", {}, last and replace(last, done=True))
+
+
+def _last_try(session: Session, *call: str) -> Operation | None:
+    """The stored operation, if it was for this verb, target and digest. Raises while it is too soon for another."""
+    last = operation_of(session.obj)
+    if last is None or (last.verb, last.target, last.digest) != call:
+        return None
+    if last.error and _backoff_left(last) > 0 and not session.ctx.requested:
+        raise backing_off(session, last)
+    return last
+
+
+async def _send(
+    session: Session,
+    mutation: Mutation,
+    verb: str,
+    target: str,
+    digest: str,
+    sends: Mapping[str, Any],
+    last: Operation | None,
+) -> NoReturn:
     repeated = last if last and last.unanswered else None
     operation = Operation(
         owner=session.obj.metadata.uid,
-        target=mutation.target,
-        verb=mutation.verb,
+        target=target,
+        verb=verb,
         request_id=repeated.request_id if repeated else str(uuid.uuid4()),
         digest=digest,
         started=micro_timestamp(),

@@ -11,10 +11,10 @@ from reconcilers.api import Namespace, Object, Waiting
 _KEEP = f"To keep the resource and drop only the object, annotate the object with {DELETION_POLICY}=abandon"
 
 
-async def check_delete(session: Session, name: str) -> None:
+async def check_delete(session: Session, name: str, cluster: str) -> None:
     """Raises if the object, a related object or the Namespace of either protects the resource."""
     protector = await _protector(session, session.obj)
-    for other in () if protector else await _related(session, name, session.adapter.protected_by):
+    for other in () if protector else await _related(session, cluster, session.adapter.protected_by):
         protector = protector or await _protector(session, other)
     if protector:
         raise _held(

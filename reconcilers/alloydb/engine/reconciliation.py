@@ -26,6 +26,7 @@ from reconcilers.alloydb.records import (
     Memory,
     Operation,
     encode,
+    is_from_config_connector,
     is_replaced,
     memory_of,
     operation_of,
@@ -36,8 +37,8 @@ from reconcilers.api import Comparison, Context, Stalled
 
 
 async def reconcile(ctx: Context, obj: Resource) -> None:
-    if interval := interval_of(obj):
-        ctx.requeue_after(interval * random.uniform(0.5, 1.5))
+    interval = interval_of(obj)
+    ctx.requeue_after(next_check(obj))
     session = await Session.open(ctx, obj)
     with operations.reported(session):
         state, operation = await _follow_operation(session)
@@ -47,7 +48,12 @@ async def reconcile(ctx: Context, obj: Resource) -> None:
         if interval or operation or not await _left_alone(session, desired):
             async with session.turn(desired.name):
                 await _converge(session, desired, state, operation)
+    await session.adapter.check_outputs(session.resolver, session.obj, desired.password)
     ctx.mark("Ready", "True", "UpToDate", "The resource is up to date")
+
+
+def next_check(obj: Resource) -> float:
+    return (interval_of(obj) or 600) * random.uniform(0.5, 1.5)
 
 
 async def _follow_operation(session: Session) -> tuple[str, Operation | None]:
@@ -55,7 +61,7 @@ async def _follow_operation(session: Session) -> tuple[str, Operation | None]:
     operation = operation_of(session.obj)
     if operation is None:
         return "", None
-    session.check_project(operation.target)
+    session.resolver.check_project(session.obj, operation.target)
     state = await operations.poll(session, operation)
     operation = operation_of(session.obj) or operation
     if operation.may_have_created and state != "running":
@@ -88,6 +94,8 @@ async def _left_alone(session: Session, desired: Desired) -> bool:
     labels = desired.values.get(LABELS, {})
     memory = recall(obj, desired, {"labels": labels})
     if memory_of(obj) is None:
+        if not is_from_config_connector(obj):
+            return False
         memory = replace(memory, labels=digest_of(labels))
     edited = any((memory.sent.get(path) or "") != value for path, value in desired.unreadable.items())
     if edited or memory.labels != digest_of(labels):

@@ -14,7 +14,7 @@ from reconcilers.alloydb.adapters import ADAPTERS
 from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.admin.client import AlloyDB, CloudError, open_client
 from reconcilers.alloydb.holders import standing
-from reconcilers.alloydb.policy import SECTION, Policy
+from reconcilers.alloydb.policy import SECTION
 from reconcilers.alloydb.records import pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import R, Resource
@@ -73,7 +73,7 @@ class _Watched:
 
 
 async def resolver_of(ctx: Context) -> Resolver:
-    return Resolver(_Watched(ctx), await ctx.section(SECTION) or Policy(), ADAPTERS)
+    return Resolver(_Watched(ctx), await ctx.section(SECTION), ctx.settings.project, ADAPTERS)
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,6 @@ class Session:
     @property
     def blocked(self) -> str:
         return "DeleteFailed" if self.obj.deleting else "DependencyNotReady"
-
-    def may_use(self, name: str) -> bool:
-        return self.resolver.policy.allows_resource(self.obj.metadata.namespace, name)
-
-    def check_project(self, name: str) -> None:
-        self.resolver.policy.check_project(self.obj.metadata.namespace, name, self.failure)
 
     def set_status(self, name: str, actual: dict[str, Any]) -> None:
         fields = asdict(self.adapter.status(name, actual))

@@ -1,6 +1,8 @@
+from functools import partial
+
 import pytest
 
-from tests.reconcilers.alloydb.tenant import MANAGER, Tenant
+from tests.reconcilers.alloydb.tenant import MANAGER, Tenant, apply_policy
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +25,5 @@ def tenant(world, manager):
 
 @pytest.fixture
 def set_policy(world):
-    def set_policy(**section):
-        kind = {"apiVersion": "pilothouse.dev/v1alpha1", "kind": "ControlPlane"}
-        spec = {"alloydb": {"takeOverNamespaces": []} | section}
-        world.api.apply(kind | {"metadata": {"name": "cluster"}, "spec": spec})
-
-    yield set_policy
-    set_policy()
+    yield partial(apply_policy, world)
+    apply_policy(world)

@@ -60,10 +60,21 @@ FROM_SECRET = {"valueFrom": {"secretKeyRef": {"name": "pg", "key": "password"}}}
 POOL = {"instanceType": "READ_POOL", "readPoolConfig": {"nodeCount": 1}}
 
 
+EVERY_PROJECT = [{"namespaces": ["*"], "projects": ["*"]}]
+
+
+def apply_policy(sandbox, **section):
+    kind = {"apiVersion": "pilothouse.dev/v1alpha1", "kind": "ControlPlane"}
+    spec = {"alloydb": {"allowedProjects": EVERY_PROJECT} | section}
+    sandbox.api.apply(kind | {"metadata": {"name": "cluster"}, "spec": spec}, manager="tenant")
+
+
 class Tenant:
     def __init__(self, sandbox):
         self.sandbox, self.api, self.cloud = sandbox, sandbox.api, sandbox.alloydb
         self.name = sandbox.create_namespace(f"t{secrets.token_hex(4)}")
+        if not hasattr(sandbox, "alloydb_policy"):
+            sandbox.alloydb_policy = apply_policy(sandbox)
 
     def path(self, cluster="db", instance="", location="us-east1"):
         name = f"projects/{self.name}/locations/{location}/clusters/{cluster}"
@@ -166,23 +177,38 @@ class Tenant:
 
     @property
     def accepted(self):
-        """Verb, ID and mask paths of each mutation that the cloud started."""
+        """Verb, ID and mask paths of each mutation that the cloud started, last backups aside."""
         with self.cloud.lock:
             mine = [each for each in self.cloud.accepted if f"/{self.name}/" in each.target]
-        return [(each.verb, each.target.rpartition("/")[2], *each.mask) for each in mine]
+        return [
+            (each.verb, each.target.rpartition("/")[2], *each.mask)
+            for each in mine
+            if "-last-" not in each.target
+        ]
 
     @property
     def mutating_calls(self):
         return sum(
             self.cloud.count(f"{verb}*", self.name)
             for verb in ("Create", "Update", "Delete", "Restore", "Promote")
-        )
+        ) - len(self.last_backups)
+
+    @property
+    def last_backups(self):
+        with self.cloud.lock:
+            return [
+                each
+                for name, each in sorted(self.cloud.resources.items())
+                if f"/{self.name}/" in name and "-last-" in name
+            ]
 
     @property
     def resources(self):
         with self.cloud.lock:
             return sorted(
-                name.rpartition("/")[2] for name in self.cloud.resources if f"/{self.name}/" in name
+                name.rpartition("/")[2]
+                for name in self.cloud.resources
+                if f"/{self.name}/" in name and "-last-" not in name
             )
 
     def four_shapes(self):

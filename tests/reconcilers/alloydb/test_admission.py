@@ -4,7 +4,10 @@ import pytest
 
 from reconcilers.alloydb import admission
 from reconcilers.alloydb.adapters import ADAPTERS
+from reconcilers.alloydb.admission import admission_of
+from reconcilers.alloydb.records import MEMORY, OPERATION
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, AlloyDBInstance, AlloyDBUser
+from reconcilers.api import Review, Settings, convert
 from reconcilers.kube.decoding import convert
 from tests.reconcilers.alloydb.tenant import (
     BACKUP,
@@ -284,3 +287,14 @@ def test_a_promotion_is_admitted_with_a_warning_and_no_other_change_of_type_is()
         assert errors_of(new, old) == []
         assert "cannot be undone" in next(ADAPTERS[AlloyDBCluster].warnings(new, old))
     assert errors_of(cluster(*stored), old)[0].path == "spec.clusterType"
+
+
+def test_replacing_an_object_keeps_our_records_but_a_controller_can_end_an_operation():
+    def defaults(before, after):
+        old, new = (convert(AlloyDBUser, {"metadata": {"annotations": each}}) for each in (before, after))
+        review = Review(new, old, Settings({}))
+        return {each.path[-1]: each.value for each in admission_of(ADAPTERS[AlloyDBUser]).default(review)}
+
+    both = {MEMORY: "m", OPERATION: "o"}
+    assert defaults(both, {}) == both
+    assert defaults(both, {MEMORY: "m"}) == defaults({OPERATION: "o"}, {}) == {}

@@ -16,6 +16,7 @@ from tests.reconcilers.alloydb.tenant import (
     PROTECTION,
     USER,
     Tenant,
+    document,
     from_backup,
     secondary_of,
 )
@@ -95,6 +96,7 @@ def test_the_connection_secret_follows_the_password_once_that_works_and_goes_wit
         "password": "p@ss/word",
         "uri": uri,
     }
+    tenant.ready(USER, "app")
 
     with tenant.cloud.fail("UpdateUser", matching=tenant.name) as outage:
         tenant.secret(password="next")
@@ -105,10 +107,20 @@ def test_the_connection_secret_follows_the_password_once_that_works_and_goes_wit
     theirs = {"metadata": {"name": "theirs", "namespace": tenant.name}, "stringData": {"keep": "me"}}
     tenant.api.apply({"apiVersion": "v1", "kind": "Secret"} | theirs)
     tenant.annotate(USER, "app", {CONNECTION: "theirs"})
-    assert "Secret theirs is not written" in tenant.event("ConnectionSecretFailed")
+    tenant.says(USER, "app", "ConnectionSecretFailed", "Secret theirs is not written")
     tenant.annotate(USER, "app", {CONNECTION: None})
     eventually(lambda: not details())
     assert details("theirs") == {"keep": "me"}
+    tenant.ready(USER, "app")
+
+
+def test_a_password_that_is_changed_by_replacing_the_object_is_sent(tenant):
+    tenant.user(password={"value": "first"})
+    tenant.ready_pair()
+    stored = tenant.ready(USER, "app")
+    edited = document(USER, "app", stored["spec"] | {"password": {"value": "second"}}, tenant.name)
+    tenant.sandbox.kubectl("replace", "-f", "-", stdin=json.dumps(edited))
+    eventually(lambda: tenant.users()["app"]["password"] == "second")
 
 
 def test_a_restored_cluster_has_the_data_and_outlives_its_sources(tenant):
@@ -169,14 +181,18 @@ def test_another_tenants_data_is_out_of_reach_however_it_is_named(tenant, set_po
     objects = [(CLUSTER, name) for name in ("by-name", "in-full", "scheduled", "rewound")]
     objects += [(BACKUP, "copied"), (USER, "app")]
     for each in (*objects, (BACKUP, "scheduled")):
-        guest.says(*each, "DependencyInvalid", "belongs to another namespace")
+        guest.says(
+            *each,
+            "NotGranted" if each[1] == "by-name" else "DependencyInvalid",
+            "belongs to another namespace",
+        )
     guest.delete(BACKUP, "scheduled")
     guest.gone(BACKUP, "scheduled")
 
     shared = [{"fromNamespaces": [guest.name], "toNamespaces": [tenant.name]}]
     set_policy(allowedReferences=shared, allowedProjects=[{"namespaces": ["*"], "projects": [guest.name]}])
     for each in objects:
-        guest.says(*each, "UpdateFailed", "may not use project")
+        guest.says(*each, "NotGranted", "may not use project")
     assert (tenant.mutating_calls, guest.mutating_calls) == (3, 0)
     set_policy(allowedReferences=shared)
     for each in objects:

@@ -3,11 +3,14 @@
 import base64
 import itertools
 import json
+import shlex
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
 from controlplane.install.objects.rbac import manager_rbac
+from controlplane.sandbox.authority import Authority
 from controlplane.sandbox.gateway import ROUTE_KINDS, gateway_document, report, route_crd
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.waiting import eventually
@@ -116,7 +119,10 @@ def cluster(module_new_sandbox, module_manage):
 
 def configure(cluster, **settings):
     cluster.api.apply(gateway_document(**settings.get("gateway") or GATEWAY))
-    cluster.api.apply(control_plane(domainMapping={"gateway": GATEWAY, **settings}))
+    chosen = {"gateway": GATEWAY, "autocreateClusterDomainClaims": True, **settings}
+    cluster.api.apply(
+        control_plane(domainMapping={key: value for key, value in chosen.items() if value is not None})
+    )
 
 
 @pytest.fixture
@@ -211,6 +217,42 @@ def test_route_that_was_restored_without_its_owner_reference_is_taken_back(tenan
     assert [each["uid"] for each in route["ownerReferences"]] == [owner["metadata"]["uid"]]
 
 
+def test_domain_is_denied_by_default_and_the_refusal_gives_the_claim(cluster, tenant):
+    configure(cluster, autocreateClusterDomainClaims=None)
+    tenant.map()
+    tenant.wait("False", "NotGranted")
+    _, claim, _, *command = shlex.split(tenant.api.condition(*tenant.where)["message"].partition("it: ")[2])
+    assert tenant.route() is None
+    cluster.kubectl(*command[1:], stdin=claim)
+    tenant.accept()
+    tenant.wait()
+
+
+def test_claim_that_was_made_for_a_mapping_stays_once_no_more_are_made(cluster, tenant):
+    tenant.map()
+    tenant.accept()
+    configure(cluster, autocreateClusterDomainClaims=None)
+    other = Tenant(cluster)
+    other.map()
+    other.wait("False", "NotGranted")
+    tenant.delete()
+    tenant.map()
+    eventually(lambda: tenant.api.condition(*tenant.where, type="DomainClaimed").get("status") == "True")
+
+
+def test_certificate_that_expires_or_is_for_another_name_is_not_ready_but_stays_served(tenant):
+    def use(*hosts, **options):
+        pair = Authority().issue(*hosts, **options)
+        tenant.secret(pair["tls.crt"].encode(), pair["tls.key"].encode())
+
+    use("other.example.com")
+    tenant.map(tls={"secretName": "tls"})
+    tenant.wait("False", "CertificateNameMismatch")
+    use("*.example.com", lasting=timedelta(seconds=2))
+    tenant.wait("False", "CertificateExpired")
+    assert tenant.route() and tenant.route("ListenerSet")
+
+
 def test_tls_needs_a_usable_secret_and_brings_a_listener_and_redirects_once_that_serves(tenant):
     ring = new_keyring(frozenset({tenant.domain}), clock.now())
     tenant.map({"networking.knative.dev/http-protocol": "Redirected"}, tls={"secretName": "tls"})
@@ -276,7 +318,7 @@ def test_claim_of_an_admin_decides_who_has_the_route_and_outlives_the_mapping(cl
     eventually(lambda: "servingNamespace" in cluster.manager.log)
     configure(cluster, autocreateClusterDomainClaims=False)
     tenant.map()
-    tenant.says("autocreateClusterDomainClaims is off")
+    tenant.says("no ClusterDomainClaim gives")
     cluster.api.apply(claim(tenant.domain, tenant.namespace))
     eventually(tenant.route)
     cluster.api.apply(claim(tenant.domain, "default"))
@@ -292,7 +334,7 @@ def test_claim_of_an_admin_decides_who_has_the_route_and_outlives_the_mapping(cl
 def test_changing_the_kind_of_route_keeps_the_old_one_until_the_new_one_can_be_made(cluster, tenant):
     tenant.map()
     eventually(tenant.route)
-    cluster.api.apply(control_plane(domainMapping={"route": "HTTPRoute"}))
+    cluster.api.apply(control_plane(domainMapping={"autocreateClusterDomainClaims": True}))
     tenant.wait("False", "GatewayNotConfigured")
     configure(cluster, route="KnativeIngress", ingressClass="kourier")
     tenant.wait("False", "RouteAPIMissing")

@@ -1,16 +1,18 @@
 """The pure parts: validation, backends, routes and readiness."""
 
 import hashlib
+from datetime import timedelta
 
 import pytest
 
+from controlplane.sandbox.authority import Authority
 from controlplane.webhook.certificates import new_keyring
 from reconcilers.domainmapping.admission import validate
 from reconcilers.domainmapping.backends import AddressableStatus, Backend, backend_at, port_of
 from reconcilers.domainmapping.readiness import readiness
 from reconcilers.domainmapping.routes import render, route_name
 from reconcilers.domainmapping.settings import DomainMappingSettings, GatewayRef
-from reconcilers.domainmapping.tls import fault_in
+from reconcilers.domainmapping.tls import distrust, fault_in
 from reconcilers.domainmapping.types import Address, DomainMapping, HTTPRoute, KnativeIngress, Ref
 from reconcilers.kube.core import Secret
 from reconcilers.kube.decoding import convert
@@ -172,3 +174,20 @@ def test_secret_needs_a_certificate_and_its_key_however_the_files_were_saved():
     assert fault(chain, b"") == "has no tls.key"
     assert "no PEM certificate" in fault(key, chain)
     assert "no unencrypted PEM key" in fault(chain, chain)
+
+
+@pytest.mark.parametrize(
+    ("host", "days", "reason"),
+    [
+        ("APP.example.com", 0, ""),
+        ("*.example.com", 0, ""),
+        ("*.app.example.com", 0, "CertificateNameMismatch"),
+        ("*.com", 0, "CertificateNameMismatch"),
+        ("127.0.0.1", 0, "CertificateNameMismatch"),
+        ("app.example.com", 31, "CertificateExpired"),
+        ("app.example.com", -31, "CertificateNotYetValid"),
+    ],
+)
+def test_certificate_is_judged_as_a_browser_would(host, days, reason):
+    secret = Secret(data={"tls.crt": Authority().issue(host)["tls.crt"].encode()})
+    assert distrust(secret, "app.example.com", clock.now() + timedelta(days=days)).reason == reason

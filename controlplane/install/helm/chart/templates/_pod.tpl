@@ -25,7 +25,7 @@
     {{- range $container.env }}
       {{- if ne .name "GOOGLE_CLOUD_PROJECT" }}
         {{- $env = append $env . }}
-      {{- else if $state.needsProject }}
+      {{- else if $values.project }}
         {{- $env = append $env (dict "name" .name "value" $values.project) }}
       {{- end }}
     {{- end }}
