@@ -90,7 +90,7 @@ def _controller(adapter: Adapter[R]) -> Descriptor[R]:
         refers_to=lambda obj: dict.fromkeys(adapter.refers_to(obj)),
         cloud_resources=_cloud_resources,
         next_steps=_NEXT_STEPS,
-        progress_reasons=("Updating", "Deleting", "DependencyNotReady"),
+        progress_reasons=("Updating", "Deleting", "DependencyNotReady", "ConnectionSecretPending"),
         dependency_reason="DependencyNotReady",
         sensitive=tuple(f"{field.path}.value" for field in adapter.fields if field.secret),
         pause=(ACTUATION_MODE, "Paused"),

@@ -18,6 +18,7 @@ from tests.reconcilers.alloydb.tenant import (
     POOL,
     USER,
     Tenant,
+    apply_policy,
     cluster_spec,
     document,
     instance_spec,
@@ -30,7 +31,7 @@ EXAMPLES = ROOT / "examples" / "alloydb"
 
 @pytest.fixture(scope="module")
 def world(module_new_sandbox):
-    sandbox = module_new_sandbox()
+    sandbox = module_new_sandbox(controller_manager=True)
     sandbox.alloydb.operations.seconds = 0.05
     return sandbox
 
@@ -83,7 +84,7 @@ def test_plan_says_what_the_controllers_then_do(world, manager, plan, tmp_path):
     code, output = plan("-f", edited)
     assert code == 0
     assert "  ~ spec.machineConfig.cpuCount: 4 -> 8\n  update mask: machine_config.cpu_count\n" in output
-    assert '-> {"managed-by-cnrm": "true", "owner": "checkout"}' in output
+    assert '-> {"managed-by-cnrm": "true", "owner": "checkout", "pilothouse-namespace": "default"}' in output
     assert "update mask: labels, initial_user\n" in output
     assert "Plan: 2 update, 3 unchanged." in output and "before-real-use" not in output
     assert world.alloydb.count("Update*") == 0
@@ -174,6 +175,8 @@ def test_applying_an_export_adopts_everything_and_changes_nothing(world, manager
     exported = shell(f"pilothouse export {tenant.path()} -n {tenant.name}")
     assert exported.returncode == 0 and "hunter" not in exported.stdout
     assert "users/odd name is left out" in exported.stderr
+    (rule,) = re.findall(r"spec.alloydb.allowedProjects of the ControlPlane: (.*)\.", exported.stderr)
+    apply_policy(world, allowedProjects=[yaml.safe_load(rule)])
     world.kubectl("apply", "-f-", stdin=exported.stdout)
     objects = [(each["kind"], each["metadata"]["name"]) for each in yaml.safe_load_all(exported.stdout)]
     assert len({tenant.ready(*each)["status"]["name"] for each in objects}) == 7
@@ -181,6 +184,29 @@ def test_applying_an_export_adopts_everything_and_changes_nothing(world, manager
 
     assert "does not exist" in shell(f"pilothouse export {tenant.path('none')}").stderr
     assert "write projects/PROJECT/locations/LOCATION/clusters/ID" in shell("pilothouse export db").stderr
+
+
+def test_the_docs_lead_from_a_deleted_namespace_to_its_restored_database(world, manager, shell):
+    page = (ROOT / "docs" / "alloydb-recovery.md").read_text()
+    section = page.partition("## Recover a deleted namespace")[2].partition("\n## ")[0]
+    # The other tests have the example's names, in the namespace `default`.
+    examples = (EXAMPLES / "orders.yaml").read_text().replace("europe-west1", "europe-west4")
+    steps = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)).replace(
+        "europe-west1", "europe-west4"
+    )
+    cloud, name = world.alloydb, f"projects/{world.project}/locations/europe-west4/clusters/orders"
+    (moved := world.directory / "orders.yaml").write_text(examples)
+    world.kubectl("apply", "-n", world.create_namespace("shop"), "-f", moved)
+    for each in ((INSTANCE, "orders-reports"), (USER, "orders-app"), (BACKUP, "orders-first")):
+        world.api.wait(*each, "shop")
+    cloud.contents(name)["rows"] = 42
+    world.kubectl("delete", "namespace", "shop")
+    assert name not in cloud.resources
+
+    done = shell(steps.replace("examples/alloydb", str(moved)))
+    assert done.returncode == 0, done.stderr
+    assert cloud.contents(name)["rows"] == 42
+    world.api.wait(BACKUP, "orders-first", "shop")
 
 
 def test_the_recovery_that_the_docs_walk_through_brings_the_data_back(world, manager, shell):

@@ -15,7 +15,13 @@ from reconcilers.alloydb.admin.client import AlloyDB, Mutation
 from reconcilers.alloydb.admin.diff import Desired, Row
 from reconcilers.alloydb.admin.fields import INT32, LABELS, Field, Refers, fixed, part, seconds
 from reconcilers.alloydb.admin.mapping import Message, encryption_info, list_of_one, put, to_api, value_at
-from reconcilers.alloydb.annotations import ALLOW_RECREATE, DELETION_PROTECTION, is_abandoned, is_protected
+from reconcilers.alloydb.annotations import (
+    ALLOW_RECREATE,
+    DELETION_PROTECTION,
+    is_abandoned,
+    is_protected,
+    made_for,
+)
 from reconcilers.alloydb.holders import check_cluster
 from reconcilers.alloydb.records import Memory, pinned_name
 from reconcilers.alloydb.references import Resolver
@@ -179,6 +185,11 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
     async def check_adoption(
         self, resolver: Resolver, client: AlloyDB, obj: AlloyDBCluster, name: str, actual: Message
     ) -> None:
+        source = value_at(actual, "backupSource.backupName")
+        if source and pinned_name(obj) and not made_for(actual):
+            backup = await client.get(names.beside(source, name)) or {}
+            if backup.get("clusterUid") == obj.status.uid:
+                return  # someone has restored the object's lost cluster by hand
         await check_cluster(resolver, obj, "spec.resourceID", name, actual)
         await super().check_adoption(resolver, client, obj, name, actual)
 

@@ -8,7 +8,6 @@ from reconcilers.alloydb.admission import admission_of
 from reconcilers.alloydb.records import MEMORY, OPERATION
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, AlloyDBInstance, AlloyDBUser
 from reconcilers.api import Review, Settings, convert
-from reconcilers.kube.decoding import convert
 from tests.reconcilers.alloydb.tenant import (
     BACKUP,
     CLUSTER,

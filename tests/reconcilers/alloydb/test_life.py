@@ -114,6 +114,17 @@ def test_the_connection_secret_follows_the_password_once_that_works_and_goes_wit
     tenant.ready(USER, "app")
 
 
+def test_a_lost_cluster_that_someone_restores_by_hand_needs_no_grant(tenant, set_policy):
+    with_backup(tenant)
+    set_policy(allowedProjects=[])
+    with tenant.cloud.lock:
+        tenant.delete_by_hand(tenant.path())
+        restored = tenant.seed_cluster()
+        restored["backup_source"] = {"backup_name": tenant.backup_path()}
+    tenant.poke(CLUSTER, "db")
+    eventually(lambda: tenant.ready(CLUSTER, "db")["status"]["uid"] == restored["uid"])
+
+
 def test_a_password_that_is_changed_by_replacing_the_object_is_sent(tenant):
     tenant.user(password={"value": "first"})
     tenant.ready_pair()
