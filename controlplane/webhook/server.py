@@ -25,6 +25,8 @@ MAX_BODY = 7 * 2**20
 _SMALL_BODY = 256 * 2**10
 _LARGE_REVIEWS_AT_ONCE = 4
 _BODY_SECONDS = 5
+# TLS takes a buffer for each.
+_MAX_CONNECTIONS = 500
 _DRAIN_SECONDS = 10
 _JSON = (("Content-Type", "application/json"),)
 
@@ -65,7 +67,7 @@ class Server:
 
     def listen(self, host: str, port: int) -> AbstractAsyncContextManager[str]:
         """Gives the address at which others reach it. On leaving, reviews under way are finished."""
-        return http.Server(self._handle).listening(host, port, self._tls, _DRAIN_SECONDS)
+        return http.Server(self._handle, _MAX_CONNECTIONS).listening(host, port, self._tls, _DRAIN_SECONDS)
 
     def _load(self, pair: Pair) -> None:
         with _as_file(pair.certificate_pem) as certificate, _as_file(pair.key_pem) as key:

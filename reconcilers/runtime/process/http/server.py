@@ -1,6 +1,9 @@
 """The HTTP server. It calls the handler once a request's head is in, and reads the body only on demand."""
 
 import asyncio
+import errno
+import resource
+import socket
 import ssl
 import time
 from collections import deque
@@ -9,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
@@ -23,11 +27,13 @@ from reconcilers.runtime.process.http.listening import cannot_listen, listening_
 log = structlog.get_logger()
 
 HEAD_SECONDS = 30.0
-# Longer than load balancers keep an idle connection, so that they close it first.
+# For a connection that has been used. Longer than load balancers keep one, so that they close it first.
 _IDLE_SECONDS = 3630
 # How long the rest of a refused body is read. Closing at once would keep the sender from reading the refusal.
 _LINGER_SECONDS = 10
 _MAX_PIPELINED = 32
+MAX_CONNECTIONS = 20_000
+_ACCEPTS_AT_ONCE = 64
 _TEXT = (("Content-Type", "text/plain; charset=utf-8"),)
 
 
@@ -58,6 +64,7 @@ class Request:
         "keep_alive",
         "method",
         "path",
+        "peer",
     )
 
     def __init__(
@@ -67,8 +74,11 @@ class Request:
         head: tuple[Fields, dict[str, str], Body],
         keep_alive: bool,
         transport: asyncio.Transport,
+        peer: str,
     ) -> None:
         self.method = method
+        # The connection's source address.
+        self.peer = peer
         self.fields, self.headers, self.body = head
         self.keep_alive = keep_alive
         # False while the sender waits for our word before it sends the body.
@@ -101,21 +111,28 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 class Server:
-    def __init__(self, handler: Handler) -> None:
+    """At its limit of connections, a new one takes the place of one of the peer that holds the most."""
+
+    def __init__(self, handler: Handler, max_connections: int = MAX_CONNECTIONS) -> None:
         self.handler = handler
         self.closing = False
         self.connections: dict[_Inbound, asyncio.Task[None]] = {}
+        # The other half of the descriptors is for what the process dials.
+        self._limit = min(max_connections, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        # The connections that count against the limit, oldest first.
+        self._by_peer: dict[str, dict[_Inbound, None]] = {}
+        self._held = 0
 
     async def listen(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> str:
         """Returns the address at which other pods reach it."""
-        loop = asyncio.get_running_loop()
         try:
-            self._listener = await loop.create_server(
-                lambda: _Inbound(self), sock=listening_socket(host, port), backlog=1024, ssl=tls
-            )
-            address = reachable_address(host, self._listener.sockets[0].getsockname()[1])
+            self._listener = listening_socket(host, port)
+            address = reachable_address(host, self._listener.getsockname()[1])
         except OSError as error:
             raise cannot_listen(host, port, error) from None
+        self._tls = tls
+        self._listener.setblocking(False)
+        self._start_accepting()
         self._sweeper = asyncio.create_task(self._sweep())
         return address
 
@@ -132,16 +149,56 @@ class Server:
 
     async def close(self, drain_seconds: float) -> None:
         """Stops listening, and gives the requests under way that long to get their answers."""
+        if not self.closing:
+            asyncio.get_running_loop().remove_reader(self._listener.fileno())
         self.closing = True
         self._listener.close()
         self._sweeper.cancel()
         for connection in self.connections:
             connection.wake()
+            if not connection.connected:
+                connection.abort()
         if self.connections:
             _, late = await asyncio.wait(self.connections.values(), timeout=drain_seconds)
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
+
+    def _start_accepting(self) -> None:
+        if not self.closing:
+            asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        """By hand, since asyncio's server tells nobody of a connection until its TLS handshake is over."""
+        loop = asyncio.get_running_loop()
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                accepted, address = self._listener.accept()
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
+                    self._evict()
+                    loop.remove_reader(self._listener.fileno())
+                    loop.call_later(0.05, self._start_accepting)
+                return
+            if self._held >= self._limit:
+                self._evict()
+            connection = _Inbound(self, accepted, address[0].removeprefix("::ffff:"))
+            self._by_peer.setdefault(connection.peer, {})[connection] = None
+            self._held += 1
+            self.connections[connection] = loop.create_task(connection.run(self._tls))
+
+    def _evict(self) -> None:
+        if held := max(self._by_peer.values(), key=len, default=None):
+            victim = next((each for each in islice(held, 100) if each.idle), None) or next(iter(held))
+            self.release(victim)
+            victim.abort()
+
+    def release(self, connection: "_Inbound") -> None:
+        if connection in (held := self._by_peer.get(connection.peer, {})):
+            del held[connection]
+            self._held -= 1
+            if not held:
+                del self._by_peer[connection.peer]
 
     async def _sweep(self) -> None:
         """One timer for all connections, since a timer for each request would cost more than parsing it."""
@@ -149,13 +206,16 @@ class Server:
             await asyncio.sleep(HEAD_SECONDS / 6)
             now = time.monotonic()
             for connection in [each for each in self.connections if each.deadline < now]:
-                connection.transport.abort()
+                connection.abort()
 
 
 class _Inbound(Connection):
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, accepted: socket.socket, peer: str) -> None:
         super().__init__()
-        self.deadline = time.monotonic() + _IDLE_SECONDS
+        self.peer = peer
+        self.connected = False
+        self.deadline = time.monotonic() + HEAD_SECONDS
+        self._socket = accepted
         self._server = server
         self._parser = httptools.HttpRequestParser(self)
         self._target = b""
@@ -167,9 +227,27 @@ class _Inbound(Connection):
         self._upgrade_asked = self._reframing = False
         self._woken: asyncio.Future[None] | None = None
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self._server.connections[self] = asyncio.create_task(self._serve())
+    @property
+    def idle(self) -> bool:
+        return not self._requests
+
+    async def run(self, tls: ssl.SSLContext | None) -> None:
+        try:
+            with suppress(OSError):  # a handshake that failed
+                await asyncio.get_running_loop().connect_accepted_socket(lambda: self, self._socket, ssl=tls)
+                self.connected = True
+            if self.connected:
+                await self._serve()
+        finally:
+            del self._server.connections[self]
+            self._server.release(self)
+
+    def abort(self) -> None:
+        if self.connected:
+            self.transport.abort()
+        else:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def data_received(self, data: bytes) -> None:
         if not self._open:
@@ -212,7 +290,7 @@ class _Inbound(Connection):
             raise HttpError(f"over {_MAX_PIPELINED} requests wait for an answer on this connection")
         head, self._body = self._take_head(), None
         request = Request(
-            parser.get_method().decode(), target, head, parser.should_keep_alive(), self.transport
+            parser.get_method().decode(), target, head, parser.should_keep_alive(), self.transport, self.peer
         )
         if not request.continued and parser.get_http_version() == "1.0":
             request.continued = True
@@ -267,7 +345,6 @@ class _Inbound(Connection):
                         self._write(self._refusal, b"close", "GET")
                     break
         finally:
-            del self._server.connections[self]
             self.transport.close()
             if self.transport.get_write_buffer_size():
                 loop.call_later(_LINGER_SECONDS, self.transport.abort)

@@ -7,6 +7,7 @@ import json
 import random
 import re
 import shutil
+import ssl
 import zlib
 from contextlib import suppress
 from hashlib import sha256
@@ -16,6 +17,7 @@ import pytest
 from cloudevents.core.bindings import http as sdk
 from cloudevents.core.v1.event import CloudEvent
 
+from controlplane.sandbox.authority import Authority
 from reconcilers.runtime.process.http import server as server_module
 from reconcilers.runtime.process.http.body import HttpError
 from reconcilers.runtime.process.http.server import Response, Server, text_response
@@ -299,3 +301,45 @@ async def test_fuzzed_requests_get_their_own_answers_and_never_fail_the_server(e
                 (x, str(len(x))) for x in bodies
             ]
     assert not failures and answered - {100} == ({200, 400} if broken else {200})
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_silent_connections_of_one_peer_cost_others_nothing_and_are_ended(
+    secure, tmp_path, monkeypatch
+):
+    async def connect(source, **options):
+        return await asyncio.open_connection("127.0.0.1", port, local_addr=(source, 0), **options)
+
+    async def ask(reader, writer):
+        writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        return (await reader.readuntil(b"\n\r\n"), await reader.readline())[1]
+
+    async def whoami(request):
+        return text_response(200, request.peer)
+
+    async def ended(reader):
+        with suppress(ConnectionError):
+            assert await reader.read() == b""
+
+    authority, tls, trust = Authority(), None, None
+    if secure:
+        (tmp_path / "pair").write_text("".join(authority.issue("127.0.0.1").values()))
+        tls, trust = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context(cadata=authority.pem)
+        tls.load_cert_chain(tmp_path / "pair")
+    monkeypatch.setattr(server_module, "HEAD_SECONDS", 6)
+    server = Server(whoami, max_connections=10)
+    async with server.listening("127.0.0.1", 0, tls) as address, asyncio.timeout(30):
+        port = int(address.rpartition(":")[2])
+        earlier = await connect("127.0.0.2", ssl=trust)
+        await ask(*earlier)
+        silent = [await connect("127.0.0.3") for _ in range(50)]
+        assert await ask(*await connect("127.0.0.4", ssl=trust)) == b"127.0.0.4\n"
+        for reader, _ in silent[:42]:
+            await ended(reader)
+        assert await ask(*earlier) == b"127.0.0.2\n"
+        # Only a connection that was used is kept for longer than a head may take.
+        for connection in server.connections:
+            connection.deadline -= 6
+        for reader, _ in silent[42:]:
+            await ended(reader)
+        assert await ask(*earlier) == b"127.0.0.2\n"
