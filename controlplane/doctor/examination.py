@@ -9,6 +9,7 @@ from controlplane.doctor.crds import check_crds
 from controlplane.doctor.findings import Cluster
 from controlplane.doctor.rbac import check_rbac
 from controlplane.doctor.replicas import check_replicas, check_rivals
+from controlplane.doctor.upgrade import one_patch
 from controlplane.doctor.versions import check_versions
 from controlplane.doctor.webhook import check_webhook
 from controlplane.install.installation import MANAGER, Installation
@@ -28,7 +29,10 @@ _BUILT_IN: dict[str, Callable[[Cluster], AsyncIterator[Finding]]] = {
     "webhook": check_webhook,
     "rivals": check_rivals,
 }
-_NOTHING_FOUND = {"rivals": "no other controller does the job of one of ours"}
+_NOTHING_FOUND = {
+    "rivals": "no other controller does the job of one of ours",
+    "upgrade": "the defaults stop no object",
+}
 
 
 def check_names(registry: Registry) -> tuple[str, ...]:
@@ -74,7 +78,10 @@ def _google_check(workload: Workload) -> str:
 
 async def _run(cluster: Cluster, name: str) -> list[Finding]:
     """The findings of the enabled features' checks of this name, then those of the built-in one."""
-    settings = Settings({**os.environ, NAMESPACE.name: cluster.install.namespace}, cluster.install.project)
+    settings = Settings(
+        {**os.environ, **cluster.install.settings, NAMESPACE.name: cluster.install.namespace},
+        cluster.install.project,
+    )
     features = cluster.install.selection.features
     runs = [
         check.run(cluster.client, settings)
@@ -90,7 +97,10 @@ async def _run(cluster: Cluster, name: str) -> list[Finding]:
     try:
         for run in runs:
             async for finding in run:
-                findings.append(finding)
+                findings.append(
+                    finding._replace(fix=finding.fix or "the patch below") if finding.patch else finding
+                )
+        findings += await one_patch(cluster, findings)
     except ApiError as error:
         findings.append(_could_not_check(error))
     return findings or [Finding("ok", _NOTHING_FOUND.get(name, "nothing is wrong"))]

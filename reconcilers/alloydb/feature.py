@@ -7,9 +7,10 @@ from typing import Any
 from reconcilers.alloydb.admin.client import open_client
 from reconcilers.alloydb.cli.export import EXPORTER
 from reconcilers.alloydb.cli.plan import make_plan
+from reconcilers.alloydb.cli.upgrade import check_grants
 from reconcilers.alloydb.connection import CONNECTION
 from reconcilers.alloydb.controllers import CONTROLLERS
-from reconcilers.api import Client, Feature, Plan, Settings
+from reconcilers.api import Check, Client, Feature, Plan, Settings
 
 
 async def _plan(
@@ -22,6 +23,7 @@ async def _plan(
 ALLOYDB = Feature(
     name="alloydb",
     descriptors=(*CONTROLLERS, CONNECTION),
+    checks=(Check("upgrade", check_grants),),
     planner=_plan,
     exporter=EXPORTER,
     alerts=Path(__file__).with_name("alerts.yaml"),

@@ -1,8 +1,20 @@
 """The ClusterDomainClaim, by which one namespace holds a domain against all others."""
 
 import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
-from reconcilers.api import Conflict, Context
+from reconcilers.api import (
+    CONTROL_PLANE_KEY,
+    Client,
+    Conflict,
+    Context,
+    ControlPlane,
+    Finding,
+    NotFound,
+    Settings,
+)
+from reconcilers.domainmapping.settings import DOMAIN_MAPPING
 from reconcilers.domainmapping.types import ClusterDomainClaim, DomainMapping
 
 _MANAGED_BY, _US = "app.kubernetes.io/managed-by", "pilothouse"
@@ -41,3 +53,21 @@ async def release_domain(ctx: Context, mapping: DomainMapping) -> None:
     if claim.metadata.labels.get(_MANAGED_BY) == _US:
         # By version too: it may have been handed to another namespace since we looked.
         await ctx.delete(claim, unchanged=True)
+
+
+async def check_claims(client: Client, _: Settings) -> AsyncIterator[Finding]:
+    """For `doctor`."""
+    settings = DOMAIN_MAPPING.read(await client.get(ControlPlane, CONTROL_PLANE_KEY))[0]
+    if settings and settings.autocreate_cluster_domain_claims:
+        fix = "unless you chose that, remove spec.domainMapping.autocreateClusterDomainClaims from the ControlPlane"
+        yield Finding("warning", "any namespace can take a free domain", fix)
+        return
+    with suppress(NotFound):
+        claimed = {each.metadata.name for each in (await client.list(ClusterDomainClaim))[0]}
+        for mapping in (await client.list(DomainMapping))[0]:
+            if mapping.domain not in claimed:
+                yield Finding(
+                    "warning",
+                    f"DomainMapping {mapping.key} has no claim on its domain",
+                    claim_command(mapping),
+                )

@@ -34,7 +34,9 @@ class Command(AsyncCommand):
         async for check, finding in examine(
             installation_from(vars(flags)), flags.kubeconfig, flags.checks, flags.context
         ):
-            findings.append({"check": check, **finding._asdict()})
+            findings.append(
+                {"check": check, "result": finding.result, "message": finding.message, "fix": finding.fix}
+            )
             if flags.output == "text":
                 self.stdout.write(f"{finding.result:8} {check:15} {finding.message}")
                 if finding.fix:

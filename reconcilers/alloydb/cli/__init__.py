@@ -1,1 +1,1 @@
-"""What `plan` and `export` do with AlloyDB. Both only read."""
+"""What `plan`, `export` and `doctor` do with AlloyDB. They only read."""

@@ -64,6 +64,8 @@ class Finding(NamedTuple):
     result: Literal["ok", "skipped", "warning", "failed"]
     message: str
     fix: str = ""
+    # Or fields of the ControlPlane's sections. `doctor` prints a check's as one patch, with lists added up.
+    patch: Mapping[str, Mapping[str, Any]] = {}
 
 
 class Check(NamedTuple):
