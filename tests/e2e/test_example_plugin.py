@@ -92,4 +92,5 @@ def test_team_database_is_made_resized_and_cleaned_up(tmp_path, new_sandbox, man
         patch(region="us-east1")
 
     sandbox.api.delete("TeamDatabase", "orders", "default")
-    eventually(lambda: not cloud and not entries and sandbox.api.get("Secret", "orders", "default") is None)
+    eventually(lambda: [name.split("/")[4] for name in list(cloud)] == ["backups"])
+    eventually(lambda: not entries and sandbox.api.get("Secret", "orders", "default") is None)

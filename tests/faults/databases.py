@@ -67,7 +67,9 @@ class Databases:
     def restore(self, database):
         tenant, name = self._tenant, database.name
         tenant.backup(name, name)
-        tenant.cluster(f"{name}-restored", **from_backup(name=name))
+        # Its backup may be deleted before it is, and with no instance it could take no last one.
+        skip = {"annotations": {"pilothouse.dev/skip-last-backup": "true"}}
+        tenant.cluster(f"{name}-restored", skip, **from_backup(name=name))
         database.objects[BACKUP, name] = tenant.backup_path(name)
         database.objects[CLUSTER, f"{name}-restored"] = tenant.path(f"{name}-restored")
 

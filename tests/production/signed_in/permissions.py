@@ -144,10 +144,11 @@ def test_alloydb_through_the_life_of_all_four_kinds(cloud, account, sandbox, man
     changes = {("promote", "copy"), *(("update", id) for id in ("db", "main", "app", "saved"))}
     eventually(lambda: changes <= {each[:2] for each in tenant.accepted})
 
-    tenant.delete(USER, "app")
-    tenant.gone(USER, "app")
+    for each in ((USER, "app"), (CLUSTER, "restored")):
+        tenant.delete(*each)
+        tenant.gone(*each)
     rest = [(BACKUP, "saved"), (INSTANCE, "standby"), (INSTANCE, "main")]
-    rest += [(CLUSTER, name) for name in ("restored", "copy", "db")]
+    rest += [(CLUSTER, name) for name in ("copy", "db")]
     for each in rest:
         tenant.delete(*each)
     for each in rest:
