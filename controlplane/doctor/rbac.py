@@ -1,6 +1,7 @@
 """Asks the API server whether you may install, or whether each installed identity may do its job."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from itertools import product
@@ -13,6 +14,8 @@ from controlplane.install.installation import CLUSTER_ROLE, INSTALLED, WEB, Docu
 from controlplane.install.manifests import manifests
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import CustomResourceDefinition, Namespace, Secret
+from reconcilers.kube.errors import Forbidden
+from reconcilers.kube.objects import Key
 from reconcilers.runtime.sdk.feature import Finding
 
 _GROUP = "authorization.k8s.io/v1"
@@ -52,6 +55,10 @@ async def check_rbac(cluster: Cluster) -> AsyncIterator[Finding]:
     if await _refused(client, _subject(namespace, WEB), secrets) != secrets:
         fix = "remove the binding that grants it, which is none of ours"
         yield Finding("warning", f"{WEB} may read Secrets, and should not", fix)
+    with contextlib.suppress(Forbidden):
+        if await client.get_version(Secret.KIND, Key(namespace, f"{WEB}-token")):
+            fix = f"once the rollout has ended: kubectl delete secret {WEB}-token -n {namespace}"
+            yield Finding("warning", f"the Secret {WEB}-token holds a token that never expires", fix)
 
 
 def _to_install(documents: list[Document], namespace: str) -> Iterator[Action]:

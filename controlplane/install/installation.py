@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dashboard.web.settings import OIDC_ISSUER_URL
 from reconcilers.kube.core import ConfigMap, Deployment, Secret, Service, ServiceAccount
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.selection import Selection
@@ -36,7 +37,8 @@ class Installation:
     # The Google service account behind each of our ServiceAccounts that has one.
     google_accounts: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
-    web_is_sidecar: bool = True
+    # Whether the dashboard has pods of its own. None: only with single sign-on, by which it is exposed.
+    web_deployment: bool | None = None
     monitoring_namespace: str = "monitoring"
     prometheus_operator: bool = False
     gke_monitoring: bool = False
@@ -50,6 +52,14 @@ class Installation:
     def per_controller(self) -> bool:
         """Whether each controller has an identity of its own."""
         return any(each.requires_special_handling for each in self.selection.enabled)
+
+    @property
+    def single_sign_on(self) -> bool:
+        return bool(self.settings.get(OIDC_ISSUER_URL.name))
+
+    @property
+    def web_is_sidecar(self) -> bool:
+        return not (self.single_sign_on if self.web_deployment is None else self.web_deployment)
 
     @property
     def web_pod(self) -> str:

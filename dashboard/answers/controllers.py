@@ -7,11 +7,11 @@ from msgspec import Meta
 
 from dashboard.answers.paging import Page, Paged, Query, Search, holds_words, page_by_name
 from dashboard.model.access import Viewer
-from dashboard.model.masking import mask_text
 from dashboard.model.replicas.fleet import Fleet, ReplicaController
 from dashboard.model.replicas.history import Sample
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.runtime.manager.permissions import manager_grants
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import State
 from reconcilers.runtime.sdk.descriptor import Descriptor
 from reconcilers.runtime.sdk.gates import suggestion

@@ -10,13 +10,14 @@ from dashboard.answers.resources import Resource, locate, summary
 from dashboard.model.access import Viewer
 from dashboard.model.diagnosis.causes import Diagnosis
 from dashboard.model.diagnosis.explanations import Cause
-from dashboard.model.masking import MASK, mask_object, mask_text
+from dashboard.model.masking import mask_object
 from dashboard.model.objects import timeline
 from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.field_managers import field_paths
 from dashboard.model.objects.timeline import Moment
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.kube.core import Event
+from reconcilers.runtime.process.masking import MASK, mask_text
 from reconcilers.runtime.sdk.descriptor import CloudResource
 
 _MAX_EVENTS = 50

@@ -15,7 +15,6 @@ from dashboard.answers.paging import Query
 from dashboard.answers.resource import ObjectPath, require_entry
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
-from dashboard.model.masking import mask_text
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.eventing.reports import dead_letters as wire
@@ -23,6 +22,7 @@ from reconcilers.eventing.types import Trigger
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.masking import mask_text
 
 V = TypeVar("V")
 

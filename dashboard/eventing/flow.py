@@ -10,11 +10,11 @@ from dashboard.eventing.model import eventing
 from dashboard.eventing.sources import SourceFlow, source_flows, sources_into
 from dashboard.eventing.targets import BrokerPath, names_in, require_broker, search_text
 from dashboard.model.access import Viewer
-from dashboard.model.masking import mask_text
 from dashboard.model.values import Health, Ref, Shown, duration, rate
 from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
 from reconcilers.eventing.reports.traffic import BrokerTraffic, TriggerTraffic
 from reconcilers.eventing.targets.model import Target
+from reconcilers.runtime.process.masking import mask_text
 
 _MAX_LISTED = 50
 _MAX_DRAWN = 10

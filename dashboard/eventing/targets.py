@@ -13,10 +13,10 @@ from dashboard.answers.paging import Namespace, Page, Paged, Query, Search, hold
 from dashboard.eventing.changes import KEPT, Change
 from dashboard.eventing.model import EventingModel, eventing
 from dashboard.model.access import Viewer
-from dashboard.model.masking import mask_text
 from dashboard.model.values import Refusal, Shown
 from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target
 from reconcilers.eventing.types import Trigger
+from reconcilers.runtime.process.masking import mask_text
 
 
 class TargetQuery(Paged, frozen=True):

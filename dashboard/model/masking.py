@@ -5,27 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import MASK, mask_text
 
-MASK = "***"
 _MAX_DEPTH = 64
 _SECRET_WORD = r"(?:password|passwd|secret|token|api[-_]?key|signature)"
 _SECRET_FIELD = re.compile(rf"{_SECRET_WORD}$", re.IGNORECASE)
-# A URL's query, also of one that is relative. Nobody can tell by a parameter's name whether its value is a key.
-_QUERY = re.compile(r"""\?(?=[\w%&=])[^\s"'<>#]*[^\s"'<>#.,:;)]""")
-
-
-def mask_text(text: str) -> str:
-    """Hides the user, the password and every query value of every URL in `text`."""
-    text = mask_credentials(text)
-    return _QUERY.sub(_masked_query, text) if "?" in text else text
-
-
-def _masked_query(query: re.Match[str]) -> str:
-    parameters = (each.partition("=") for each in query[0][1:].split("&"))
-    return "?" + "&".join(
-        name + equals + (value and MASK) if equals else name and MASK for name, equals, value in parameters
-    )
 
 
 def mask_object(document: dict[str, Any], sensitive: Sequence[str]) -> dict[str, Any]:

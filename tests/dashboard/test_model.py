@@ -15,7 +15,7 @@ from dashboard.identity import grants
 from dashboard.model.diagnosis.causes import Diagnosis, is_unverified
 from dashboard.model.diagnosis.grouping import Grouping
 from dashboard.model.diagnosis.obstacles import Obstacles
-from dashboard.model.masking import mask_object, mask_text
+from dashboard.model.masking import mask_object
 from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.field_managers import field_paths
 from dashboard.model.objects.index import ObjectIndex
@@ -29,6 +29,7 @@ from reconcilers.kube.decoding import decode
 from reconcilers.kube.objects import Key, Kind, Object, Status, Value
 from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.replicas import Replica
 from reconcilers.runtime.process.reports import ControllerReport, FailingKey, ReplicaReport, State
 from reconcilers.runtime.sdk.descriptor import Descriptor, Reference
@@ -293,13 +294,18 @@ def test_field_paths():
     [
         ("see https://a:b@host/x and more", "see https://***@host/x and more"),
         ("https://host/?page=2&access_token=abc&sig=def", "https://host/?page=***&access_token=***&sig=***"),
-        ("cannot reach /in?auth=abc&bare&empty=: refused", "cannot reach /in?auth=***&***&empty=: refused"),
+        ("cannot reach /in?auth=abc&bare&empty=: refused", "cannot reach /in?auth=***&***&***: refused"),
+        ("https://host/?$format=json&code=abc", "https://host/?$format=***&code=***"),
+        ("'https://host/?name=o'brien&token=abc' failed", "'https://host/?name=***&token=***' failed"),
+        ('(/in?q="a b"&key=abc#def).', "(/in?q=***&key=***#***)."),
+        ("/in?YWJj==", "/in?***"),
+        ("did you mean 'why'?)", "did you mean 'why'?)"),
         ("is it down? It may be", "is it down? It may be"),
         ("mail me@example.com, x=1", "mail me@example.com, x=1"),
     ],
 )
 def test_urls_are_masked(text, masked):
-    assert mask_text(text) == masked
+    assert mask_text(text) == mask_text(masked) == masked
 
 
 def test_sensitive_paths_are_masked_in_lists_and_in_copies_of_the_object():

@@ -83,16 +83,27 @@ class Container(Process):
 
     def argv(self, command):
         env = {"PATH": self.programs, "HOME": self.root, "CONTAINER_ROOT": self.root, **self.env}
+        command = [each.replace("=/var/run/", f"={self.root}/var/run/") for each in command]
         return ["env", "-i", *(f"{name}={value}" for name, value in env.items()), *command]
 
     def folder_of(self, mount):
         return self.root / mount["mountPath"].lstrip("/")
+
+    def is_shared(self, mount):
+        mounts = [each["name"] for container in self._pod["containers"] for each in container["volumeMounts"]]
+        return mounts.count(mount["name"]) > 1
 
     def fill_volumes(self):
         """As the kubelet does, it replaces each file in one step, and gets a new token each time."""
         volumes = {each["name"]: each for each in self._pod["volumes"]}
         for mount in self.spec["volumeMounts"]:
             folder = self.folder_of(mount)
+            if self.is_shared(mount) and not folder.exists():
+                (shared := self._sandbox.directory / "volumes" / mount["name"]).mkdir(
+                    parents=True, exist_ok=True
+                )
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                folder.symlink_to(shared)
             folder.mkdir(parents=True, exist_ok=True)
             for name, text in _contents(self._sandbox, self._pod, volumes[mount["name"]]).items():
                 (folder / "draft").write_text(text)

@@ -1,5 +1,6 @@
 """The life of one install, from the wheel. The tests share a cluster, and the last one uninstalls."""
 
+import base64
 import json
 import os
 import re
@@ -128,8 +129,12 @@ def test_dashboard_serves_pages_their_files_and_the_api(install, eventually):
     assert {each["role"] for each in replicas} == {"manager", "webhook", "broker"}
 
 
-def test_sidecar_holds_its_own_token_which_writes_nothing(install):
-    review = {"spec": {"token": install.containers["web"].files["token"]}}
+def test_sidecar_holds_its_own_token_which_expires_and_writes_nothing(install):
+    web = install.containers["web"]
+    token = (web.folder_of(web.spec["volumeMounts"][0]) / "token").read_text()
+    claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+    assert claims["exp"] - claims["iat"] == 3600
+    review = {"spec": {"token": token}}
     answer = install.api.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review)
     user = answer["status"]["user"]["username"]
     assert user == "system:serviceaccount:pilothouse-system:pilothouse-web"

@@ -118,7 +118,7 @@ class ImageContainer(Container):
         mounts = []
         for mount in self.spec["volumeMounts"]:
             folder, read_only = self.folder_of(mount), mount.get("readOnly")
-            folder.chmod(0o755 if read_only else 0o1777)
+            folder.chmod(0o755 if read_only and not self.is_shared(mount) else 0o1777)
             # /var/run is a link to /run, and bubblewrap would follow it outside the image.
             path = re.sub("^/var/run/", "/run/", mount["mountPath"])
             # The mount points that bubblewrap makes are closed to all but root.

@@ -62,6 +62,21 @@ def write_chart(install: Installation, folder: Path, skipped_crds: Sequence[str]
 
 
 def _facts(install: Installation) -> Document:
+    facts = _facts_of_one_layout(install)
+    if install.web_deployment is None:
+        # The values decide on single sign-on, so the chart holds the objects of both layouts.
+        plain, apart = (
+            facts["objects"],
+            _facts_of_one_layout(replace(install, web_deployment=True))["objects"],
+        )
+        facts["objects"] = [
+            *(each if each in apart else {**each, "sso": False} for each in plain),
+            *({**each, "sso": True} for each in apart if each not in plain),
+        ]
+    return facts
+
+
+def _facts_of_one_layout(install: Installation) -> Document:
     registry, optional = install.selection.registry, helm_values.optional_controllers(install)
     gates = ",".join(f"{gate.name}=true" for gate in registry.gates)
     always = [SERVICEACCOUNT_TOKEN.name if install.per_controller else ""]

@@ -6,6 +6,7 @@ from typing import Any
 from controlplane.install.installation import MANAGER, WEB, WEBHOOK, Document, Installation
 from controlplane.webhook import identity as webhook
 from dashboard import identity as dashboard
+from reconcilers.runtime.manager import sidecar
 from reconcilers.runtime.manager.permissions import DUCK_LABELS, controller_grants, manager_grants
 from reconcilers.runtime.sdk.descriptor import Descriptor
 from reconcilers.runtime.sdk.feature import Grant
@@ -17,9 +18,8 @@ _DUCKS = "pilothouse-addressable-reader"
 def manager_rbac(
     descriptors: Sequence[Descriptor[Any]], namespace: str, *, per_controller: bool
 ) -> list[Document]:
-    documents = identity(
-        MANAGER, MANAGER, namespace, manager_grants(descriptors, per_controller=per_controller)
-    )
+    grants = [*manager_grants(descriptors, per_controller=per_controller), *sidecar.GRANTS]
+    documents = identity(MANAGER, MANAGER, namespace, grants)
     if any(each.reads_any for each in descriptors):
         selectors = [{"matchLabels": {label: "true"}} for label in DUCK_LABELS]
         documents += [
@@ -76,8 +76,6 @@ def _rbac(kind: str, name: str, namespace: str = "", **fields: Any) -> Document:
     return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, **fields}
 
 
-WEB_TOKEN = "pilothouse-web-token"
-
 _WORKLOAD_IDENTITY = "iam.gke.io/gcp-service-account"
 
 
@@ -95,11 +93,6 @@ def identities(install: Installation) -> list[Document]:
         account["automountServiceAccountToken"] = False
         if email := install.google_accounts.get(account["metadata"]["name"]):
             account["metadata"]["annotations"] = {_WORKLOAD_IDENTITY: email}
-    if install.web_is_sidecar:
-        # The kubelet projects tokens only for a pod's one ServiceAccount. Kubernetes fills this Secret in.
-        secret = install.document("v1", "Secret", WEB_TOKEN, type="kubernetes.io/service-account-token")
-        secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": WEB}
-        documents.append(secret)
     return documents
 
 

@@ -14,10 +14,8 @@ from controlplane.install.installation import (
     Document,
     Installation,
 )
-from controlplane.install.objects.rbac import WEB_TOKEN
 from controlplane.version import version
 from controlplane.webhook import identity as webhook
-from dashboard.web.settings import OIDC_ISSUER_URL
 from reconcilers.runtime.sdk.feature import Workload
 from reconcilers.runtime.sdk.settings import NAMESPACE, Settings
 
@@ -28,6 +26,8 @@ OIDC_SECRET = "pilothouse-oidc"
 
 _USER = 65532
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
+_SIDECAR_TOKEN_FOLDER = "/var/run/pilothouse/web-token"
+_SCRATCH = {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}
 # A pod gets requests for a moment after it is told to stop, until every node has dropped its endpoint.
 _LINGER_SECONDS = 5
 # What a process takes after its drain, with some to spare.
@@ -53,8 +53,9 @@ class _Process:
     memory_limit_mib: int
     needs_project: bool = False
     behind_a_service: bool = True
-    # The Secret that holds its token, if that is not the pod's.
-    token_secret: str = ""
+    # A sidecar's token is not the pod's: the process that `feeds_sidecar` writes it.
+    is_sidecar: bool = False
+    feeds_sidecar: bool = False
     # A Secret of the user's, whose keys it finds as files in `/etc/<the Secret's name>/`.
     files_secret: str = ""
     drain_seconds: int = 15
@@ -79,17 +80,34 @@ def _manager(install: Installation) -> _Process:
     args = ["runcontrollers", f"--address=:{MANAGER_PORT}", *install.selection_flags]
     if install.per_controller:
         args.append("--use-service-account-credentials")
+    if install.web_is_sidecar:
+        args.append(f"--sidecar-token-dir={_SIDECAR_TOKEN_FOLDER}")
     ports = {"metrics": MANAGER_PORT}
-    has_project = install.needs_project or install.project != PROJECT_PLACEHOLDER
-    return _Process("manager", args, ports, "200m", 256, 1024, has_project, behind_a_service=False)
+    return _Process(
+        "manager",
+        args,
+        ports,
+        "200m",
+        256,
+        1024,
+        install.needs_project or install.project != PROJECT_PLACEHOLDER,
+        behind_a_service=False,
+        feeds_sidecar=install.web_is_sidecar,
+    )
 
 
 def _web(install: Installation) -> _Process:
-    args = ["runweb", f"--address=:{HTTP_PORT}"]
-    secret = WEB_TOKEN if install.web_is_sidecar else ""
-    files = OIDC_SECRET if install.settings.get(OIDC_ISSUER_URL.name) else ""
+    args = ["runweb", f"--address=:{HTTP_PORT}", *(["--sidecar"] if install.web_is_sidecar else [])]
+    files = OIDC_SECRET if install.single_sign_on else ""
     return _Process(
-        "web", args, {"http": HTTP_PORT}, "50m", 192, 1024, token_secret=secret, files_secret=files
+        "web",
+        args,
+        {"http": HTTP_PORT},
+        "50m",
+        192,
+        1024,
+        is_sidecar=install.web_is_sidecar,
+        files_secret=files,
     )
 
 
@@ -190,6 +208,7 @@ def _container(install: Installation, process: _Process) -> Document:
         "volumeMounts": [
             {"name": f"{process.name}-token", "mountPath": _TOKEN_FOLDER, "readOnly": True},
             {"name": f"{process.name}-tmp", "mountPath": "/tmp"},
+            *([{"name": "web-token", "mountPath": _SIDECAR_TOKEN_FOLDER}] if process.feeds_sidecar else []),
             *([{"name": files, "mountPath": f"/etc/{files}", "readOnly": True}] if files else []),
         ],
     }
@@ -205,15 +224,10 @@ def _serving(process: _Process) -> Document:
 
 
 def _volumes(process: _Process) -> list[Document]:
-    token: Document = _OWN_TOKEN
     files = process.files_secret
-    if process.token_secret:
-        # With `items`, the kubelet waits until the Secret has been filled in.
-        items = [{"key": name, "path": name} for name in ("token", "ca.crt")]
-        token = {"secret": {"secretName": process.token_secret, "items": items}}
     return [
-        {"name": f"{process.name}-token", **token},
-        {"name": f"{process.name}-tmp", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+        {"name": f"{process.name}-token", **(_SCRATCH if process.is_sidecar else _OWN_TOKEN)},
+        {"name": f"{process.name}-tmp", **_SCRATCH},
         *([{"name": files, "secret": {"secretName": files, "optional": True}}] if files else []),
     ]
 

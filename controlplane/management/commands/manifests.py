@@ -54,8 +54,8 @@ class Command(AsyncCommand):
         add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting; may be repeated")
         add(
             "--web-deployment",
-            action="store_true",
-            help="run the dashboard apart, not as the manager's sidecar",
+            action=argparse.BooleanOptionalAction,
+            help="give the dashboard its own pods, apart from the manager's; default: with single sign-on",
         )
         add(
             "--monitoring-namespace",
@@ -103,7 +103,7 @@ class Command(AsyncCommand):
             install,
             image=flags.image,
             settings=install_flags.settings_from(install.selection.registry, flags.set),
-            web_is_sidecar=not flags.web_deployment,
+            web_deployment=flags.web_deployment,
             monitoring_namespace=flags.monitoring_namespace,
             prometheus_operator=flags.prometheus_operator,
             gke_monitoring=flags.gke_monitoring,

@@ -1,6 +1,7 @@
 import argparse
 import asyncio
 import os
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
@@ -18,12 +19,14 @@ from controlplane.listing import help_text
 from reconcilers import registry
 from reconcilers.cloud.credentials import find_project
 from reconcilers.kube.client import connect
-from reconcilers.kube.errors import ConfigurationError
+from reconcilers.kube.errors import ApiError, ConfigurationError
+from reconcilers.runtime.manager import sidecar
 from reconcilers.runtime.manager.leader import LeadershipLost, Timing
 from reconcilers.runtime.manager.manager import Manager, Options
 from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.manager.server import serve
 from reconcilers.runtime.process.logs import describe
+from reconcilers.runtime.process.serving import running
 from reconcilers.runtime.sdk.gates import FlagError
 from reconcilers.runtime.sdk.settings import Settings, parse_list
 
@@ -42,6 +45,12 @@ class Command(AsyncCommand):
         add("--project", help="default: GOOGLE_CLOUD_PROJECT, else the default credentials' project")
         add("--namespace", action="append", default=[], help="reconcile only here; repeat it or use commas")
         add("--use-service-account-credentials", default=False, help="one identity a controller", **switch)
+        add(
+            "--sidecar-token-dir",
+            type=Path,
+            metavar="DIR",
+            help="in a pod, keep a token for the dashboard there",
+        )
         add("--leader-elect", default=True, help="default: true", **switch)
         add(
             "--leader-elect-lease-duration", type=duration, default="15s", metavar="TIME", help="default: 15s"
@@ -67,13 +76,16 @@ class Command(AsyncCommand):
         stop = stop_on_signals()
         async with connect(flags.kubeconfig, context=flags.context) as client:
             manager = Manager(client, selection, settings, options)
+            folder = flags.sidecar_token_dir
+            beside = [sidecar.keep_token(client, settings.namespace, folder)] if folder else []
             async with serve(manager, *flags.address):
                 try:
-                    await manager.run(stop)
+                    async with running(*beside):
+                        await manager.run(stop)
                 except BaseExceptionGroup as group:
                     if lost := group.subgroup(LeadershipLost):
                         raise CommandError(f"lost leadership: {describe(lost)}") from None
-                    if refusal := group.subgroup(ConfigurationError):
+                    if refusal := group.subgroup((ConfigurationError, ApiError)):
                         raise ConfigurationError(describe(refusal)) from None
                     raise
 

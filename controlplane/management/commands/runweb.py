@@ -15,6 +15,7 @@ from dashboard.web.settings import OIDC_ISSUER_URL, PATH_PREFIX, SETTINGS
 from reconcilers import registry
 from reconcilers.kube.client import connect
 from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime.manager import sidecar
 from reconcilers.runtime.sdk.gates import FlagError
 from reconcilers.runtime.sdk.settings import Settings
 
@@ -29,6 +30,7 @@ class Command(AsyncCommand):
         add("--tls-cert-file", metavar="FILE", help="serve HTTPS with this PEM certificate chain")
         add("--tls-private-key-file", metavar="FILE", help="the certificate's PEM key")
         add("--sign-in-token-file", metavar="FILE", help="print a link that signs in once, with this token")
+        add("--sidecar", action="store_true", help="in the manager's pod, wait for the token that it writes")
         for setting in SETTINGS:
             flag = setting.name.removeprefix("PILOTHOUSE_").lower().replace("_", "-")
             add(
@@ -46,6 +48,8 @@ class Command(AsyncCommand):
         given = {each.name: value for each in SETTINGS if (value := getattr(flags, each.name)) is not None}
         settings = Settings({**os.environ, **given})
         prefix, provider = settings[PATH_PREFIX], Provider(settings) if settings[OIDC_ISSUER_URL] else None
+        if flags.sidecar:
+            await sidecar.wait_for_token()
         loaded = registry.load()
         models = [each.model for each in feature_pages(loaded).values() if each.model]
         async with (

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from dashboard.model.diagnosis.obstacles import Obstacle
-from dashboard.model.masking import mask_text
 from dashboard.model.objects import timeline
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.kube.objects import Condition
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.sdk.descriptor import Descriptor
 
 CONTROLLER = "Controller"

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dashboard.model.masking import mask_text
 from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.replicas.fleet import Fleet
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import State
 from reconcilers.runtime.sdk.descriptor import Descriptor
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from dashboard.model.diagnosis.explanations import CONTROLLER, Cause
 from dashboard.model.diagnosis.grouping import CauseGroup
-from dashboard.model.masking import mask_text
 from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.registry import Registry
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import State
 from reconcilers.runtime.sdk.feature import Workload
 

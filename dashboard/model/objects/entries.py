@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import structlog
 
-from dashboard.model.masking import mask_text
 from dashboard.model.objects import timeline
 from dashboard.model.objects.field_managers import Owner, condition_owners
 from dashboard.model.objects.kinds import Document, Kinds, ShownKind
 from dashboard.model.values import Health, Ref
 from reconcilers.kube.decoding import convert, salvage
 from reconcilers.kube.objects import Condition, ManagedFieldsEntry, Status
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import PAUSED, CloudResource, Descriptor
 

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from dashboard.model.masking import mask_text
 from dashboard.model.objects.kinds import Document
 from dashboard.model.values import Shown
 from reconcilers.kube.objects import Condition, ManagedFieldsEntry
 from reconcilers.runtime.process import clock
+from reconcilers.runtime.process.masking import mask_text
 
 MAX_CHANGES = 30
 _MAX_EDITS = 10

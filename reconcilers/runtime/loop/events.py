@@ -16,7 +16,7 @@ from reconcilers.kube.errors import ApiError, Forbidden, NotFound
 from reconcilers.kube.objects import Key, Object
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.fairness import FairQueue
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class EventRecorder:
     def record(
         self, obj: Object, reason: str, message: str, *, warning: bool = True, lasting: bool = False
     ) -> None:
-        message = mask_credentials(message)[:_MAX_MESSAGE]
+        message = mask_text(message)[:_MAX_MESSAGE]
         # The same news has the same name, so it folds into one Event across restarts too.
         digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}".encode()).hexdigest()[:16]
         key = Key(obj.metadata.namespace or "default", f"{obj.metadata.name[:200].rstrip('.-')}.{digest}")

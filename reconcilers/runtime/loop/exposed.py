@@ -7,7 +7,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from reconcilers.runtime.process import clock
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import Outage
 from reconcilers.runtime.sdk.environment import Telemetry
 
@@ -35,7 +35,7 @@ class Exposed(Collector):
         before = self.outages.pop(service, None)
         if problem:
             since = before.since if before else clock.timestamp()
-            self.outages[service] = Outage(service, mask_credentials(problem)[:_MAX_MESSAGE], since)
+            self.outages[service] = Outage(service, mask_text(problem)[:_MAX_MESSAGE], since)
         if bool(problem) != bool(before):
             self._on_change()
 

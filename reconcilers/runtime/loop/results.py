@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reconcilers.kube.objects import Condition, Key
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import FailingKey, ObjectDetail
 from reconcilers.runtime.sdk.conditions import AS_EXPECTED, condition
 from reconcilers.runtime.sdk.descriptor import Descriptor
@@ -33,7 +33,7 @@ class Results:
         failures = 0
         if error is not None:
             failures = previous.failures + 1 if previous else 1
-            self.failing[key] = FailingKey(*key, mask_credentials(error)[:_MAX_MESSAGE], failures)
+            self.failing[key] = FailingKey(*key, mask_text(error)[:_MAX_MESSAGE], failures)
         if previous or failures:
             self._on_change()
         return failures

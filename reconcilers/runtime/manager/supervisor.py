@@ -22,7 +22,7 @@ from reconcilers.runtime.manager.selection import Decision
 from reconcilers.runtime.manager.shared import SharedValues
 from reconcilers.runtime.process.clock import backoff
 from reconcilers.runtime.process.logs import describe
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import ControllerReport, State
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY
 from reconcilers.runtime.sdk.descriptor import Descriptor, Watch
@@ -179,7 +179,7 @@ class Supervisor:
         except Exception as error:
             self._restarts += 1
             self._quick_crashes = self._quick_crashes + 1 if time.monotonic() - began < _STEADY_SECONDS else 1
-            cause = mask_credentials(describe(error))
+            cause = mask_text(describe(error))
             log.exception("controller crashed", controller=self.descriptor.name)
             self.results.crashed(cause)
             self._record(Decision(State.FAILED, f"restarting after: {cause}"))

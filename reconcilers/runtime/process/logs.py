@@ -6,7 +6,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 
 LEVELS = ("debug", "info", "warning", "error")
 
@@ -38,9 +38,7 @@ def configure_logging(level: str = "info") -> None:
 
 
 def _mask(_logger: WrappedLogger, _method: str, record: EventDict) -> EventDict:
-    return {
-        key: mask_credentials(value) if isinstance(value, str) else value for key, value in record.items()
-    }
+    return {key: mask_text(value) if isinstance(value, str) else value for key, value in record.items()}
 
 
 def describe(error: BaseException) -> str:

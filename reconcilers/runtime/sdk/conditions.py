@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from reconcilers.kube.objects import Condition, ConditionStatus
-from reconcilers.runtime.process.masking import mask_credentials
+from reconcilers.runtime.process.masking import mask_text
 
 # The condition that sums up an object's steps.
 READY = "Ready"
@@ -16,7 +16,7 @@ MAX_MESSAGE = 2000
 
 
 def condition(type: str, status: ConditionStatus, reason: str = "", message: str = "") -> Condition:
-    message = mask_credentials(message)
+    message = mask_text(message)
     if len(message) > MAX_MESSAGE:
         message = message[: MAX_MESSAGE - 1] + "…"
     return Condition(type, status, reason, message)

@@ -122,14 +122,23 @@ def test_a_chart_is_not_written_over_other_files(tmp_path):
     assert (tmp_path / "values.yaml").read_text() == "mine"
 
 
-def test_sidecar_shares_no_volume_with_the_manager():
+def test_sidecar_shares_only_its_own_token_with_the_manager():
     spec = pod(by_kind(), "pilothouse-manager")
     manager, web = ({each["name"] for each in c["volumeMounts"]} for c in spec["containers"])
-    assert manager.isdisjoint(web) and spec["automountServiceAccountToken"] is False
+    assert manager & web == {"web-token"} and spec["automountServiceAccountToken"] is False
 
 
-def test_dashboard_apart_has_no_lasting_token_and_no_google_identity():
-    found = by_kind("--web-deployment", f"--google-service-account={ACCOUNT}")
+SSO = "--set=PILOTHOUSE_OIDC_ISSUER_URL=https://id.example.com"
+
+
+def test_single_sign_on_can_keep_the_sidecar_whose_token_is_in_no_secret():
+    found = by_kind(SSO, "--no-web-deployment")
+    assert len(pod(found, "pilothouse-manager")["containers"]) == 2 and "Secret" not in found
+
+
+@pytest.mark.parametrize("flag", ["--web-deployment", SSO])
+def test_dashboard_apart_has_no_lasting_token_and_no_google_identity(flag):
+    found = by_kind(flag, f"--google-service-account={ACCOUNT}")
     assert "Secret" not in found
     assert pod(found, "pilothouse-web")["serviceAccountName"] == "pilothouse-web"
     assert len(pod(found, "pilothouse-manager")["containers"]) == 1

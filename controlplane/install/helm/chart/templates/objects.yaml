@@ -9,6 +9,9 @@
   {{- $object := $entry.document }}
   {{- $name := $object.metadata.name }}
   {{- $wanted := include "pilothouse.needed" (list $state $entry) }}
+  {{- if and (hasKey $entry "sso") (eq $entry.sso (empty (get $state.settings "PILOTHOUSE_OIDC_ISSUER_URL"))) }}
+    {{- $wanted = "" }}
+  {{- end }}
 
   {{- if eq $object.kind "CustomResourceDefinition" }}
     {{- $found := lookup $object.apiVersion $object.kind "" $name }}
