@@ -26,7 +26,7 @@ SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 ROOT_URLCONF = "controlplane.urls"
 MIDDLEWARE = [
     "dashboard.web.security.protect",
-    "dashboard.web.auth.sessions.keep_fresh",
+    "dashboard.web.pages.signin.keep_fresh",
     "django.middleware.http.ConditionalGetMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
 ]

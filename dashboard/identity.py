@@ -4,7 +4,7 @@ from dashboard.features import feature_pages
 from dashboard.model.diagnosis.outages import WEBHOOK_CONFIGURATION, WEBHOOK_KIND
 from dashboard.model.objects.kinds import Kinds
 from dashboard.model.rights import RBAC_KINDS
-from reconcilers.kube.core import Event, Lease
+from reconcilers.kube.core import Event, Lease, Namespace
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.sdk.feature import Grant
@@ -21,6 +21,7 @@ def grants(registry: Registry) -> list[Grant]:
     return [
         *(Grant(each.kind, _FOLLOW) for each in Kinds(registry)),
         Grant(Event.KIND, _FOLLOW),
+        Grant(Namespace.KIND, _FOLLOW),
         Grant(Lease.KIND, _FOLLOW, own_namespace=True),
         Grant(Event.KIND, ("create",), own_namespace=True),
         *(Grant(kind, _FOLLOW) for kind in RBAC_KINDS),

@@ -13,12 +13,20 @@ _HEAVY = {"sandbox", "new_sandbox", "module_new_sandbox", "manage", "module_mana
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for each in items:
-        if _HEAVY.intersection(each.fixturenames):
+        folders = each.path.relative_to(each.config.rootpath).parts
+        if _HEAVY.intersection(each.fixturenames) or {"e2e", "faults", "production"}.intersection(folders):
             each.add_marker("sandbox")
-        if "production" in each.path.relative_to(each.config.rootpath).parts:
+        if "production" in folders:
             each.add_marker("slow")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     releases.may_unpack = item.get_closest_marker("slow") is not None
+
+
+@pytest.fixture(autouse=True)
+def _no_cluster_in_the_fast_loop(request, monkeypatch):
+    """A test that starts one without a fixture fails with these words, instead of slowing `make test-fast`."""
+    if not request.node.get_closest_marker("sandbox"):
+        monkeypatch.setenv("KUBEBUILDER_ASSETS", "/mark this test `sandbox`")

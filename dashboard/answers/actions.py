@@ -2,6 +2,9 @@
 
 import enum
 import secrets
+from typing import Annotated
+
+from msgspec import Meta
 
 from dashboard.answers.resource import ObjectPath
 from dashboard.answers.resources import locate
@@ -27,13 +30,16 @@ class Action(enum.StrEnum):
 
 _EVENTS = {
     Action.RECONCILE: ("ReconcileRequested", "{} asked for a reconcile"),
-    Action.PAUSE: ("Paused", "{} paused it"),
-    Action.RESUME: ("Resumed", "{} resumed it"),
+    Action.PAUSE: ("Paused", "{} paused {}"),
+    Action.RESUME: ("Resumed", "{} resumed {}"),
 }
 
 
 class ActionPath(ObjectPath, frozen=True):
     action: Action
+    part: Annotated[
+        str, Meta(max_length=63, description="Pause or resume only this part, such as `delivery`.")
+    ] = ""
 
 
 class ActionResult(Shown, frozen=True):
@@ -51,8 +57,13 @@ async def act(viewer: Viewer, path: ActionPath) -> ActionResult:
         raise Refusal(
             400, "the ControlPlane is not paused this way; set its spec.managementState to Unmanaged"
         )
+    patch = {"metadata": {"annotations": _annotations(kind, path.action, path.part)}}
+    entry = await viewer.readable(ref) if path.part else None
+    if entry and entry.unattended:
+        raise Refusal(
+            409, f"its reconciling is paused, so its {path.part} would not change; resume that first"
+        )
     try:
-        patch = {"metadata": {"annotations": _annotations(kind, path.action)}}
         written = await _client(viewer).patch(kind.document, ref.key, patch)
     except ApiError as error:
         status = (
@@ -61,7 +72,12 @@ async def act(viewer: Viewer, path: ActionPath) -> ActionResult:
         raise Refusal(status, str(error)) from None
     reason, message = _EVENTS[path.action]
     try:
-        await record_event(viewer, written, reason, message.format(viewer.user.username))
+        await record_event(
+            viewer,
+            written,
+            reason,
+            message.format(viewer.user.username, f"its {path.part}" if path.part else "it"),
+        )
     except ApiError:
         return ActionResult(ref, path.action, False)
     return ActionResult(ref, path.action, True)
@@ -71,7 +87,15 @@ def _client(viewer: Viewer) -> Client:
     return viewer.model.client.derive(field_manager=_COMPONENT, credentials=BearerToken(viewer.token))
 
 
-def _annotations(kind: ShownKind, action: Action) -> dict[str, str | None]:
+def _annotations(kind: ShownKind, action: Action, part: str) -> dict[str, str | None]:
+    if part:
+        switch = next((each for each in kind.parts if each.part == part), None)
+        if switch is None or action is Action.RECONCILE:
+            parts = ", ".join(each.part for each in kind.parts) or "none"
+            raise Refusal(
+                400, f"part: it goes with pause and resume, and those of a {kind.label} are: {parts}"
+            )
+        return {switch.annotation: switch.value if action is Action.PAUSE else None}
     name, value = kind.pause
     if action is Action.RECONCILE:
         return {RECONCILE_NOW: clock.micro_timestamp()}

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from dashboard.answers.paging import Page, page
+from dashboard.answers.paging import Page, holds_words, page
 from dashboard.answers.resources import ObjectQuery, matching
 from dashboard.model.access import Viewer
+from dashboard.model.diagnosis.causes import is_unverified
 from dashboard.model.objects.entries import ROLL_UP, Entry
 from dashboard.model.objects.field_managers import Owner
 from dashboard.model.replicas.fleet import Fleet
@@ -61,13 +62,16 @@ class ObjectConditions(Shown, frozen=True):
     resource: Ref
     health: Health
     managers: list[ManagerConditions]
+    # No controller keeps its status current, so `health` is only the last that is known.
+    stale: bool
 
 
 async def list_conditions(viewer: Viewer, query: ConditionQuery) -> Page[ObjectConditions]:
     """List objects with their conditions, grouped by field manager."""
-    fleet = viewer.model.obstacles(True).fleet if await viewer.may_see_control_plane() else None
+    obstacles = viewer.model.obstacles(True)
+    fleet = obstacles.fleet if await viewer.may_see_control_plane() else None
     grouped = (
-        (entry, by_manager(entry, fleet, query.flag, query.manager))
+        (entry, by_manager(entry, fleet, query.flag, query.manager, query.q))
         for entry in await matching(viewer, query, text=_search_text)
         if entry.conditions
     )
@@ -75,18 +79,24 @@ async def list_conditions(viewer: Viewer, query: ConditionQuery) -> Page[ObjectC
         query,
         (each for each in grouped if each[1]),
         lambda each: each[0].ref.path,
-        lambda each: ObjectConditions(each[0].ref, each[0].health, each[1]),
+        lambda each: ObjectConditions(
+            each[0].ref, each[0].health, each[1], is_unverified(each[0], obstacles)
+        ),
     )
 
 
 def _search_text(entry: Entry) -> str:
     """All that the page shows of the object's conditions."""
-    words = (f"{each.type} {each.status} {each.reason} {each.message}" for each in entry.conditions)
+    words = map(_words, entry.conditions)
     return " ".join((str(entry.ref), *words, *(each.manager for each in entry.owners))).lower()
 
 
+def _words(condition: Condition) -> str:
+    return f"{condition.type} {condition.status} {condition.reason} {condition.message}"
+
+
 def by_manager(
-    entry: Entry, fleet: Fleet | None, flag: Flag | None = None, manager: str = ""
+    entry: Entry, fleet: Fleet | None, flag: Flag | None = None, manager: str = "", search: str = ""
 ) -> list[ManagerConditions]:
     """The object's conditions by field manager. Without `fleet`, no owner is flagged as not running."""
     # A filter may have to pass over every object, and most have one owner and no flag.
@@ -94,7 +104,7 @@ def by_manager(
         return []
     if manager and all(manager.lower() not in each.manager.lower() for each in entry.owners):
         return []
-    groups = []
+    groups, wanted = [], holds_words(search)
     summaries_first = sorted(entry.conditions, key=lambda each: each.type not in ("Ready", *ROLL_UP))
     for owner in (*sorted(entry.owners, key=lambda each: (not each.owns("Available"), each[:2])), _UNKNOWN):
         if manager.lower() not in owner.manager.lower():
@@ -105,7 +115,8 @@ def by_manager(
         for condition in summaries_first:
             owners = [each for each in entry.owners if each.owns(condition.type)] or [_UNKNOWN]
             flags = of_owner | _condition_flags(entry, condition, owners)
-            if owner in owners and (flag is None or flag in flags):
+            found = not search or wanted(f"{entry.ref} {owner.manager} {_words(condition)}".lower())
+            if found and owner in owners and (flag is None or flag in flags):
                 owned.append(
                     _owned(entry, condition, flags, [each.manager for each in owners if each != owner])
                 )

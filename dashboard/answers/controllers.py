@@ -13,6 +13,7 @@ from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.runtime.manager.permissions import manager_grants
 from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import State
+from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import Descriptor
 from reconcilers.runtime.sdk.gates import suggestion
 
@@ -42,6 +43,8 @@ class Controller(Shown, frozen=True):
     reads: list[str]
     writes: list[str]
     field_manager: str
+    # False if only a manager has it. Its state is known then, and the fields from its descriptor mean nothing.
+    described: bool
     state: State | None
     reason: str
     queue_depth: int
@@ -87,6 +90,8 @@ class ControllerDetail(Controller, frozen=True):
     replicas: list[ReplicaState]
     # The worst 100 of the keys whose last pass failed, in the namespaces that you may see.
     failing: list[FailingObject]
+    # False if some of `failingCount` may be left out because of your rights.
+    sees_all_failing: bool
     # The last 15 minutes, or since this web replica started.
     history: list[Sample]
 
@@ -95,9 +100,28 @@ async def list_controllers(viewer: Viewer, query: ControllerQuery) -> Page[Contr
     """List every controller in the registry, with its state and the reason for it."""
     await viewer.require_control_plane()
     wanted = holds_words(query.q)
-    rows = [await _controller(viewer, each) for each in viewer.model.registry.descriptors]
+    rows = [_controller(viewer, each) for each in _descriptors(viewer).values()]
     chosen = (each for each in rows if query.state in (None, each.state) and wanted(_search_text(each)))
     return page_by_name(query, chosen, lambda each: each.name)
+
+
+def _descriptors(viewer: Viewer) -> dict[str, Descriptor[Any]]:
+    """Ours, and a stand-in for each controller that only a manager has, such as that of a plug-in that failed there."""
+    known = {each.name: each for each in viewer.model.registry.descriptors}
+    for name in {
+        report.name for each in viewer.model.fleet().managers for report in each.report.controllers
+    } - known.keys():
+        summary = (
+            "Only a manager has this controller, so the dashboard knows its state but not its descriptor."
+        )
+        known[name] = Descriptor(
+            name=name, summary=summary, kind=ControlPlane, reconcile=_never_run, resync_seconds=0
+        )
+    return known
+
+
+async def _never_run(*_: object) -> None:
+    raise NotImplementedError
 
 
 def _search_text(row: Controller) -> str:
@@ -112,15 +136,17 @@ async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDeta
     """Show one controller, by name or alias."""
     await viewer.require_control_plane()
     model = viewer.model
-    descriptor = model.registry.find(path.name)
+    descriptor = model.registry.find(path.name) or _descriptors(viewer).get(path.name)
     if descriptor is None:
         typed = path.name[:100]
         raise Refusal(404, f"unknown controller {typed!r}{suggestion(typed, model.registry.spellings)}")
-    fleet, brief = model.fleet(), await _controller(viewer, descriptor)
+    fleet, brief = model.fleet(), _controller(viewer, descriptor)
     acting = fleet.acting(descriptor.name)
     failing = acting.report.failing if acting else ()
     if acting and acting.report.failing_count > len(failing):
         failing = (await model.details.controller(acting.replica, descriptor.name) or acting.report).failing
+    # The kind of a controller that is not described is unknown, and so is who may see its objects.
+    failing = failing if brief.described else ()
     allowed = await viewer.listable(descriptor.kind.KIND, (each.namespace for each in failing))
     failures = [
         FailingObject(Ref(brief.kind, each.namespace, each.name), mask_text(each.message), each.failures)
@@ -144,19 +170,14 @@ async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDeta
         cloud_permissions=list(descriptor.cloud_permissions),
         replicas=[_replica_state(fleet, each) for each in fleet.on_replicas(descriptor.name)],
         failing=failures[:_MAX_FAILING],
+        sees_all_failing=brief.described and (allowed is None or descriptor.is_operator),
         history=model.history.samples(descriptor.name, time.time()),
     )
 
 
-async def _controller(viewer: Viewer, descriptor: Descriptor[Any]) -> Controller:
+def _controller(viewer: Viewer, descriptor: Descriptor[Any]) -> Controller:
     acting, own = viewer.model.fleet().acting(descriptor.name), descriptor.kind.KIND
     shown = viewer.model.kinds.of(own)
-    failing = acting.report.failing_count if acting else 0
-    if acting and failing and not descriptor.is_operator:
-        allowed = await viewer.listable(own, (each.namespace for each in acting.report.failing))
-        failing = (
-            failing if allowed is None else sum(each.namespace in allowed for each in acting.report.failing)
-        )
     return Controller(
         name=descriptor.name,
         summary=descriptor.summary,
@@ -169,10 +190,11 @@ async def _controller(viewer: Viewer, descriptor: Descriptor[Any]) -> Controller
         reads=list(dict.fromkeys([own.resource, *(each.kind.KIND.resource for each in descriptor.reads)])),
         writes=list(dict.fromkeys([own.resource, *(each.kind.KIND.resource for each in descriptor.writes)])),
         field_manager=descriptor.field_manager,
+        described=viewer.model.registry.find(descriptor.name) is not None,
         state=acting.report.state if acting else None,
         reason=mask_text(acting.report.reason) if acting else "no manager replica reports on it",
         queue_depth=acting.report.queue_depth if acting else 0,
-        failing_count=failing,
+        failing_count=acting.report.failing_count if acting else 0,
     )
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from dashboard.model.diagnosis.causes import is_unverified
 from dashboard.model.diagnosis.explanations import Cause
+from dashboard.model.diagnosis.obstacles import Obstacles
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.runtime.sdk.descriptor import CloudResource
@@ -44,16 +46,17 @@ def object_graph(
     dependents: Sequence[Entry],
     causes: Sequence[Cause],
     cloud: Sequence[CloudResource],
+    obstacles: Obstacles,
 ) -> Graph:
     blamed = {each.subject: each.reason for each in reversed(causes)}
-    nodes = {entry.ref: _node(entry, 0)}
+    nodes = {entry.ref: _node(entry, 0, obstacles)}
     edges = []
     reached = [entry]
     for current in reached:
         column = nodes[current.ref].column + 1
         for ref in dict.fromkeys(each.ref for each in current.dependencies):
             if ref not in nodes and ref in visible:
-                nodes[ref] = _node(visible[ref], column)
+                nodes[ref] = _node(visible[ref], column, obstacles)
                 reached.append(visible[ref])
             elif ref not in nodes:
                 health = Health.FAILING if ref in blamed else None
@@ -70,17 +73,19 @@ def object_graph(
         (each for each in dependents if each.ref not in nodes),
         key=lambda each: (each.health is Health.READY, each.ref),
     )
-    needing = [_node(each, -1) for each in worst_first[:_MAX_DEPENDENTS]]
+    needing = [_node(each, -1, obstacles) for each in worst_first[:_MAX_DEPENDENTS]]
     if rest := worst_first[_MAX_DEPENDENTS:]:
         unhealthy = sum(each.health is not Health.READY for each in rest)
         needing.append(
             Node("more", -1, "Other dependents", f"{len(rest):,} more", None, f"{unhealthy:,} not Ready")
         )
-    edges += [Edge(each.id, str(entry.ref), entry.health) for each in needing]
+    edges += [Edge(each.id, str(entry.ref), nodes[entry.ref].health) for each in needing]
     return Graph([*needing, *nodes.values(), *needed], edges)
 
 
-def _node(entry: Entry, column: int) -> Node:
+def _node(entry: Entry, column: int, obstacles: Obstacles) -> Node:
+    if entry.health is Health.READY and is_unverified(entry, obstacles):
+        return Node(str(entry.ref), column, entry.ref.kind, entry.ref.name, None, "Unknown now", entry.ref)
     reason = entry.verdict.reason if entry.verdict and entry.health is Health.FAILING else ""
     return Node(
         str(entry.ref),

@@ -86,7 +86,7 @@ async def _group(model: ReadModel, rights: Rights) -> Grouped:
             each for ref, each in model.objects.unhealthy.items() if rights.covers(ref.kind, ref.namespace)
         ]
 
-        obstacles = model.obstacles(rights.control_plane)
+        obstacles = model.obstacles(rights.control_plane, rights.covers)
         # Without a manager, that one outage speaks for all objects.
         for kind in filter(obstacles.may_stop, model.kinds) if model.fleet().managers else ():
             ready = model.objects.scan(kind.label, rights.namespaces(kind.label), None, Health.READY)

@@ -61,7 +61,7 @@ class Actual(Shown, frozen=True):
 
     operation: str
     comparisons: list[FieldComparison]
-    # False while the controller has not yet looked at the latest spec, or has stopped looking.
+    # False while the controller has not compared the latest spec, has stopped looking, or its last pass failed first.
     current: bool
 
 
@@ -70,6 +70,10 @@ class ResourceDetail(Resource, frozen=True):
     controllers: list[str]
     # Whether you may reconcile, pause and resume it.
     may_act: bool
+    # What `pause/` stops: `reconciling`, or for a kind with a pause of its own, `changes`.
+    pause_stops: str
+    # The parts of its work that `pause/?part=` can stop by themselves.
+    parts: list[str]
     causes: list[Cause]
     graph: Graph
     conditions: list[ManagerConditions]
@@ -89,6 +93,8 @@ async def get_resource(viewer: Viewer, path: ObjectPath) -> ResourceDetail:
     model, entry = viewer.model, await require_entry(viewer, path)
     sees_control_plane = await viewer.may_see_control_plane()
     obstacles = model.obstacles(sees_control_plane)
+    if entry.ref.namespace in obstacles.terminating:
+        obstacles = model.obstacles(sees_control_plane, (await viewer.rights(entry.ref.namespace)).covers)
     visible = await _reachable(viewer, entry)
     causes = Diagnosis(visible.get, obstacles, await _absent(viewer, entry)).causes(entry)
     project = model.fleet().project or "{project}"
@@ -102,16 +108,18 @@ async def get_resource(viewer: Viewer, path: ObjectPath) -> ResourceDetail:
         api_version=entry.kind.kind.api_version,
         controllers=[each.name for each in entry.kind.controllers],
         may_act=await viewer.may("patch", entry.kind.kind, *entry.key),
+        pause_stops=next(each.part for each in entry.kind.switches if each.annotation == entry.kind.pause[0]),
+        parts=[each.part for each in entry.kind.parts],
         causes=causes,
-        graph=object_graph(entry, visible, await _dependents(viewer, entry), causes, cloud),
+        graph=object_graph(entry, visible, await _dependents(viewer, entry), causes, cloud, obstacles),
         conditions=by_manager(entry, obstacles.fleet if sees_control_plane else None),
         fields=_fields(whole),
         events=events,
         cloud_resources=cloud,
-        actual=await _actual(viewer, entry),
+        actual=await _actual(viewer, entry, brief.stale),
         object=mask_object(whole.body(), entry.kind.sensitive),
         timeline=_timeline(entry, events or []),
-        timeline_since=_seen_since(model.started, entry),
+        timeline_since=entry.log.complete_since,
     )
 
 
@@ -162,14 +170,8 @@ def _timeline(entry: Entry, events: list[ObjectEvent]) -> list[Moment]:
         for each in reversed(events)
     )
     # Times have whole seconds, so within one second an edit counts as the cause, and an Event as the effect.
-    moments = [*timeline.edits(entry.version), *timeline.turns(entry.version), *told]
+    moments = [*timeline.moments(entry.version), *told]
     return sorted(moments, key=lambda each: each.time[:19])[::-1]
-
-
-def _seen_since(started: str, entry: Entry) -> str:
-    full = len(entry.recorded) >= timeline.MAX_CHANGES
-    oldest_kept = min(each.time for each in entry.recorded if each.what == "Condition") if full else ""
-    return max(started, entry.metadata.creation_timestamp, oldest_kept)
 
 
 def _fields(entry: Entry) -> list[ManagerFields]:
@@ -207,7 +209,7 @@ async def _events(viewer: Viewer, entry: Entry) -> list[ObjectEvent] | None:
     return events[:_MAX_EVENTS]
 
 
-async def _actual(viewer: Viewer, entry: Entry) -> Actual | None:
+async def _actual(viewer: Viewer, entry: Entry, stale: bool) -> Actual | None:
     model = viewer.model
     for controller in () if entry.is_control_plane else entry.kind.controllers:
         acting = model.fleet().acting(controller.name)
@@ -226,6 +228,6 @@ async def _actual(viewer: Viewer, entry: Entry) -> Actual | None:
                 )
                 for each in detail.comparisons
             ]
-            current = not entry.behind and not entry.unattended
+            current = not (entry.behind or stale or detail.outdated)
             return Actual(detail.operation, sorted(comparisons, key=lambda each: not each.differs), current)
     return None

@@ -11,6 +11,7 @@ from dashboard.answers.paging import Namespace, Page, Paged, Search, holds_words
 from dashboard.model.access import Viewer
 from dashboard.model.diagnosis.causes import is_unverified
 from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.objects import timeline
 from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.values import Health, Ref, Refusal, Shown
@@ -46,6 +47,8 @@ class Resource(Shown, frozen=True):
     since: str
     created: str
     stale: bool
+    # What its annotations ask to have paused, such as `reconciling` or `delivery`.
+    paused_parts: list[str]
 
 
 async def list_resources(viewer: Viewer, query: ResourceQuery) -> Page[Resource]:
@@ -103,9 +106,10 @@ def summary(entry: Entry, obstacles: Obstacles) -> Resource:
         bool(entry.pauses),
         verdict.reason if verdict else "",
         verdict.message if verdict else "",
-        deleted or (verdict.last_transition_time if verdict else ""),
+        deleted or (timeline.began(entry.log, verdict)[0] if verdict else ""),
         entry.metadata.creation_timestamp,
         is_unverified(entry, obstacles),
+        entry.paused_parts,
     )
 
 

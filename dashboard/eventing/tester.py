@@ -21,11 +21,18 @@ from reconcilers.runtime.sdk.settings import Settings
 
 MAX_SHOWN = 100
 _LINE = re.compile(r"([\w-]+) *[:=](.*)", re.ASCII)
+_REQUEST_LINE = re.compile(r"\APOST \S+ HTTP/[\d.]+\n")
+_EVENT_HEADER = re.compile(
+    r"^[ \t]*(ce-|content-type *: *application/cloudevents)", re.IGNORECASE | re.MULTILINE
+)
 
 
 class EventQuery(BrokerPath, frozen=True):
     event: Annotated[
-        str, Meta(description="A structured CloudEvent, or a binary one's headers, one `name: value` a line.")
+        str,
+        Meta(
+            description="A structured CloudEvent, or a request's headers, or bare attributes, one `name: value` a line."
+        ),
     ] = ""
     q: Search = ""
 
@@ -45,6 +52,8 @@ class Trial(Shown, frozen=True):
     trigger_count: int
     verdicts: list[Verdict]
     found: int
+    # The headers that are no attributes, so that no filter sees them.
+    ignored: list[str]
 
 
 async def match_event(viewer: Viewer, query: EventQuery) -> Trial:
@@ -53,48 +62,58 @@ async def match_event(viewer: Viewer, query: EventQuery) -> Trial:
     attributes = read_event(query.event, viewer.model.settings)
     key = ("event", hashlib.sha256(query.event.encode()).digest(), query.q)
     trial = eventing(viewer).derived(
-        broker, key, lambda: asyncio.create_task(_try(viewer, broker, attributes, query.q))
+        broker, key, lambda: asyncio.create_task(_try(viewer, broker, attributes, query))
     )
     return await asyncio.shield(trial)
 
 
 def read_event(text: str, settings: Settings) -> dict[str, str]:
     """The attributes that filters would see. Raises Refusal for an event that the Broker would refuse."""
-    text = text.lstrip("\ufeff").strip()
-    headers, body = _request(text)
     try:
-        return attributes_for_matching(headers, body, settings)
+        return attributes_for_matching(*_request(text), settings)
     except InvalidEvent as error:
         raise Refusal(400, f"event: the Broker would refuse it: {error}") from None
 
 
 def _request(text: str) -> tuple[list[tuple[str, str]], bytes]:
+    """The headers and the body that the text stands for: a JSON event, a request as it is sent, or bare attributes."""
+    text = _REQUEST_LINE.sub("", re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").strip())
     if text.startswith(("{", "[")):
         return [("content-type", structured.CONTENT_TYPE)], text.encode(errors="surrogatepass")
+    as_sent = _EVENT_HEADER.search(text)
+    head, _, body = text.partition("\n\n") if as_sent else (text, "", "")
     headers = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, line in enumerate(head.split("\n"), 1):
         if match := _LINE.fullmatch(line.strip(" \t")):
             name = match[1].lower()
-            header = (
-                "content-type"
-                if name in ("content-type", "datacontenttype")
-                else f"ce-{name.removeprefix('ce-')}"
-            )
-            headers.append((header, match[2].strip(" \t")))
+            if not as_sent:
+                name = "content-type" if name in ("content-type", "datacontenttype") else f"ce-{name}"
+            headers.append((name, match[2].strip(" \t")))
         elif line.strip():
-            raise Refusal(400, f"event: line {number} is no attribute; write it like type: order.created")
-    return headers, b""
+            raise Refusal(400, f"event: line {number} is no attribute; write it like ce-type: order.created")
+    return headers, body.encode(errors="surrogatepass")
 
 
-async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], search: str) -> Trial:
-    misses, wanted = {}, holds_words(search)
+def _ignored(text: str) -> list[str]:
+    return [name for name, _ in _request(text)[0] if not name.startswith("ce-") and name != "content-type"]
+
+
+async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], query: EventQuery) -> Trial:
+    misses, wanted = {}, holds_words(query.q)
     for name, target in broker.targets.items():
         # A tenant's filters can be slow, and other viewers must not wait for them.
         async with viewer.model.time_share.turn(broker.namespace):
             misses[name] = Matcher(target).explain(attributes)
-    found = [name for name in misses if not search or wanted(search_text(broker, broker.targets[name]))]
+    found = [name for name in misses if not query.q or wanted(search_text(broker, broker.targets[name]))]
     verdicts = [
         Verdict(Ref("Trigger", broker.namespace, name), misses[name] is None, misses[name] or "")
         for name in sorted(found, key=lambda name: (misses[name] is not None, name))[:MAX_SHOWN]
     ]
-    return Trial(attributes, list(misses.values()).count(None), len(misses), verdicts, len(found))
+    return Trial(
+        attributes,
+        list(misses.values()).count(None),
+        len(misses),
+        verdicts,
+        len(found),
+        _ignored(query.event),
+    )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterable
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -12,7 +13,7 @@ from cachetools import LRUCache
 
 from dashboard.model.diagnosis.explanations import Cause
 from dashboard.model.diagnosis.grouping import Grouping
-from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.diagnosis.obstacles import Obstacles, Termination
 from dashboard.model.diagnosis.outages import (
     WEBHOOK_CONFIGURATION,
     WEBHOOK_KIND,
@@ -32,7 +33,7 @@ from dashboard.model.sign_outs import SignOuts
 from dashboard.model.values import Ref
 from reconcilers.kube.cache import Cache, Scope
 from reconcilers.kube.client import Client
-from reconcilers.kube.core import Event, Lease
+from reconcilers.kube.core import Event, Lease, Namespace
 from reconcilers.kube.errors import ApiError, NotFound
 from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Key, Object, as_kind
@@ -52,6 +53,7 @@ _FOLD_SECONDS = 0.2
 _MAX_QUIET_SECONDS = 2.0
 _MAX_GROUPINGS = 32
 _MAX_WHOLE = 16
+_MAX_REMOVED = 1000
 
 
 class FeatureModel(Protocol):
@@ -88,8 +90,6 @@ class ReadModel:
         self.rights = NamespaceRights(client)
         self.sign_outs = SignOuts(client, namespace, self.notify)
         self.time_share = CpuThrottle()
-        # What happened before this was not seen.
-        self.started = clock.timestamp()
         self.kinds = Kinds(registry)
         self.objects = ObjectIndex()
         self.history = History()
@@ -108,6 +108,9 @@ class ReadModel:
         self._webhook = Informer(
             client, as_kind(Object, WEBHOOK_KIND), fields=f"metadata.name={WEBHOOK_CONFIGURATION}"
         )
+        self._terminating = Informer(client, Namespace, fields="status.phase=Terminating")
+        self._terminating.subscribe(lambda _old, _new: self._changed.set())
+        self._removed = deque[tuple[str, Ref]](maxlen=_MAX_REMOVED)
         self._informers_by_kind = {
             each.label: cache.acquire(Scope(each.document, reduce=slim_document)) for each in self.kinds
         }
@@ -186,11 +189,19 @@ class ReadModel:
     def control_plane(self) -> Entry | None:
         return self.objects.entries.get(Ref(ControlPlane.KIND.name, *CONTROL_PLANE_KEY))
 
-    def obstacles(self, in_detail: bool) -> Obstacles:
+    def obstacles(self, in_detail: bool, sees: Callable[[str, str], bool] | None = None) -> Obstacles:
+        """`sees` says whether the asker may be told of a deleted object of a kind in a namespace."""
         entry = self.control_plane()
         state = (entry.body().get("spec", {}).get("managementState") if entry else None) or "Managed"
         current = self._leases.synced and self._leases.error is None and not self._api_server.problem
-        return Obstacles(self.fleet() if current else None, self.namespace, state, in_detail)
+        terminating = {}
+        for each in self._terminating.objects.values():
+            name, since = each.metadata.name, each.metadata.deletion_timestamp
+            gone = (ref for at, ref in self._removed if ref.namespace == name and at >= since)
+            terminating[name] = Termination(
+                since, tuple(ref for ref in gone if sees(ref.kind, name)) if sees else ()
+            )
+        return Obstacles(self.fleet() if current else None, self.namespace, state, in_detail, terminating)
 
     def outages(self, in_detail: bool) -> list[Cause]:
         return self.shared(("outages", in_detail), lambda: self._outages(in_detail))
@@ -235,7 +246,13 @@ class ReadModel:
         return outages(fleet, Expected(self.expects_webhook(), needed), self.namespace, problem, in_detail)
 
     def _own_informers(self) -> list[Informer[Any]]:
-        return [*self._events.values(), *self.rights.watches, self.sign_outs.watch, self._webhook]
+        return [
+            *self._events.values(),
+            *self.rights.watches,
+            self.sign_outs.watch,
+            self._webhook,
+            self._terminating,
+        ]
 
     def _informers(self) -> list[Informer[Any]]:
         return [*self.cache.informers(), *self._own_informers()]
@@ -245,7 +262,8 @@ class ReadModel:
             previous = self.objects.entries.get(Ref(kind.label, *new.key))
             self.objects.put(Entry(self.kinds, kind, new, previous))
         elif old is not None:
-            self.objects.remove(Ref(kind.label, *old.key))
+            self.objects.remove(ref := Ref(kind.label, *old.key))
+            self._removed.append((clock.timestamp(), ref))
         self._changed.set()
 
     def _take_lease(self, old: Lease | None, new: Lease | None) -> None:

@@ -84,6 +84,7 @@ const SILENCE = 18000; // the server speaks at least every 7 seconds, and may wa
 const NO_SERVER = "the connection is lost, and the dashboard's server (runweb) does not answer";
 const NO_API_SERVER = "the Kubernetes API server cannot be reached";
 const here = () => location.pathname + location.search;
+const isLive = () => byId("view")?.hasAttribute("data-live");
 let failures = 0;
 let hangUp = () => {};
 
@@ -103,7 +104,8 @@ function connect() {
   // An event to test is no part of the live view, and may be longer than a handshake can be.
   const query = new URLSearchParams(location.search);
   query.delete("event");
-  const watch = encodeURIComponent(`${location.pathname}?${query}`);
+  // A page that is not live still has to end with its session.
+  const watch = encodeURIComponent(isLive() ? `${location.pathname}?${query}` : `${prefix}/api/v1/session/`);
   const socket = new WebSocket(`${location.origin.replace("http", "ws")}${prefix}/ws/?watch=${watch}`);
   let watchdog = setTimeout(lost, SILENCE);
   hangUp = () => {
@@ -119,9 +121,11 @@ function connect() {
     // A script cannot see why a handshake was refused, so ask. That also renews a single sign-on.
     const asking = fetch(`${prefix}/api/v1/session/`, { signal: AbortSignal.timeout(7000) });
     const answer = await asking.catch(() => null);
-    const user = answer?.ok ? (await answer.json()).user : undefined;
+    const { user, error } = (await answer?.json().catch(() => null)) ?? {};
     if (answer?.status === 401 || (user && user !== document.querySelector(".user")?.title)) return location.assign(here());
-    if (!answer?.ok) notLive(answer?.status === 503 && answer.headers.get("Content-Type") === "application/json" ? NO_API_SERVER : NO_SERVER);
+    if (!answer?.ok) notLive(error?.status === 503 ? NO_API_SERVER : (error?.message ?? NO_SERVER));
+    const token = answer?.headers.get("X-CSRFToken");
+    if (token) for (const field of document.getElementsByName("csrfmiddlewaretoken")) field.value = token;
     setTimeout(connect, Math.min(5000, 250 * 2 ** failures++) * (0.5 + Math.random() / 2));
   }
 
@@ -132,7 +136,7 @@ function connect() {
     const message = JSON.parse(data);
     if (message.type !== "update") return;
     failures = 0;
-    show(message.html);
+    if (isLive()) show(message.html);
     if (message.stale.length) report("Stale", `This may be out of date: ${message.stale.join("; ")}`);
     else report("Live", "");
   };
@@ -223,7 +227,7 @@ document.addEventListener("DOMContentLoaded", () => {
   // On a phone the links scroll sideways.
   const current = document.querySelector(".side [aria-current]");
   if (current) current.parentNode.scrollLeft = current.offsetLeft - 120;
-  if (byId("view")?.hasAttribute("data-live")) connect();
+  if (isLive() || document.querySelector(".user")) connect();
   if (byId("api-reference")) {
     const requestInterceptor = (request) => ({ ...request, headers: { ...request.headers, "X-CSRFToken": csrfToken() } });
     // The page signs in by its cookie. The line to copy needs a token instead, which the shell fills in.

@@ -28,8 +28,9 @@ def protect(get_response: View) -> View:
         response["X-Content-Type-Options"] = "nosniff"
         response["Referrer-Policy"] = "same-origin"
         response["Cross-Origin-Opener-Policy"] = "same-origin"
-        # An answer is one user's, and must be checked again before each use.
-        response.setdefault("Cache-Control", "private, no-cache")
+        # An answer is one user's, and must be checked again before each use. Back would show a stored page unchecked.
+        is_page = response.get("Content-Type", "").startswith("text/html")
+        response.setdefault("Cache-Control", "no-store" if is_page else "private, no-cache")
         for cookie in response.cookies.values():
             cookie["secure"] = request.is_secure()
         return response

@@ -1,11 +1,12 @@
 """Reads just the objects that an answer needs, and leaves out what the caller may not read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from dashboard.model.diagnosis.causes import Diagnosis, is_unverified
 from dashboard.model.diagnosis.explanations import Cause
 from dashboard.model.diagnosis.grouping import CauseGroup, Grouping
-from dashboard.model.diagnosis.obstacles import Obstacles
+from dashboard.model.diagnosis.obstacles import Obstacles, Termination
 from dashboard.model.diagnosis.outages import (
     WEBHOOK_CONFIGURATION,
     WEBHOOK_KIND,
@@ -19,7 +20,7 @@ from dashboard.model.objects.kinds import Kinds, ShownKind
 from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Health, Ref, Refusal, Shown
 from reconcilers.kube.client import Client
-from reconcilers.kube.core import Lease
+from reconcilers.kube.core import Lease, Namespace
 from reconcilers.kube.errors import Forbidden, NotFound
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.manager.registry import Registry
@@ -82,7 +83,7 @@ async def explain(client: Client, kinds: Kinds, start: Ref, own_namespace: str) 
         ]
     if start not in found:
         raise Refusal(404, f"{start} does not exist; check the name and -n")
-    entry, obstacles = found[start], await _obstacles(client, own_namespace)
+    entry, obstacles = found[start], await _obstacles(client, own_namespace, found.values())
     warnings = [
         f"{each.type}: {each.message}"
         for each in entry.conditions
@@ -113,7 +114,7 @@ async def survey(
     if all(each.kind.resource in unseen for each in wanted):
         where = f"in the namespace {namespace!r}" if namespace else "in all namespaces"
         raise Refusal(403, f"you may not list {', '.join(each.kind.resource for each in wanted)} {where}")
-    obstacles, grouping = await _obstacles(client, own_namespace), Grouping()
+    obstacles, grouping = await _obstacles(client, own_namespace, found.values()), Grouping()
     asked = [each for each in found.values() if each.ref.kind in labels]
     unhealthy = [each for each in asked if each.health is not Health.READY or is_unverified(each, obstacles)]
     await grouping.update(unhealthy, found.get, obstacles)
@@ -127,14 +128,22 @@ async def survey(
     return Survey(namespace, len(asked), sum(each.health is Health.READY for each in asked), groups, unseen)
 
 
-async def _obstacles(client: Client, own_namespace: str) -> Obstacles:
+async def _obstacles(client: Client, own_namespace: str, entries: Iterable[Entry]) -> Obstacles:
+    terminating = {}
+    for name in {each.ref.namespace for each in entries if each.document.deleting} - {""}:
+        with suppress(Forbidden):
+            if (namespace := await client.get(Namespace, Key("", name))) and namespace.deleting:
+                terminating[name] = Termination(namespace.metadata.deletion_timestamp)
     try:
         leases, _ = await client.list(Lease, own_namespace, labels=REPLICA_LABEL)
         control_plane = await client.get(ControlPlane, CONTROL_PLANE_KEY) or ControlPlane()
     except Forbidden:
-        return Obstacles(None, own_namespace)
+        return Obstacles(None, own_namespace, terminating=terminating)
     return Obstacles(
-        Fleet(filter(None, map(read_replica, leases))), own_namespace, control_plane.management_state
+        Fleet(filter(None, map(read_replica, leases))),
+        own_namespace,
+        control_plane.management_state,
+        terminating=terminating,
     )
 
 

@@ -12,6 +12,7 @@ from reconcilers.alloydb.annotations import ACTUATION_MODE
 from reconcilers.alloydb.engine.deletion import finalize
 from reconcilers.alloydb.engine.reconciliation import reconcile
 from reconcilers.alloydb.engine.session import cloud
+from reconcilers.alloydb.next_steps import NEXT_STEPS
 from reconcilers.alloydb.policy import SECTION
 from reconcilers.alloydb.records import DELETION_DEFENDER, held_name
 from reconcilers.alloydb.stand_down import FINALIZER, StatefulSet, stand_down
@@ -34,23 +35,6 @@ GATE = Gate(
     "Manage AlloyDB clusters, instances, users and backups from Config Connector's resources.",
 )
 
-_NEXT_STEPS = {
-    "Updating": "Wait: AlloyDB runs one operation a cluster at a time, and one can take many minutes.",
-    "Deleting": "Wait: the object goes once AlloyDB says that the resource is gone.",
-    "UpdateFailed": "Mend the field or the permission that the message names. `pilothouse plan -f` checks an edit.",
-    "DeleteFailed": "Remove what the message names. To keep the database and drop only the object, "
-    "annotate it with cnrm.cloud.google.com/deletion-policy=abandon.",
-    "DeletionProtected": "Nothing was deleted. If the deletion is meant, lift the protection as the message says.",
-    "DataLost": "Restore from a backup as the message says. Nothing is created until you choose.",
-    "DependencyNotFound": "Create the object that the message names, or correct the reference.",
-    "DependencyNotFound/Secret": "Create the Secret, with the key that the spec names: kubectl create secret generic "
-    '{subject} -n {namespace} --from-literal=password="$(openssl rand -hex 16)"',
-    "DependencyNotReady": "Look at what the message names. This object goes on by itself once that is ready.",
-    "DependencyInvalid": "Correct the reference, or the object that it names.",
-    "ConnectionSecretPending": "If it lasts, turn the controller on: --controllers='*,alloydb-connection-controller'",
-    "ConnectionSecretFailed": "Mend what the message names, or name another Secret in the annotation.",
-    "Paused": f"Review the pending change, then remove the annotation {ACTUATION_MODE}.",
-}
 _READING = ("alloydb.clusters.get", "alloydb.instances.list", "alloydb.operations.get")
 
 
@@ -89,7 +73,7 @@ def _controller(adapter: Adapter[R]) -> Descriptor[R]:
         cloud_permissions=tuple(sorted({*_READING, *own, *adapter.cloud_permissions})),
         refers_to=lambda obj: dict.fromkeys(adapter.refers_to(obj)),
         cloud_resources=_cloud_resources,
-        next_steps=_NEXT_STEPS,
+        next_steps=NEXT_STEPS,
         progress_reasons=("Updating", "Deleting", "DependencyNotReady", "ConnectionSecretPending"),
         dependency_reason="DependencyNotReady",
         sensitive=tuple(f"{field.path}.value" for field in adapter.fields if field.secret),

@@ -1,4 +1,6 @@
-"""What a call to Pub/Sub raises."""
+"""What a call to Pub/Sub raises, and what a user can do about Google's errors."""
+
+import re
 
 # In place of a gRPC status, for a call that was not sent because signing in failed.
 NO_TOKEN = "NO_TOKEN"
@@ -23,3 +25,26 @@ class Exists(PubSubError):
 
 def pubsub_error(code: str, message: str) -> PubSubError:
     return {"NOT_FOUND": Missing, "ALREADY_EXISTS": Exists}.get(code, PubSubError)(code, message)
+
+
+def google_step(message: str, service: str, role: str = "manager") -> str:
+    """What to do about the answer of Google's that a condition quotes. Empty if it quotes none that says."""
+    code = re.search(
+        r"\b(UNAVAILABLE|INTERNAL|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|UNAUTHENTICATED)\b",
+        message,
+    )
+    if "cannot sign in to Google" in message or (
+        code and code[0] in ("PERMISSION_DENIED", "UNAUTHENTICATED")
+    ):
+        return (
+            f"Pilothouse's Google account cannot sign in, or lacks a permission. To see which, run in its {role} pod: "
+            f"pilothouse doctor --checks=google-{role}"
+        )
+    if code and code[0] == "RESOURCE_EXHAUSTED":
+        return f"A quota of {service} is used up. Free some of it or have it raised, and the call is tried again."
+    if code:
+        return (
+            f"{service} fails or does not answer, and nothing is wrong with this object. It is tried again by itself. "
+            "If that lasts, check Google Cloud's status and the network."
+        )
+    return ""

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from reconcilers.api import FieldError, Object, Settings
+from reconcilers.api import FieldError, Object, Settings, Switch
 from reconcilers.eventing.settings import KEEP_DEAD_LETTERS
 from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, Trigger
 
 DELIVERY = "pilothouse.dev/delivery"
+DELIVERY_SWITCH = Switch("delivery", DELIVERY, "paused")
 MAX_PER_SECOND = "pilothouse.dev/max-per-second"
 DEAD_LETTERS = "pilothouse.dev/dead-letters"
 DELETION_POLICY = "pilothouse.dev/deletion-policy"

@@ -20,7 +20,13 @@ from reconcilers.api import (
     resolve_destination,
 )
 from reconcilers.eventing.admission import TRIGGER_ADMISSION, dependency_of, validate_broker
-from reconcilers.eventing.annotations import DEAD_LETTERS, DELETION_POLICY, DELIVERY, is_paused
+from reconcilers.eventing.annotations import (
+    DEAD_LETTERS,
+    DELETION_POLICY,
+    DELIVERY,
+    DELIVERY_SWITCH,
+    is_paused,
+)
 from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
 from reconcilers.eventing.entries import target_for
 from reconcilers.eventing.next_steps import NEXT_STEPS
@@ -257,4 +263,5 @@ TRIGGER = Descriptor(
         cloud_resources(queue_id(trigger)) if TRIGGER_FINALIZER in trigger.metadata.finalizers else ()
     ),
     next_steps=NEXT_STEPS,
+    switches=(DELIVERY_SWITCH,),
 )

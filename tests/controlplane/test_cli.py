@@ -41,6 +41,7 @@ def test_bash_completes_commands_and_their_flags():
     assert done.stdout.split() == ["runweb", "runwebhook", "--exit-code"]
 
 
+@pytest.mark.sandbox
 def test_kubectl_runs_us_as_a_plug_in(tmp_path):
     module, function = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"][
         "kubectl-pilothouse"

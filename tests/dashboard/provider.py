@@ -21,6 +21,8 @@ class Provider:
     def __init__(self, folder):
         self.code_seconds, self.token_seconds, self.refreshes = 60, 3600, 0
         self.revoked, self.more_claims = set(), {}
+        self.answering = threading.Event()
+        self.answering.set()
         self._codes, self._claims = {}, {}
         authority = Authority()
         self.ca_file, self.secret_file = folder / "ca.crt", folder / "secret"
@@ -52,6 +54,7 @@ class Provider:
         request = flask.request
         if request.path != "/oauth2/token":
             return None
+        self.answering.wait()
         if request.authorization is None or request.authorization.password != CLIENT_SECRET:
             return {"error": "invalid_client"}, 401
         if request.form.get("refresh_token") in self.revoked:

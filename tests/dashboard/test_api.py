@@ -1,5 +1,6 @@
 import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 import schemathesis
@@ -11,6 +12,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from controlplane.sandbox.process import free_port
 from controlplane.sandbox.waiting import eventually
 from reconcilers import registry
 from reconcilers.runtime.process import clock
@@ -24,7 +26,7 @@ EVENT = "?event=specversion:1.0%0Aid:1%0Asource:/%0Atype:a"
 @pytest.fixture(scope="module")
 def world(module_new_sandbox, module_manage):
     world = World(module_new_sandbox(audit=True), module_manage).open()
-    world.run("runbroker", "--address=127.0.0.1:0")
+    world.data_plane = world.run("runbroker", "--address=127.0.0.1:0")
     for namespace in ("shop", "vault"):
         world.sandbox.create_namespace(namespace)
     world.broker("shop")
@@ -151,7 +153,9 @@ def test_controller_page_hides_failing_keys_of_other_namespaces(world):
     eventually(lambda: failing(world.admin) == ["vault-denied"])
     limited = world.user("shop", operator=True)
     assert failing(limited) == []
-    assert limited.json("controllers/trigger/")["failingCount"] == 0
+    assert limited.json("controllers/trigger/")["failingCount"] == 1
+    page = limited.get("/controllers/trigger/").text
+    assert "1 pass is failing" in page and "No pass is failing" not in page and "vault" not in page
 
 
 def test_get_on_one_name_shows_that_object_and_not_its_broker(world):
@@ -593,3 +597,117 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(world):
         assert response.status_code == 200
         schema.find_operation_by_path("GET", route.removesuffix(EVENT)).validate_response(response)
     assert [each for each in world.web.records() if each["level"] == "error"] == []
+
+
+def test_searching_conditions_for_one_type_gives_that_row_alone(world):
+    (found,) = world.admin.rows("conditions/", kind="ControlPlane", q="TriggerControllerDegraded")
+    types = [each["type"] for group in found["managers"] for each in group["conditions"]]
+    # The roll-up's message may name it too.
+    assert set(types) - {"Degraded"} == {"TriggerControllerDegraded"}
+
+
+def test_tester_says_which_headers_are_no_attributes(world):
+    event = "ce-specversion: 1.0\nce-id: 1\nce-source: /\nce-type: a\namount: 500\nUser-Agent: curl"
+    trial = world.admin.json("targets/shop/default/match/", event=event)
+    assert (trial["matching"], trial["ignored"]) == (0, ["amount", "user-agent"])
+
+
+def test_no_condition_or_event_tells_a_subscribers_query(world):
+    namespace = world.namespace()
+    world.broker(namespace)
+    query = "?$format=json&name=o'brien&code=hunter2"
+    world.trigger(namespace, "refused", subscriber={"uri": f"http://127.0.0.1:{free_port()}/in{query}"})
+    world.trigger(namespace, "invalid", subscriber={"uri": f"ftp://127.0.0.1/in{query}"})
+    address = world.api.wait("Broker", "default", namespace)["status"]["address"]["url"]
+    world.api.wait("Trigger", "refused", namespace)
+    event = {"ce-specversion": "1.0", "ce-id": "1", "ce-type": "a", "ce-source": "/"}
+    eventually(
+        lambda: (
+            Visitor(world.data_plane.url, world.sandbox.token_for("default", namespace))
+            .post(urlsplit(address).path, headers=event)
+            .ok
+        )
+    )
+    for name in ("refused", "invalid"):
+        detail = eventually(
+            lambda name=name: (
+                (found := world.shown("Trigger", namespace, name, health="Failing"))["events"] and found
+            )
+        )
+        assert "hunter2" not in json.dumps(detail)
+    told = [each["status"]["conditions"] for each in world.api.list("Trigger", namespace)]
+    assert "hunter2" not in json.dumps([told, world.api.list("v1/Event", namespace)]) + world.manager.log
+
+
+def test_comparison_is_not_current_after_a_pass_that_failed_before_it_compared(world):
+    namespace = world.namespace()
+    world.cluster(namespace, "drifting", {"value": "first"})
+    eventually(
+        lambda: world.shown("AlloyDBCluster", namespace, "drifting", health="Ready")["actual"]["current"]
+    )
+    world.cluster(namespace, "drifting", secret_password("absent"))
+    detail = world.shown("AlloyDBCluster", namespace, "drifting", reason="DependencyNotFound")
+    eventually(lambda: not world.shown("AlloyDBCluster", namespace, "drifting")["actual"]["current"])
+    assert "In sync" not in world.admin.get(f"/resources/AlloyDBCluster/{namespace}/drifting/").text
+    assert "PASSWORD" in detail["causes"][0]["nextStep"]
+
+
+def test_timeline_has_pauses_and_the_deletion_and_a_paused_deletion_says_what_resuming_does(world):
+    namespace = world.namespace()
+    world.broker(namespace)
+    world.trigger(namespace, "held")
+    route = f"/api/v1/resources/Trigger/{namespace}/held"
+    world.shown("Trigger", namespace, "held", health="Ready")
+    for action, parts in (
+        ("pause/?part=delivery", ["delivery"]),
+        ("resume/?part=delivery", []),
+        ("pause/", ["reconciling"]),
+    ):
+        assert world.admin.post(f"{route}/{action}").ok
+        world.shown("Trigger", namespace, "held", pausedParts=parts)
+    assert "resume that first" in world.admin.post(f"{route}/pause/?part=delivery").json()["error"]["message"]
+    assert "are: delivery" in world.admin.post(f"{route}/pause/?part=time").json()["error"]["message"]
+    world.api.delete("Trigger", "held", namespace)
+    detail = world.shown("Trigger", namespace, "held", health="Deleting")
+    acts = [
+        (each["what"], each["subject"])
+        for each in reversed(detail["timeline"])
+        if each["what"] not in ("Condition", "Event")
+    ]
+    assert acts[1:] == [
+        ("Paused", "delivery"),
+        ("Resumed", "delivery"),
+        ("Paused", "reconciling"),
+        ("Deleted", ""),
+    ]
+    (cause,) = detail["causes"]
+    assert cause["nextStep"].startswith("Resuming it lets its deletion go ahead")
+    assert "does not pause its delivery" in cause["message"]
+    assert "Resume and delete" in world.admin.get(route.removeprefix("/api/v1") + "/").text
+
+
+def test_a_fault_that_comes_back_leaves_a_new_event(world):
+    namespace = world.namespace()
+    world.broker(namespace)
+    for count in (1, 2):
+        world.trigger(namespace, "again", delivery={"timeout": "soon"})
+        eventually(
+            lambda count=count: (
+                [each["reason"] for each in world.shown("Trigger", namespace, "again")["events"]]
+                == ["InvalidSpec"] * count
+            )
+        )
+        began = world.api.condition("Trigger", "again", namespace)["lastTransitionTime"]
+        world.trigger(namespace, "again")
+        eventually(
+            lambda began=began: (
+                world.shown("Trigger", namespace, "again", health="Ready") and clock.timestamp() > began
+            )
+        )
+
+
+def test_pages_are_never_stored_and_a_404_keeps_the_frame(world):
+    for path in ("/", "/api/", "/nowhere/"):
+        response = world.admin.get(path)
+        assert response.headers["Cache-Control"] == "no-store"
+        assert 'aria-label="Sign out"' in response.text and 'href="/controllers/"' in response.text

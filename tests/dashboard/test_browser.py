@@ -174,11 +174,13 @@ def test_sign_in_by_keyboard_then_filter_and_share_the_url(world, visit):
 def test_buttons_pause_resume_and_reconcile(world, visit):
     user = world.user("shop", verbs=(*READ, "patch"), events=(*READ, "create"))
     page = live(visit("/resources/Trigger/shop/orphan/", user.token))
-    page.get_by_role("button", name="Pause").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Paused")
+    page.get_by_role("button", name="Pause reconciling").click()
+    expect(page.locator("#toast")).to_contain_text("Its delivery stays as it is")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Reconciling paused")
+    expect(page.get_by_role("button", name="Pause delivery")).to_have_count(0)
     expect(page.get_by_role("button", name="Resume")).to_be_focused()
     page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", level=1)).not_to_contain_text("Paused")
+    expect(page.get_by_role("heading", level=1)).not_to_contain_text("paused")
     page.get_by_role("button", name="Reconcile now").click()
     expect(page.locator("#toast")).to_have_text("Reconcile requested.")
     expect(page.locator("#events")).to_contain_text(f"{user.account} asked for a reconcile")
@@ -196,7 +198,7 @@ def test_forms_preview_flags_and_test_an_event(visit):
     expect(page.locator("#preview [role=alert]")).to_contain_text("did you mean 'broker'")
 
     page.goto("/targets/shop/default/")
-    page.get_by_label("A CloudEvent").fill("Ce-Type: order.sent\nsource=/shop\nid: 1\nspecversion: 1.0")
+    page.get_by_label("A CloudEvent").fill("Type: order.sent\nsource=/shop\nid: 1\nspecversion: 1.0")
     page.get_by_role("button", name="Test", exact=True).click()
     expect(page.locator("#verdicts")).to_contain_text('and is "order.sent"')
 
@@ -253,7 +255,7 @@ def test_double_click_pauses_once(world, visit):
     page = live(visit(f"/resources/Trigger/{namespace}/one/"))
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
-    page.get_by_role("button", name="Pause").hover()
+    page.get_by_role("button", name="Pause reconciling").hover()
     for count in (1, 2):
         page.mouse.down(click_count=count)
         page.mouse.up(click_count=count)
@@ -281,17 +283,54 @@ def test_long_event_is_tested_whole_survives_a_search_and_leaves_the_page_live(w
     expect(page.get_by_label("A CloudEvent")).to_have_value("half typed")
 
 
-def test_signing_out_in_one_tab_ends_the_other(world, visit):
-    first = live(visit("/"))
-    second = first.context.new_page()
-    second.goto("/resources/")
-    live(second)
-    first.get_by_role("button", name="Sign out").click()
-    expect(second.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+def sign_in(page, token):
+    page.goto("/sign-in/")
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    return live(page)
+
+
+def test_an_older_tab_acts_after_a_second_sign_in_and_its_sign_out_ends_every_tab(world, visit):
+    namespace = world.namespace()
+    world.broker(namespace)
+    world.trigger(namespace, "one")
+    older = sign_in(visit("/sign-in/", token=""), world.sandbox.token)
+    older.goto(f"/resources/Trigger/{namespace}/one/")
+    live(older)
+    with older.expect_websocket():
+        newer = sign_in(older.context.new_page(), world.sandbox.token)
+    older.get_by_role("button", name="Pause delivery").click()
+    expect(older.get_by_role("heading", level=1)).to_contain_text("Delivery paused")
+    assert world.admin.rows("targets/", namespace=namespace)[0]["targets"][0]["paused"]
+
+    others = [newer, older.context.new_page(), older.context.new_page()]
+    for page, path in zip(others, ("/resources/", "/api/", "/nowhere/"), strict=True):
+        page.goto(path)
+        live(page)
+    older.get_by_role("button", name="Sign out").click()
+    for page in (older, *others[:2]):
+        expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+    expect(others[2].locator(".user")).to_have_count(0)
+
+
+def test_causes_come_first_and_a_solved_one_goes_or_says_so(world, visit):
+    namespace = world.namespace()
+    world.trigger(namespace, "one", "soon")
+    page = live(visit("/"))
+    assert page.locator("#causes").bounding_box()["y"] < page.locator("#kinds").bounding_box()["y"]
+    card = page.locator(".cause", has_text=f"{namespace}/soon")
+    card.get_by_role("button", name="Copy").focus()
+    world.broker(namespace, "soon")
+    expect(card).to_have_class(re.compile("gone"))
+    assert "Solved" in card.locator(".cause-head").evaluate(
+        "head => getComputedStyle(head, '::before').content"
+    )
+    page.locator("#theme").focus()
+    expect(card).to_have_count(0)
 
 
 def test_no_name_breaks_within_a_word_at_1280_pixels(visit):
-    broken_words = """() => [...document.querySelectorAll("td.name, td.name a")]
+    broken_words = """() => [...document.querySelectorAll("td.name, td.name a, .traits .chip")]
         .flatMap((cell) => [...cell.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE))
         .flatMap((text) => [...text.data.matchAll(/\\w+/g)].filter((word) => {
           const range = new Range();

@@ -372,7 +372,11 @@ def test_history_gives_rates_by_the_reporters_clock_and_forgets_old_ones():
     "text",
     [
         '{"specversion": "1.0", "id": "1", "source": "/", "type": "a:b", "n": 5}',
-        "\ufeffCE-Type: a:b\r\n\r\n n = 5\r\nid: 1\r\nsource: /\r\nspecversion: 1.0",
+        "\ufeffType: a:b\r\n\r\n n = 5\r\nid: 1\r\nsource: /\r\nspecversion: 1.0",
+        "POST /a/b HTTP/1.1\r\nUser-Agent: curl\r\nCE-Type: a:b\r\nce-n: 5\r\nce-id: 1\r\nid: 10\r\nregion: north\r\n"
+        "ce-source: /\r\nce-specversion: 1.0\r\n\r\nce-body: is no header",
+        "Content-Type: application/cloudevents+json\n\n"
+        '{"specversion": "1.0", "id": "1", "source": "/", "type": "a:b", "n": 5}',
     ],
 )
 def test_event_is_read_as_people_paste_it(text):

@@ -1,7 +1,7 @@
 """Single sign-on, under a path prefix, with a provider that the sandbox's API server trusts."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
@@ -86,12 +86,13 @@ def test_sign_in_sees_what_rbac_allows_outlives_its_token_and_signs_out(world, p
     assert provider.refreshes and page.evaluate("window.neverReloaded")
 
     page.get_by_role("link", name="later").click()
-    live(page).get_by_role("button", name="Pause").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("Paused")
+    live(page).get_by_role("button", name="Pause reconciling").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("paused")
     cookies = {each["name"]: each for each in page.context.cookies() if each["name"].startswith("pilothouse")}
     assert {(each["httpOnly"], each["path"]) for each in cookies.values()} == {(True, f"{PREFIX}/")}
     page.get_by_role("button", name="Sign out").click()
     expect(page).to_have_url(re.compile(f"^{provider.url}/oauth2/end_session"))
+    assert parse_qs(urlsplit(page.url).query)["id_token_hint"] == [cookies["pilothouse-token"]["value"]]
     assert cookies["pilothouse-refresh"]["value"] in provider.revoked
     page.goto(f"{PREFIX}/")
     expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
@@ -127,7 +128,7 @@ def test_another_replica_finishes_the_sign_in_and_takes_a_long_token(world, prov
     with world.start_web(*world.flags) as other:
         host = {
             "Host": urlsplit(visitor.url).netloc,
-            "Cookie": f"pilothouse-sign-in={visitor.cookies['pilothouse-sign-in']}",
+            "Cookie": "; ".join(f"{name}={value}" for name, value in visitor.cookies.items()),
         }
         answer = Visitor(other.url).get(path, headers=host, allow_redirects=False)
     cookies = dict(re.findall(r"(pilothouse-[\w-]+)=([^;]+)", answer.headers["Set-Cookie"]))
@@ -154,3 +155,41 @@ def test_every_link_stays_under_the_prefix_and_a_token_still_works(world):
     assert first.startswith(f"{PREFIX}/api/v1/resources/?") and admin.get(first).status_code == 200
     assert admin.get(f"{PREFIX}/api/v1/schema/").json()["servers"] == [{"url": PREFIX}]
     assert admin.get("/healthz").status_code == admin.get(PREFIX).status_code == 200
+
+
+def test_tabs_that_start_together_all_finish_and_leave_few_cookies(world):
+    visitor = Visitor(world.web.url)
+    paths = [callback(world, visitor) for _ in range(7)]
+    assert len([each for each in visitor.cookies if each.name.startswith("pilothouse-sign-in")]) == 5
+    assert [visitor.get(each).status_code for each in paths[-2:]] == [200, 200]
+    assert user_of(visitor) == "sso:reader"
+
+
+def test_a_provider_that_hangs_is_named_and_the_page_heals(world, provider, visit):
+    provider.token_seconds = 3
+    page = visit(f"{PREFIX}/sign-in/provider/", token="", ignore_https_errors=True)
+    page.get_by_placeholder("sub").fill("reader")
+    page.get_by_role("button", name="Authorize").click()
+    live(page)
+    provider.answering.clear()
+    try:
+        expect(page.locator("#banner")).to_contain_text("the sign-on provider does not answer")
+    finally:
+        provider.token_seconds = 3600
+        provider.answering.set()
+    expect(page.locator("#banner")).to_be_hidden()
+    assert page.evaluate("window.neverReloaded")
+
+
+def test_without_eventing_or_with_a_controller_that_only_the_manager_has_the_pages_follow(world, tmp_path):
+    admin = Visitor(world.web.url, world.sandbox.token)
+    package = tmp_path / "broken-1.0.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text("[pilothouse.controllers]\nbroken = no_such_module:FEATURE\n")
+    assert f'href="{PREFIX}/targets/"' in admin.get(f"{PREFIX}/").text
+    with world.start_manager("--cloud-provider=none", PYTHONPATH=str(tmp_path)):
+        eventually(lambda: "no_such_module" in admin.get(f"{PREFIX}/controllers/?state=Failed").text)
+        page = admin.get(f"{PREFIX}/controllers/plugin-broken-controller/")
+        assert page.status_code == 200 and "no_such_module" in page.text
+        assert f'href="{PREFIX}/targets/"' not in page.text

@@ -33,6 +33,12 @@ def replay_a_refund(link):
         expect(page.get_by_role("heading", level=1)).to_contain_text("Ready")
         expect(page.locator("#delivery")).to_contain_text("Delivered5")
         expect(page.locator("#events")).to_contain_text("admin replayed 4 dead letters")
+        tenant = page.context.browser.new_page()
+        tenant.goto(link.partition("?")[0])
+        tenant.get_by_role("link", name="Use single sign-on").click()
+        tenant.get_by_role("link", name="bob").click()
+        expect(tenant.locator(".user")).to_have_text("sso:bob")
+        expect(tenant.locator("#causes")).to_contain_text("BrokerDoesNotExist")
         return "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
 
 

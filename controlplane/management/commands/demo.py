@@ -6,6 +6,7 @@ from typing import Any
 from controlplane.command import PlainCommand
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.demo import PARTS, Stage
+from controlplane.sandbox.demo.sign_on import USER_PREFIX, SignOnProvider
 from controlplane.sandbox.foreground import supervise, until_signalled
 
 
@@ -16,8 +17,11 @@ class Command(PlainCommand):
         self._say("Starting etcd, kube-apiserver, the emulators and Pilothouse...")
         with until_signalled(), ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pilothouse-demo-")))
-            sandbox = stack.enter_context(Sandbox(directory, controller_manager=True))
+            provider = stack.enter_context(SignOnProvider(directory / "sign-on"))
+            trust = [*provider.flags, f"--oidc-username-prefix={USER_PREFIX}"]
+            sandbox = stack.enter_context(Sandbox(directory, controller_manager=True, api_server_flags=trust))
             stage = Stage(sandbox, stack)
+            stage.flags["runweb"] += provider.flags
             for part in PARTS:
                 part(stage)
             self._say("\n".join(["", *stage.notes]))

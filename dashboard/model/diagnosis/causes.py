@@ -8,11 +8,13 @@ import msgspec
 
 from dashboard.model.diagnosis.explanations import (
     Cause,
+    advice,
     blocked_cause,
     fill_in,
     hop,
     kubectl,
     missing_cause,
+    namespace_cause,
     paused_cause,
     reported_cause,
     reporter_of,
@@ -123,6 +125,20 @@ class Diagnosis:
             ours = _finalizing(entry, finalizer, added_by.get(finalizer, ""))
             owner = ours.name if ours else added_by.get(finalizer, "")
             message = f"Its deletion waits for the finalizer {finalizer}, of {owner or 'an unknown owner'}."
+            going = self._obstacles.terminating.get(entry.ref.namespace)
+            key = f"{failing[0].reason}/Namespace" if failing else ""
+            if ours and entry.pauses and _responsible(entry):
+                continue  # the pause is the cause, and no clean-up is under way
+            if ours and going and key in ours.next_steps:
+                step = advice(
+                    entry,
+                    [ours],
+                    failing[0].reason,
+                    failing[0].message,
+                    Ref("Namespace", "", entry.ref.namespace),
+                )
+                yield namespace_cause(entry, going, step, owner)
+                continue
             if ours is None:
                 guard = f'"path":"/metadata/finalizers/{index}"'
                 patch = f'[{{"op":"test",{guard},"value":"{finalizer}"}},{{"op":"remove",{guard}}}]'
@@ -134,7 +150,14 @@ class Diagnosis:
                 message += f" {errors[0].message if errors else failing[0].message}"
                 step = "Mend that, and the finalizer goes by itself. Removing it by hand would leak what it guards."
                 step = fill_in(
-                    ours.next_steps.get(failing[0].reason, step) if failing else step, entry.ref, entry.ref
+                    (
+                        advice(entry, [ours], failing[0].reason, failing[0].message, entry.ref)
+                        if failing
+                        else ""
+                    )
+                    or step,
+                    entry.ref,
+                    entry.ref,
                 )
             else:
                 step = f"Wait for the clean-up. If it takes long, look at the queue and the log of {owner}."

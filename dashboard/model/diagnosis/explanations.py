@@ -4,14 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dashboard.model.diagnosis.obstacles import Obstacle
+import structlog
+
+from dashboard.model.diagnosis.obstacles import Obstacle, Termination
 from dashboard.model.objects import timeline
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.kube.objects import Condition
 from reconcilers.runtime.process.masking import mask_text
-from reconcilers.runtime.sdk.descriptor import Descriptor
+from reconcilers.runtime.sdk.descriptor import Descriptor, Fault
 
+log = structlog.get_logger()
+
+_MAX_NAMED = 10
 CONTROLLER = "Controller"
 
 # The command that grants, at the end of a refusal. Other messages may end in a tenant's own text.
@@ -54,11 +59,15 @@ class Cause(Shown, frozen=True):
     # Whether `subject` is an object that exists and that you may see.
     subject_seen: bool = False
     last_edit: Edit | None = None
+    # False if the reason may have come later than `since`, which is then when the condition last turned.
+    since_exact: bool = True
 
 
-def last_edit(entry: Entry, since: str) -> Edit | None:
-    earlier = [each for each in timeline.edits(entry.version) if since and each.time[:19] <= since[:19]]
-    if not earlier:
+def last_edit(entry: Entry, since: str, exact: bool) -> Edit | None:
+    edits = timeline.edits(entry.version)
+    earlier = [each for each in edits if since and each.time[:19] <= since[:19]]
+    # If the start is not known, a later edit may lie on either side of it.
+    if not earlier or (not exact and earlier != edits):
         return None
     edit = earlier[-1]
     return Edit(entry.ref, edit.what == "Created", edit.subject, edit.time, edit.fields)
@@ -74,7 +83,8 @@ def reporter_of(entry: Entry, condition: Condition) -> tuple[str, Descriptor[Any
 def reported_cause(entry: Entry, condition: Condition, subject: Ref) -> Cause:
     manager, controller = reporter_of(entry, condition)
     advisers = [controller] if controller else entry.kind.controllers
-    step = _advice(advisers, condition.reason, subject)
+    step = advice(entry, advisers, condition.reason, condition.message, subject)
+    since, exact = entry.began(condition)
     if grant := _GRANT.search(condition.message):
         step = f"An administrator can allow it: {grant[0]}" if condition.reason.endswith(_REFUSALS) else step
     if entry.is_control_plane and manager in entry.kind.field_managers:
@@ -92,22 +102,52 @@ def reported_cause(entry: Entry, condition: Condition, subject: Ref) -> Cause:
         condition.message or f"{condition.type} is {condition.status}.",
         fill_in(step, entry.ref, subject),
         entry.kind.field_managers.get(manager, manager),
-        condition.last_transition_time,
+        since,
         (hop(entry, condition),) if subject != entry.ref else (),
         subject == entry.ref,
-        last_edit(entry, condition.last_transition_time),
+        last_edit(entry, since, exact),
+        exact,
     )
 
 
-def _advice(advisers: Sequence[Descriptor[Any]], reason: str, subject: Ref) -> str:
-    keys = (f"{reason}/{subject.kind}", reason)
-    return next((each.next_steps[key] for key in keys for each in advisers if key in each.next_steps), "")
+def advice(entry: Entry, advisers: Sequence[Descriptor[Any]], reason: str, message: str, subject: Ref) -> str:
+    """The descriptors' next step, still with its placeholders. Empty if they have none."""
+    for key in (f"{reason}/{subject.kind}", reason):
+        for each in advisers:
+            if isinstance(step := each.next_steps.get(key), str):
+                return step
+            try:
+                if step and (made := step(Fault(entry.typed(each), message, subject.kind, subject.name))):
+                    return made
+            except Exception:
+                # An object that trips its controller's code is one that users will want to see.
+                log.exception(
+                    "a descriptor could not make a next step", controller=each.name, object=str(entry.ref)
+                )
+    return ""
+
+
+def namespace_cause(entry: Entry, going: Termination, step: str, owner: str) -> Cause:
+    """One cause for all that a deleted namespace still holds. Their own messages tell only of what stays."""
+    subject = Ref("Namespace", "", entry.ref.namespace)
+    message = (
+        f"The namespace {subject.name} is being deleted, which cannot be undone. The objects that this holds up are "
+        "held back, and what they stand for still runs. Nothing else in it is held: its Secrets and all other objects "
+        "are deleted, with what they stood for."
+    )
+    if going.gone:
+        more = f" and {len(going.gone) - _MAX_NAMED} more" if len(going.gone) > _MAX_NAMED else ""
+        message += f" Gone so far: {', '.join(f'{each.kind} {each.name}' for each in going.gone[:_MAX_NAMED])}{more}."
+    step = fill_in(step, entry.ref, subject)
+    return Cause(
+        subject, "NamespaceTerminating", message, step, owner, going.since, (hop(entry, entry.verdict),)
+    )
 
 
 def missing_cause(entry: Entry, subject: Ref) -> Cause:
     reason = f"{subject.kind}DoesNotExist"
     step = (
-        _advice(entry.kind.controllers, reason, subject)
+        advice(entry, entry.kind.controllers, reason, "", subject)
         or f"Create {subject} before you resume the {entry.ref.kind}."
     )
     message = f"{subject} does not exist. The paused object's own conditions do not show that."
@@ -140,7 +180,16 @@ def paused_cause(entry: Entry, annotation: str, owner: str) -> Cause:
     told = entry.verdict if entry.verdict and entry.verdict.reason == "Paused" else None
     effect = ", so its conditions are only the last that were written" if entry.unattended else ""
     message = told.message if told else f"The annotation {annotation} pauses it{effect}."
-    step = f"Resume it: {kubectl('annotate', entry.ref)} {annotation}-"
+    if entry.unattended and (parts := [each.part for each in entry.kind.parts]):
+        message += (
+            f" That does not pause its {' or '.join(parts)}, and no change to that takes effect meanwhile."
+        )
+    then = (
+        "Resuming it lets its deletion go ahead, with all that this removes"
+        if entry.document.deleting
+        else "Resume it"
+    )
+    step = f"{then}: {kubectl('annotate', entry.ref)} {annotation}-"
     return Cause(
         entry.ref,
         "Paused",
@@ -165,7 +214,9 @@ def unreported_cause(entry: Entry) -> Cause:
     )
     if unclaimed := entry.not_claimed():
         (reason, message), owner = unclaimed, ""
-        step = fill_in(_advice(entry.kind.controllers, reason, entry.ref) or step, entry.ref, entry.ref)
+        step = fill_in(
+            advice(entry, entry.kind.controllers, reason, message, entry.ref) or step, entry.ref, entry.ref
+        )
     since = "" if entry.behind else entry.metadata.creation_timestamp
     return Cause(entry.ref, reason, mask_text(message), step, owner, since, subject_seen=True)
 

@@ -1,12 +1,13 @@
 """Why a controller does not act on an object: the causes that no condition on that object can tell."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.replicas.fleet import Fleet
+from dashboard.model.values import Ref
 from reconcilers.runtime.process.masking import mask_text
 from reconcilers.runtime.process.reports import State
 from reconcilers.runtime.sdk.descriptor import Descriptor
@@ -24,6 +25,13 @@ class Obstacle(NamedTuple):
     owner: str
 
 
+class Termination(NamedTuple):
+    """A namespace that is being deleted, and those of its objects that the asker is known to have lost."""
+
+    since: str
+    gone: tuple[Ref, ...] = ()
+
+
 @dataclass(frozen=True)
 class Obstacles:
     # None if the replicas' reports cannot be read.
@@ -32,11 +40,12 @@ class Obstacles:
     management_state: str = "Managed"
     # Whether the asker may know of controllers, gates and replicas.
     in_detail: bool = True
+    terminating: Mapping[str, Termination] = field(default_factory=dict)
 
     def fingerprints(self) -> tuple[Hashable, Hashable]:
         """Two values that change whenever `before`, and `errors`, could answer otherwise."""
         if self.fleet is None:
-            return None, None
+            return tuple(self.terminating.items()), None
         reports = [
             (each.report, controller)
             for each in self.fleet.managers
@@ -51,7 +60,7 @@ class Obstacles:
             for _, each in reports
             for key in each.failing
         )
-        return (self.management_state, states), failures
+        return (self.management_state, states, tuple(self.terminating.items())), failures
 
     def may_stop(self, kind: ShownKind) -> bool:
         """False if `before` has nothing to say of any object of the kind, which saves a look at each."""

@@ -46,9 +46,12 @@ class Entry:
         self.conditions = tuple(_masked(each) for each in status.conditions)
         self.behind = 0 < status.observed_generation < self.metadata.generation
         self.health, self.verdict = self._judge()
-        self.recorded: tuple[timeline.Moment, ...] = ()
-        if previous is not None:
-            self.recorded = timeline.record(previous.version, self.version)
+        same = previous is not None and previous.metadata.uid == self.metadata.uid
+        self.log = (
+            timeline.record(previous.version, document, self.conditions, kind.switches)
+            if previous and same
+            else timeline.begin(document, self.conditions)
+        )
         references = self._declared(body, lambda controller: controller.refers_to)
         self.dependencies = tuple(
             dict.fromkeys(Dependency(kinds.ref(each), each.condition) for each in references)
@@ -60,7 +63,7 @@ class Entry:
 
     @property
     def version(self) -> timeline.Version:
-        return timeline.Version(self.document, self.conditions, self.recorded)
+        return timeline.Version(self.document, self.conditions, self.log)
 
     @property
     def unattended(self) -> bool:
@@ -79,6 +82,22 @@ class Entry:
         """The annotations that pause it now."""
         switches = dict.fromkeys([self.kind.pause, (PAUSED, "true")])
         return [name for name, value in switches if self.metadata.annotations.get(name) == value]
+
+    @property
+    def paused_parts(self) -> list[str]:
+        """What its annotations ask to have paused."""
+        return timeline.paused(self.document, self.kind.switches)
+
+    def began(self, condition: Condition) -> tuple[str, bool]:
+        """When the condition took its present reason, and whether that is exact, or only the earliest it can be."""
+        written = any(
+            each.owns(condition.type) and each.time == condition.last_transition_time for each in self.owners
+        )
+        time, seen = timeline.began(self.log, condition)
+        return time, seen or written
+
+    def typed(self, controller: Descriptor[Any]) -> Any:
+        return convert(controller.kind, self.body())
 
     def health_of(self, condition: Condition) -> Health:
         declared = any(condition.type in each.conditions for each in self.kind.controllers)

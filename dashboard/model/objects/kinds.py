@@ -16,7 +16,7 @@ from reconcilers.kube.core import Event
 from reconcilers.kube.objects import Kind, ManagedFieldsEntry, Object, ObjectMeta, as_kind
 from reconcilers.kube.trimming import trim
 from reconcilers.runtime.manager.registry import Registry
-from reconcilers.runtime.sdk.descriptor import PAUSED, Descriptor, Reference
+from reconcilers.runtime.sdk.descriptor import PAUSED, Descriptor, Reference, Switch
 from reconcilers.runtime.sdk.gates import suggestion
 
 _NOTHING = msgspec.Raw(b"null")
@@ -55,6 +55,17 @@ class ShownKind:
     @property
     def pause(self) -> tuple[str, str]:
         return self.controllers[0].pause if self.controllers else (PAUSED, "true")
+
+    @cached_property
+    def switches(self) -> tuple[Switch, ...]:
+        """Every way to pause an object: the runtime's, its controller's own, and those of parts of its work."""
+        own = [Switch("changes", *self.pause)] if self.pause[0] != PAUSED else []
+        parts = (switch for each in self.controllers for switch in each.switches)
+        return tuple(dict.fromkeys([Switch("reconciling", PAUSED, "true"), *own, *parts]))
+
+    @property
+    def parts(self) -> list[Switch]:
+        return [each for each in self.switches if each.annotation not in (PAUSED, self.pause[0])]
 
     @property
     def sensitive(self) -> list[str]:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -32,8 +32,10 @@ V = TypeVar("V")
 
 _CALL_SECONDS = 10
 _METADATA_SECONDS = 3600
-# A refresh token may work only once, so the requests that a browser sends together share one refresh.
-_SHARED_SECONDS = 10
+# A refresh token may work only once, so a browser's requests share one refresh, and its answer if that is late.
+_SHARED_SECONDS = 2 * _CALL_SECONDS
+# A page's script gives up on us after 7 seconds, and would blame the wrong server.
+_WAIT_SECONDS = 3
 _MAX_REFRESHES = 10_000
 
 
@@ -66,6 +68,13 @@ def claims_of(token: str) -> dict[str, Any]:
 def seconds_left(token: str) -> float:
     expires = claims_of(token).get("exp")
     return expires - time.time() if isinstance(expires, int | float) else 0
+
+
+async def _soon(answer: Awaitable[V]) -> V:
+    try:
+        return await asyncio.wait_for(answer, _WAIT_SECONDS)
+    except TimeoutError:
+        raise Refusal(502, "the sign-on provider does not answer") from None
 
 
 class Provider:
@@ -127,7 +136,10 @@ class Provider:
         key = hashlib.sha256(refresh_token.encode(errors="replace")).digest()
         if (refreshing := self._refreshes.get(key)) is None:
             refreshing = self._refreshes[key] = asyncio.create_task(ask())
-        return await asyncio.shield(refreshing)
+            refreshing.add_done_callback(
+                lambda task: (task.cancelled() or task.exception()) and self._refreshes.pop(key, None)
+            )
+        return await _soon(asyncio.shield(refreshing))
 
     async def sign_out(self, tokens: Tokens, back: str) -> str:
         """Revokes the refresh token. Returns where the provider ends its own session, or else `back`."""
@@ -135,12 +147,16 @@ class Provider:
         def ask(session: OAuth2Session) -> str:
             if tokens.refresh and (endpoint := self._metadata.get("revocation_endpoint")):
                 session.revoke_token(endpoint, tokens.refresh, "refresh_token", **self._transport)
-            # Not `id_token_hint`: that token opens the cluster, and a URL ends up in histories and logs.
-            query = {"client_id": self._client_id, "post_logout_redirect_uri": back}
+            # Without the hint, many providers refuse to send the browser back, or ask again.
+            query = {
+                "id_token_hint": tokens.id,
+                "client_id": self._client_id,
+                "post_logout_redirect_uri": back,
+            }
             endpoint = self._metadata.get("end_session_endpoint")
             return add_params_to_uri(endpoint, list(query.items())) if endpoint else back
 
-        return await self._call(ask)
+        return await _soon(self._call(ask))
 
     def _tokens(self, answer: Any) -> Tokens:
         tokens = Tokens(str(answer.get("id_token") or ""), str(answer.get("refresh_token") or ""))

@@ -71,9 +71,17 @@ async def overview_screen(viewer: Viewer, query: Query) -> Screen:
 
 async def resources_screen(viewer: Viewer, query: resources.ResourceQuery) -> Screen:
     page, counts = await resources.list_resources(viewer, query), await _tab_counts(viewer, query)
+    obstacles = viewer.model.obstacles(in_detail=False)
+    shown = (each for each in viewer.model.kinds if viewer.model.objects.counts(each.label))
+    # Ready is only what the objects say, so the tab must not claim more while nothing checks them.
+    doubted = obstacles.fleet is None or any(
+        obstacles.may_stop(each)
+        for each in shown
+        if not query.kind or each is viewer.model.kinds.named(query.kind)
+    )
     tabs = [
         {
-            "label": health or "All",
+            "label": "Last seen Ready" if doubted and health is Health.READY else health or "All",
             "count": counts[health or "total"],
             "url": link(query, health=health or "", paused="", after=""),
             "current": health == query.health and not query.paused,

@@ -1,30 +1,66 @@
-"""Signing in, with a pasted token, a one-time link or single sign-on, and signing out."""
+"""Signing in, with a pasted token, a one-time link or single sign-on; staying signed in; and signing out."""
 
 import contextlib
 import hmac
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.middleware.csrf import rotate_token
+from django.middleware.csrf import get_token, rotate_token
+from django.utils.decorators import async_only_middleware
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from dashboard.model.access import identify
 from dashboard.model.values import Refusal
 from dashboard.web.auth import sessions
-from dashboard.web.auth.credentials import REFRESH_COOKIE, SESSION_COOKIE, credentials_of, site_of
+from dashboard.web.auth.credentials import COOKIE, REFRESH_COOKIE, SESSION_COOKIE, credentials_of, site_of
 from dashboard.web.auth.oidc import Attempt, Provider, Tokens, claims_of
-from dashboard.web.errors import sign_in_page
-from dashboard.web.prefix import root
+from dashboard.web.errors import API, refuse, sign_in_page
+from dashboard.web.prefix import View, root
 
-_ATTEMPT_COOKIE = "pilothouse-sign-in"
+# One for each sign-in that is under way, since several tabs may start one together.
+_ATTEMPT_COOKIE = "pilothouse-sign-in-"
+_MAX_ATTEMPTS = 5
 _ATTEMPT_SECONDS = 600
 _MAX_TARGET = 1000
+_NEED_NO_TOKEN = ("/static/", "/sign-in/", "/healthz", "/readyz")
+
+
+@async_only_middleware
+def keep_fresh(get_response: View) -> View:
+    async def middleware(request: HttpRequest) -> HttpResponse:
+        try:
+            renewed = {} if request.path_info.startswith(_NEED_NO_TOKEN) else await sessions.renew(request)
+        except Refusal as refusal:
+            if request.path_info.startswith(API):
+                return refuse(request, refusal)
+            if request.method == "GET":
+                return HttpResponseRedirect(
+                    f"{root()}/sign-in/?{urlencode({'unrenewed': request.get_full_path()})}"
+                )
+            renewed = {}
+        request.COOKIES.update(renewed)
+        response = await get_response(request)
+        if COOKIE not in response.cookies:  # else the view has signed the user in or out
+            sessions.store(request, response, renewed)
+        if (
+            request.path_info == f"{API}session/"
+            and "CSRF_COOKIE" in request.META
+            and response.status_code == 200
+        ):
+            # A sign-in in another tab changes the token that this tab's forms hold.
+            response["X-CSRFToken"] = get_token(request)
+        return response
+
+    return middleware
 
 
 @require_http_methods(["GET", "POST"])
 async def sign_in(request: HttpRequest) -> HttpResponse:
     site, target = site_of(request), _own_page(request.POST.get("next", ""))
+    if "unrenewed" in request.GET:
+        problem = "your sign-in has expired, and the sign-on provider could not be reached to renew it"
+        return sign_in_page(request, _own_page(request.GET["unrenewed"]), problem, 502)
     if request.method == "GET" and "code" not in request.GET:
         return sign_in_page(request, target)
     try:
@@ -48,14 +84,21 @@ async def go_to_provider(request: HttpRequest) -> HttpResponse:
     except Refusal as refusal:
         return sign_in_page(request, target, str(refusal), refusal.status)
     kept = quote(target if len(target) <= _MAX_TARGET else f"{root()}/", safe="")
-    sessions.set_cookie(response, _ATTEMPT_COOKIE, ":".join((*attempt, kept)), _ATTEMPT_SECONDS)
+    name, value = _attempt_cookie(attempt.state), ":".join((*attempt, kept))
+    response.set_cookie(
+        name, value, _ATTEMPT_SECONDS, path=f"{root()}/sign-in/", httponly=True, samesite="Lax"
+    )
+    # A browser sends its oldest cookies first.
+    for each in [name for name in request.COOKIES if name.startswith(_ATTEMPT_COOKIE)][: 1 - _MAX_ATTEMPTS]:
+        _forget_attempt(response, each)
     return response
 
 
 @require_GET
 async def back_from_provider(request: HttpRequest) -> HttpResponse:
-    *parts, kept = request.COOKIES.get(_ATTEMPT_COOKIE, "").split(":")
-    target, state = _own_page(unquote(kept)), request.GET.get("state", "")
+    state = request.GET.get("state", "")
+    *parts, kept = request.COOKIES.get(_attempt_cookie(state), "").split(":")
+    target = _own_page(unquote(kept))
     if len(parts) != len(Attempt._fields) or not hmac.compare_digest(parts[0].encode(), state.encode()):
         problem = "this sign-in did not begin in this browser, is over, or took more than ten minutes; sign in again"
         return sign_in_page(request, target, problem, 401)
@@ -63,7 +106,7 @@ async def back_from_provider(request: HttpRequest) -> HttpResponse:
         response = await _begin_session(request, await _redeem(request, Attempt(*parts)), target)
     except Refusal as refusal:
         response = sign_in_page(request, target, str(refusal), refusal.status)
-    sessions.store(request, response, {_ATTEMPT_COOKIE: ""})
+    _forget_attempt(response, _attempt_cookie(state))
     return response
 
 
@@ -80,6 +123,14 @@ async def sign_out(request: HttpRequest) -> HttpResponse:
     response = HttpResponseRedirect(target, status=303)
     sessions.store(request, response, {**sessions.cookies_for(Tokens("")), SESSION_COOKIE: ""})
     return response
+
+
+def _attempt_cookie(state: str) -> str:
+    return _ATTEMPT_COOKIE + state[:12]
+
+
+def _forget_attempt(response: HttpResponse, name: str) -> None:
+    response.delete_cookie(name, f"{root()}/sign-in/", samesite="Lax")
 
 
 async def _redeem(request: HttpRequest, attempt: Attempt) -> Tokens:

@@ -268,6 +268,8 @@ class Controller:
         # An operator controller has no Ready to carry an outcome that no step caught.
         expected = (Waiting,) if self._descriptor.is_operator and not state.marks else (Waiting, Stalled)
         error = next((each for each in state.errors if not isinstance(each, expected)), None)
+        if state.errors and state.detail is None:
+            self._results.outdate(key)
         failures = self._results.record(key, describe(error) if error else None, state.detail)
         if error is not None:
             bug = not isinstance(error, Outcome | ApiError)

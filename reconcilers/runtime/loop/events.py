@@ -49,11 +49,19 @@ class EventRecorder:
         self._limiter = AsyncLimiter(_BURST, _BURST_SECONDS)
 
     def record(
-        self, obj: Object, reason: str, message: str, *, warning: bool = True, lasting: bool = False
+        self,
+        obj: Object,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = True,
+        lasting: bool = False,
+        since: str = "",
     ) -> None:
+        """A fault that has ended and come back has another `since`, and so gets an Event of its own."""
         message = mask_text(message)[:_MAX_MESSAGE]
         # The same news has the same name, so it folds into one Event across restarts too.
-        digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}".encode()).hexdigest()[:16]
+        digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}{since}".encode()).hexdigest()[:16]
         key = Key(obj.metadata.namespace or "default", f"{obj.metadata.name[:200].rstrip('.-')}.{digest}")
         series = self._series.setdefault(key, _Series(clock.timestamp()))
         series.count += 1

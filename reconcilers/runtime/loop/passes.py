@@ -141,4 +141,5 @@ async def _write_status(state: PassState) -> None:
     news = status.condition(READY) != stored.condition(READY)
     only_waiting = state.errors and all(isinstance(each, Waiting) for each in state.errors)
     if news and ready.status == "False" and not only_waiting:
-        state.wiring.events.record(state.object, ready.reason, ready.message)
+        since = (status.condition(READY) or ready).last_transition_time
+        state.wiring.events.record(state.object, ready.reason, ready.message, since=since)

@@ -38,6 +38,10 @@ class Results:
             self._on_change()
         return failures
 
+    def outdate(self, key: Key) -> None:
+        if detail := self.details.get(key):
+            self.details[key] = ObjectDetail(detail.comparisons, outdated=True)
+
     def forget(self, key: Key) -> None:
         self.details.pop(key, None)
         self.record(key, None, None)

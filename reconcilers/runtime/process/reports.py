@@ -59,6 +59,8 @@ class ObjectDetail(Value, frozen=True):
 
     comparisons: tuple[Comparison, ...] = ()
     operation: str = ""
+    # A later pass failed before it compared anything.
+    outdated: bool = False
 
 
 class Outage(Value, frozen=True):

@@ -97,6 +97,29 @@ class CloudResource(Value, frozen=True):
     name: str
 
 
+class Switch(NamedTuple):
+    """An annotation and the value with which it pauses one part of an object's work, such as its `delivery`."""
+
+    part: str
+    annotation: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Fault(Generic[T]):
+    """What a next step is made from. Text from it may be anything, so pass it through `shlex.quote` for a command."""
+
+    object: T
+    message: str
+    # The kind and the name of what is at fault: the object itself, or one that it refers to.
+    subject_kind: str
+    subject_name: str
+
+
+# What to do about a reason: a text, or a function that makes one from the case at hand.
+NextStep = str | Callable[[Fault[Any]], str]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Descriptor(Generic[T]):
     """All that the runtime knows of a controller. `--help`, RBAC, the webhook and the dashboard follow from it.
@@ -177,8 +200,9 @@ class Descriptor(Generic[T]):
     cloud_resources: Callable[[T], Iterable[CloudResource]] = lambda _: ()
     # What to do about a condition, by its reason, or by `REASON/KIND` for one kind of object at fault. `{kind}`,
     # `{namespace}` and `{name}` stand for the object, and `{subject}` for the name of what is at fault. A command
-    # after ": " at the end is set apart for copying.
-    next_steps: Mapping[str, str] = field(default_factory=dict)
+    # after ": " at the end is set apart for copying. Where the step depends on the case, give a function that makes it.
+    # `REASON/Namespace` is for a deletion that is held while the object's namespace is being deleted.
+    next_steps: Mapping[str, NextStep] = field(default_factory=dict)
     # The reasons with which a False condition only says that work is under way, so that the object is Progressing.
     progress_reasons: tuple[str, ...] = ()
     # The reason with which `Ready` says that one of `refers_to` is at fault, even if its message names none.
@@ -189,6 +213,8 @@ class Descriptor(Generic[T]):
     sensitive: tuple[str, ...] = ()
     # The annotation and value that pause an object. The runtime enforces only its own.
     pause: tuple[str, str] = (PAUSED, "true")
+    # Annotations by which the controller pauses a part of the work. Each gets a button on the object's page.
+    switches: tuple[Switch, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.is_operator and (self.finalize is None) != (not self.finalizer):
