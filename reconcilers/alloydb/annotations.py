@@ -11,6 +11,8 @@ ACTUATION_MODE = "cnrm.cloud.google.com/actuation-mode"
 INTERVAL = "cnrm.cloud.google.com/reconcile-interval-in-seconds"
 DELETION_PROTECTION = "pilothouse.dev/deletion-protection"
 ALLOW_RECREATE = "pilothouse.dev/allow-recreate"
+# The uid of a lost cluster that may be restored from the source it came from. It is spent once the uid changes.
+RESTORE_LOST = "pilothouse.dev/restore-lost"
 MANAGED_BY_LABEL = "pilothouse.dev/managed-by-label"
 CONNECTION_SECRET = "pilothouse.dev/connection-secret"
 # Not set by users: by it the connection controller tells the user controller, which owns the status.

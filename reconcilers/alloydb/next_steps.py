@@ -37,6 +37,19 @@ def _protected(fault: Fault[Resource]) -> str:
     )
 
 
+def _data_lost(fault: Fault[Resource]) -> str:
+    # Only the end of the message is the controller's own for certain.
+    if step := re.search(
+        r"To (restore the newest backup|accept a new \w+ without that data): kubectl [^$`;|&]*$",
+        fault.message.rpartition(". ")[2],
+    ):
+        first = (
+            "Have the cluster that took its name deleted. " if "has taken the name" in fault.message else ""
+        )
+        return f"Nothing is created until you choose. {first}{step[0]}"
+    return "Nothing is created until you choose one of the ways that the message gives."
+
+
 def _missing_secret(fault: Fault[Resource]) -> str:
     written = ADAPTERS[type(fault.object)].written(fault.object)
     source = next(value.secret_key_ref for field, value in written.items() if field.secret)
@@ -62,7 +75,7 @@ NEXT_STEPS: dict[str, NextStep] = {
         "To keep the databases that are left, and let the namespace go: "
         f"kubectl annotate --overwrite {_ALL} --all -n {{namespace}} {DELETION_POLICY}=abandon"
     ),
-    "DataLost": "Restore from a backup as the message says. Nothing is created until you choose.",
+    "DataLost": _data_lost,
     "DependencyNotFound": f"Create the object that the message names, or correct the reference: kubectl edit {_OBJECT}",
     "DependencyNotFound/Secret": _missing_secret,
     "DependencyNotReady": "Look at what the message names. This object goes on by itself once that is ready.",

@@ -90,6 +90,11 @@ def memory_of(obj: Resource) -> Memory | None:
     return _read(obj, MEMORY, Memory)
 
 
+def is_lost(obj: Resource) -> bool:
+    memory = memory_of(obj)
+    return memory is not None and memory.lost
+
+
 def _read(obj: Resource, annotation: str, shape: type[Stored]) -> Stored | None:
     try:
         record = msgspec.json.decode(obj.metadata.annotations.get(annotation, ""), type=shape)

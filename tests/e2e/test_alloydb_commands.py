@@ -219,14 +219,14 @@ def test_the_recovery_that_the_docs_walk_through_brings_the_data_back(world, man
     for each in ((INSTANCE, "orders-reports"), (USER, "orders-app"), (BACKUP, "orders-first")):
         world.api.wait(*each, "default")
     cloud.contents(name)["rows"] = 42
-    assert shell(take_backup).returncode == 0
+    assert shell(f"NS=default\n{take_backup}").returncode == 0
     world.api.patch("v1/Secret", "orders-app", "default", {"stringData": {"password": "after-the-backup"}})
     eventually(lambda: cloud.contents(name)["users"]["orders-app"]["password"] == "after-the-backup")
     Tenant(world).delete_by_hand(name)
 
     assert len(steps) == 3
     for step in steps:
-        done = shell(step)
+        done = shell(f"NS=default\n{step}")
         assert done.returncode == 0, done.stderr
     assert cloud.contents(name)["rows"] == 42 and f"{name}/instances/orders-primary" in cloud.resources
     eventually(lambda: cloud.contents(name)["users"]["orders-app"]["password"] == "after-the-backup")

@@ -153,13 +153,15 @@ class Adapter(ABC, Generic[R]):
         """Why nothing may be sent. The engine itself finds the immutable fields that differ."""
         return iter(())
 
-    def keeps_data(self, desired: Desired, actual: Message | None, memory: Memory) -> bool:
+    def keeps_data(self, obj: R, desired: Desired, actual: Message | None, memory: Memory) -> bool:
         """After a loss: whether the resource that would be made, or that has taken the name, has the data."""
         return False
 
-    def recovery_advice(self) -> str:
+    async def recovery_advice(self, client: AlloyDB, obj: R) -> str:
+        """What can be done after a loss. It may end with the command."""
+        target = f"{obj.KIND.name.lower()} {obj.key.name} -n {obj.key.namespace}"
         return (
-            f"To accept a new {self.noun} without that data, annotate this object with {ALLOW_RECREATE}=true"
+            f"To accept a new {self.noun} without that data: kubectl annotate {target} {ALLOW_RECREATE}=true"
         )
 
     def awaits(self, desired: Desired, actual: Message) -> str:

@@ -16,14 +16,14 @@ from reconcilers.alloydb.admin.diff import Desired, Row
 from reconcilers.alloydb.admin.fields import INT32, LABELS, Field, Refers, fixed, part, seconds
 from reconcilers.alloydb.admin.mapping import Message, encryption_info, list_of_one, put, to_api, value_at
 from reconcilers.alloydb.annotations import (
-    ALLOW_RECREATE,
     DELETION_PROTECTION,
+    RESTORE_LOST,
     is_abandoned,
     is_protected,
     made_for,
 )
 from reconcilers.alloydb.holders import check_cluster
-from reconcilers.alloydb.records import Memory, pinned_name
+from reconcilers.alloydb.records import Memory, is_lost, pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import (
     AlloyDBBackup,
@@ -166,7 +166,8 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
 
     def refers_to(self, obj: AlloyDBCluster) -> Iterator[Reference]:
         yield from super().refers_to(obj)
-        if not obj.status.backup_source:
+        # Once the data is lost, that is what is wrong, whatever else keeps the restore from starting.
+        if not obj.status.backup_source and not is_lost(obj):
             yield from restore.refers_to(obj)
 
     async def find(self, client: AlloyDB, name: str) -> Message | None:
@@ -204,18 +205,18 @@ class ClusterAdapter(RegionalAdapter[AlloyDBCluster]):
     def conflicts(self, obj: AlloyDBCluster, rows: list[Row], actual: Message | None) -> Errors:
         return restore.conflicts(obj.spec, actual) if actual else iter(())
 
-    def keeps_data(self, desired: Desired, actual: Message | None, memory: Memory) -> bool:
+    def keeps_data(
+        self, obj: AlloyDBCluster, desired: Desired, actual: Message | None, memory: Memory
+    ) -> bool:
         if actual is not None:
             return "backupSource" in actual
-        # The source that the lost cluster once came from is out of date, so it takes a new one.
+        # The source that the lost cluster once came from is out of date, so it takes a new one, or consent.
         sources = (field for field in restore.FIELDS if field in desired.values)
-        return any(desired.values[field] != memory.sent.get(field.path) for field in sources)
+        consent = obj.metadata.annotations.get(RESTORE_LOST) == obj.status.uid
+        return any(consent or desired.values[field] != memory.sent.get(field.path) for field in sources)
 
-    def recovery_advice(self) -> str:
-        return (
-            "To restore it under this name, set spec.restoreBackupSource to a backup. To accept an empty "
-            f"cluster, remove any restore source and annotate this object with {ALLOW_RECREATE}=true"
-        )
+    async def recovery_advice(self, client: AlloyDB, obj: AlloyDBCluster) -> str:
+        return await restore.advice(client, obj)
 
     def status(self, name: str, actual: Message) -> ClusterStatus:
         backups = actual.get("continuousBackupInfo") or {}

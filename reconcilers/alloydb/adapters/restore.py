@@ -1,5 +1,6 @@
 """A cluster's two restore sources. They are followed only to create the cluster, so they may be deleted afterwards."""
 
+import json
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,10 +9,12 @@ from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.adapter import reference
 from reconcilers.alloydb.adapters.validation import EXTERNAL, Errors, ref_errors
 from reconcilers.alloydb.admin import order
-from reconcilers.alloydb.admin.client import AlloyDB
+from reconcilers.alloydb.admin.client import AlloyDB, CloudError
 from reconcilers.alloydb.admin.fields import Field, Refers
 from reconcilers.alloydb.admin.mapping import Message, value_at
+from reconcilers.alloydb.annotations import ALLOW_RECREATE, RESTORE_LOST
 from reconcilers.alloydb.holders import check_backup, check_cluster
+from reconcilers.alloydb.records import pinned_name
 from reconcilers.alloydb.references import Resolver
 from reconcilers.alloydb.types import AlloyDBBackup, AlloyDBCluster, ClusterSpec, Ref
 from reconcilers.api import FieldError, Reference
@@ -20,6 +23,7 @@ FROM_BACKUP = Field("spec.restoreBackupSource", "", "", readable=False, removabl
 FROM_TIME = Field("spec.restoreContinuousBackupSource", "", "", readable=False, removable=True)
 FIELDS = (FROM_BACKUP, FROM_TIME)
 
+_MAX_LISTED = 5
 _BACKUP_REF = f"{FROM_BACKUP.path}.backupNameRef"
 _CLUSTER_REF = f"{FROM_TIME.path}.clusterRef"
 _RFC_3339 = re.compile(r"2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
@@ -96,6 +100,49 @@ async def obstacle(
             f"{order.called(name)} has continuous backup off; restore from a backup instead"
         )
     return order.unready(name, cluster)
+
+
+async def advice(client: AlloyDB, obj: AlloyDBCluster) -> str:
+    """For a lost cluster: the backups that exist, and the command that restores the newest."""
+    empty = f"To accept an empty cluster, remove any restore source and annotate this object with {ALLOW_RECREATE}=true"
+    try:
+        backups = await _backups_of(client, obj)
+    except CloudError as error:
+        return f"Its backups cannot be listed ({error.code}). Name one in {_BACKUP_REF}. {empty}"
+    if not backups:
+        return f"It has no backup in its own location. If there is one elsewhere, name it in {_BACKUP_REF}. {empty}"
+    listed = ", ".join(
+        f"{names.id_of(each['name'])} ({each['createTime'][:19]}Z)" for each in backups[:_MAX_LISTED]
+    )
+    more = f" and {len(backups) - _MAX_LISTED} older" if len(backups) > _MAX_LISTED else ""
+    ref = {"external": names.beside(backups[0]["name"], pinned_name(obj)), "name": None, "namespace": None}
+    patch: Message = {
+        "spec": {"restoreBackupSource": {"backupNameRef": ref}, "restoreContinuousBackupSource": None}
+    }
+    again = ""
+    if obj.status.backup_source:
+        patch["metadata"] = {"annotations": {RESTORE_LOST: obj.status.uid}}
+        again = (
+            f" It was itself restored, and that source is used again only with the annotation {RESTORE_LOST}."
+        )
+    command = f"kubectl patch alloydbcluster {obj.key.name} -n {obj.key.namespace}"
+    command += f" --type=merge -p '{json.dumps(patch)}'"
+    return f"Its backups: {listed}{more}.{again} {empty}. To restore the newest backup: {command}"
+
+
+async def _backups_of(client: AlloyDB, obj: AlloyDBCluster) -> list[Message]:
+    """Newest first. They go by uid, since another tenant may once have had a cluster of this name."""
+    found = await client.list_in(names.parent_of(pinned_name(obj)), "backup")
+    origins = {
+        names.without_project(each["backupName"]) for each in obj.status.backup_source if "backupName" in each
+    }
+    own = (
+        each
+        for each in found
+        if each.get("state") == "READY"
+        and (each.get("clusterUid") == obj.status.uid or names.without_project(each["name"]) in origins)
+    )
+    return sorted(own, key=lambda each: datetime.fromisoformat(each["createTime"]), reverse=True)
 
 
 def _is_time(text: str) -> bool:

@@ -33,7 +33,7 @@ class Assessment:
     transition: Mutation | None
     # Why nothing may be sent, such as an immutable field that differs.
     conflicts: list[FieldError]
-    # Says that the data is gone, and what to do.
+    # Says that the data is gone.
     loss: str
 
     @property
@@ -145,11 +145,12 @@ def _loss(adapter: Adapter[R], obj: R, desired: Desired, actual: Message | None,
     if not adapter.holds_data or not pinned_name(obj) or memory.failure or may_recreate(obj):
         return ""
     if (actual and not is_replaced(obj, actual.get("uid", ""))) or adapter.keeps_data(
-        desired, actual, memory
+        obj, desired, actual, memory
     ):
         return ""
-    gone = f"{desired.name} was deleted outside Pilothouse, and its data is gone"
-    taken = (
-        f". Another {adapter.noun} has taken the name, and must be deleted before a restore" if actual else ""
-    )
-    return f"{gone}{taken}. {adapter.recovery_advice()}"
+    taken = f". Another {adapter.noun} has taken the name, and must be deleted before a restore"
+    return lost_message(desired.name) + (taken if actual else "")
+
+
+def lost_message(name: str) -> str:
+    return f"{name} was deleted outside Pilothouse, and its data is gone"

@@ -194,6 +194,11 @@ async def _send(
             raise
         failed = await store_failure(session, operation, str(error), refused=not repeated)
         raise backing_off(session, failed) from None
+    if mutation.creates and pinned_name(session.obj):
+        how = "restored" if mutation.verb == "restore" else "made again"
+        session.ctx.event(
+            "Recreating", f"{mutation.target} is gone, and is {how} ({state.name or operation.request_id})"
+        )
     for caution in session.adapter.cautions(mutation):
         session.ctx.event(session.busy, caution)
     operation = replace(operation, name=state.name, done=not state.name)

@@ -8,13 +8,14 @@ from reconcilers.alloydb.admin.diff import Desired, digest_of, mask_of, show
 from reconcilers.alloydb.admin.fields import LABELS
 from reconcilers.alloydb.admin.mapping import from_api
 from reconcilers.alloydb.admin.order import activity
-from reconcilers.alloydb.annotations import interval_of, is_paused
+from reconcilers.alloydb.annotations import interval_of, is_paused, may_recreate
 from reconcilers.alloydb.engine import operations
 from reconcilers.alloydb.engine.assessment import (
     MAX_TRIES,
     Assessment,
     assess,
     check_access,
+    lost_message,
     next_mutation,
     resolve,
 )
@@ -27,29 +28,52 @@ from reconcilers.alloydb.records import (
     Operation,
     encode,
     is_from_config_connector,
+    is_lost,
     is_replaced,
     memory_of,
     operation_of,
     pinned_name,
 )
 from reconcilers.alloydb.types import Resource
-from reconcilers.api import Comparison, Context, Stalled
+from reconcilers.api import Comparison, Context, Stalled, Waiting
+
+# A condition's message is cut at its end, where the command stands.
+_MAX_HINDRANCE = 500
 
 
 async def reconcile(ctx: Context, obj: Resource) -> None:
     interval = interval_of(obj)
     ctx.requeue_after(next_check(obj))
     session = await Session.open(ctx, obj)
+    try:
+        await _reconcile(session, interval)
+    except (Stalled, Waiting) as hindrance:
+        hides_loss = hindrance.reason.startswith("Dependency") or hindrance.reason == "UpdateFailed"
+        if not (hides_loss and is_lost(session.obj)) or may_recreate(session.obj):
+            raise
+        if isinstance(hindrance, Waiting):
+            ctx.requeue_after(hindrance.after)
+        why = f"It cannot be restored yet: {str(hindrance)[:_MAX_HINDRANCE]}"
+        raise await _data_lost(session, f"{lost_message(pinned_name(session.obj))}. {why}") from None
+    ctx.mark("Ready", "True", "UpToDate", "The resource is up to date")
+
+
+async def _data_lost(session: Session, message: str) -> Stalled:
+    return Stalled(
+        "DataLost", f"{message}. {await session.adapter.recovery_advice(session.client, session.obj)}"
+    )
+
+
+async def _reconcile(session: Session, interval: float) -> None:
     with operations.reported(session):
         state, operation = await _follow_operation(session)
         if operation and state == "running":
-            ctx.requeue_after(operations.poll_delay(operation.started))
+            session.ctx.requeue_after(operations.poll_delay(operation.started))
         desired = await resolve(session.adapter, session.resolver, session.obj)
         if interval or operation or not await _left_alone(session, desired):
             async with session.turn(desired.name):
                 await _converge(session, desired, state, operation)
     await session.adapter.check_outputs(session.resolver, session.obj, desired.password)
-    ctx.mark("Ready", "True", "UpToDate", "The resource is up to date")
 
 
 def next_check(obj: Resource) -> float:
@@ -117,7 +141,7 @@ async def _converge(session: Session, desired: Desired, state: str, operation: O
     if in_flight:
         raise operations.running(session, in_flight)
     if found.loss:
-        raise Stalled("DataLost", found.loss)
+        raise await _data_lost(session, found.loss)
     if found.conflicts:
         raise Stalled("UpdateFailed", "; ".join(map(str, found.conflicts)))
     if operation and operation.target != desired.name and operations.may_still_land(operation):
@@ -131,11 +155,6 @@ async def _converge(session: Session, desired: Desired, state: str, operation: O
         changed = ", ".join(row.field for row in rows if row.differs)
         pending = f"the creation of {desired.name}" if mutation.creates else f"an update of {changed}"
         raise Stalled("Paused", f"actuation-mode is Paused, which holds back {pending}")
-    if mutation.creates and pinned_name(session.obj):
-        ctx.event(
-            "Recreating",
-            f"{desired.name} is gone, and is {'restored' if mutation.verb == 'restore' else 'made again'}",
-        )
     await operations.begin(session, mutation, desired.digest, found.sends(mutation))
 
 

@@ -2,7 +2,7 @@
 
 from reconcilers.api import ConfigMap, Context
 from reconcilers.health.oauth.inputs import require_ingress
-from reconcilers.health.oauth.probe import probe
+from reconcilers.health.oauth.probe import next_step, probe
 from reconcilers.health.oauth.section import OAuthServer
 from reconcilers.health.oauth.template import oauth_controller
 from reconcilers.health.oauth.types import Ingress
@@ -27,6 +27,6 @@ ENDPOINT_ACCESSIBLE = oauth_controller(
     gets=(Ingress, ConfigMap),
     next_steps={
         "ResourceNotFound": "Create or repair the object that the message names.",
-        "EndpointUnavailable": "Try the URL with curl. Check the server's Pods, the ingress and its certificate.",
+        "EndpointUnavailable": next_step,
     },
 )

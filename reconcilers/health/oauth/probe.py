@@ -6,7 +6,7 @@ import ssl
 
 import aiohttp
 
-from reconcilers.api import Context, Failed
+from reconcilers.api import Context, ControlPlane, Failed, Fault
 from reconcilers.health.oauth.inputs import as_pem, configured_roots
 from reconcilers.health.oauth.section import OAuthServer
 
@@ -56,3 +56,19 @@ def _cause(error: Exception) -> str:
         case aiohttp.ClientConnectorError():
             return "cannot connect"
     return "the connection broke, or the answer is not HTTP"
+
+
+def next_step(fault: Fault[ControlPlane]) -> str:
+    """For a probe that failed, by the cause that `probe` gave."""
+    steps = {
+        "certificate has expired": "Renew the certificate in the Ingress's TLS Secret for the issuer's host.",
+        "its certificate is refused": (
+            "Serve a certificate for the issuer's host that a CA in spec.oauthServer.caConfigMapName has signed."
+        ),
+        "the TLS handshake failed": "Check that the issuer's port speaks TLS, and that the Ingress has a certificate.",
+        "the host name does not resolve": "Add a DNS record for the issuer's host, or correct spec.oauthServer.issuer.",
+        ": the answer is ": "The server is reached. Read its log, and check the paths in spec.oauthServer.paths.",
+        ", not https://": "Make the server's issuer and endpoints agree with spec.oauthServer.",
+    }
+    otherwise = "Nothing answers there. Check that the server's Pods and the ingress controller run."
+    return next((step for words, step in steps.items() if words in fault.message), otherwise)

@@ -7,7 +7,7 @@ import msgspec
 from reconcilers.api import ConfigMap, Context, Failed
 from reconcilers.health.oauth.inputs import require, require_ingress
 from reconcilers.health.oauth.metadata import METADATA, addresses
-from reconcilers.health.oauth.probe import probe
+from reconcilers.health.oauth.probe import next_step, probe
 from reconcilers.health.oauth.section import OAuthServer
 from reconcilers.health.oauth.template import oauth_controller
 from reconcilers.health.oauth.types import Ingress
@@ -46,6 +46,6 @@ WELL_KNOWN = oauth_controller(
     gets=(Ingress, ConfigMap),
     next_steps={
         "PrereqsNotReady": "Create or repair the object that the message names. oauth-metadata needs a ready Ingress.",
-        "NotReady": "Try the URL with curl, and compare its issuer and endpoints with spec.oauthServer.",
+        "NotReady": next_step,
     },
 )

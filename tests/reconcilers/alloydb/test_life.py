@@ -316,3 +316,14 @@ def test_an_outage_is_reported_although_no_object_needs_a_call(tenant):
     tenant.ready_pair()
     with tenant.cloud.fail("GetOperation", message="all is down", matching="projects/-/"):
         eventually(reported)
+
+
+def test_nothing_says_that_an_instance_is_made_again_while_its_cluster_is_lost(tenant):
+    tenant.ready_pair()
+    tenant.delete_by_hand(tenant.path())
+    for each in ((CLUSTER, "db"), (INSTANCE, "main")):
+        tenant.poke(*each)
+    assert "kubectl" not in tenant.says(CLUSTER, "db", "DataLost", "It has no backup")
+    tenant.says(INSTANCE, "main", "DependencyNotReady", "does not exist")
+    tenant.another_pass(INSTANCE, "main")
+    assert "Recreating" not in [each["reason"] for each in tenant.api.list("v1/Event", tenant.name)]

@@ -1,0 +1,287 @@
+"""Every reason that a built-in controller can give has a next step whose command heals it, or a reason to have none."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from controlplane.sandbox.waiting import eventually
+from reconcilers.api import PAUSED, ControlPlane, Fault
+from reconcilers.registry import built_in
+from tests.dashboard.world import World
+from tests.reconcilers.alloydb.tenant import (
+    BACKUP,
+    CLUSTER,
+    CNRM,
+    INSTANCE,
+    PROTECTION,
+    USER,
+    Tenant,
+    from_backup,
+)
+from tests.reconcilers.eventing.sources import BROKER, ping_source
+
+MANAGE = Path(__file__).parents[2] / "manage.py"
+SERVICE = {"ref": {"apiVersion": "v1", "kind": "Service", "name": "mail"}}
+OTHER_KEY = {"valueFrom": {"secretKeyRef": {"name": "pg", "key": "pass.word"}}}
+PROTECTED = {"annotations": {PROTECTION: "true"}}
+GONE = "gone"
+STAGED = []
+
+
+@pytest.fixture(scope="module")
+def world(module_new_sandbox, module_manage):
+    sandbox = module_new_sandbox(controller_manager=True)
+    sandbox.alloydb.operations.seconds = 0.05
+    return World(sandbox, module_manage).open()
+
+
+def staged(reason, ends="Ready"):
+    """Marks a function that stages the fault in a new namespace, and returns the kind and name of the object."""
+
+    def register(stage):
+        STAGED.append(pytest.param(reason, stage, ends, id=stage.__name__))
+        return stage
+
+    return register
+
+
+def carry_out(world, step, **env):
+    """Runs the step's command as the page sets it apart, in a shell."""
+    command = re.search(r": ((kubectl|pilothouse) .*)", step, re.DOTALL)[1]
+    folder = world.sandbox.directory
+    script = f'. {folder / "env"}\npilothouse() {{ {sys.executable} {MANAGE} "$@"; }}\n{command}'
+    subprocess.run(
+        ["bash", "-ec", script], check=True, cwd=folder, env={**os.environ, "HOME": str(folder), **env}
+    )
+
+
+def first_cause(world, kind, namespace, name, reason, words=""):
+    def told():
+        detail = world.shown(kind, namespace or "-", name)
+        cause = detail["causes"][0]
+        # A deletion's cause is its finalizer, and the step is for the reason that holds it.
+        assert reason == (detail if cause["reason"] == "FinalizerPending" else cause)["reason"]
+        assert words in cause["message"]
+        return cause
+
+    return eventually(told)
+
+
+def with_a_backup(at):
+    at.ready_pair()
+    at.ready(USER, at.user()["metadata"]["name"])
+    at.cloud.contents(at.path())["rows"] = 42
+    at.ready(BACKUP, at.backup()["metadata"]["name"])
+
+
+def lose(at, kind, name, path):
+    at.delete_by_hand(path)
+    at.poke(kind, name)
+    at.says(kind, name, "DataLost")
+    return kind, name
+
+
+@staged("BrokerDoesNotExist")
+def broker_is_missing(world, at):
+    world.trigger(at.name, "one")
+    return "Trigger", "one"
+
+
+@staged("NoBrokerClass")
+def broker_has_no_class(world, at):
+    metadata = {"name": "default", "namespace": at.name}
+    world.api.apply({"apiVersion": "eventing.knative.dev/v1", "kind": "Broker", "metadata": metadata})
+    world.trigger(at.name, "one")
+    return "Trigger", "one"
+
+
+def trigger_with(world, at, **options):
+    world.broker(at.name)
+    world.trigger(at.name, "one", **options)
+    return "Trigger", "one"
+
+
+@staged("SubscriberNotFound")
+def subscriber_is_a_missing_service(world, at):
+    return trigger_with(world, at, subscriber=SERVICE)
+
+
+@staged("SubscriberNotFound")
+def subscriber_is_a_missing_broker(world, at):
+    return trigger_with(world, at, subscriber={"ref": {**BROKER, "name": "next"}})
+
+
+@staged("DeadLetterSinkNotFound")
+def dead_letter_sink_is_missing(world, at):
+    return trigger_with(world, at, delivery={"deadLetterSink": SERVICE})
+
+
+@staged("SinkNotFound")
+def sink_is_a_missing_broker(world, at):
+    world.api.apply(ping_source(at.name, "one", schedule="@yearly", sink={"ref": {**BROKER, "name": "next"}}))
+    return "PingSource", "one"
+
+
+@staged("DependencyDoesNotExist")
+def dependency_is_missing(world, at):
+    needed = '{"apiVersion": "v1", "kind": "Service", "name": "mail"}'
+    return trigger_with(world, at, annotations={"knative.dev/dependency": needed})
+
+
+@staged("Paused")
+def reconciling_is_paused(world, at):
+    return trigger_with(world, at, annotations={PAUSED: "true"})
+
+
+@staged("DeliveryPaused")
+def delivery_is_paused(world, at):
+    return trigger_with(world, at, annotations={"pilothouse.dev/delivery": "paused"})
+
+
+@staged("Paused")
+def changes_are_paused(world, at):
+    at.cluster(metadata={"annotations": {f"{CNRM}actuation-mode": "Paused"}})
+    return CLUSTER, "db"
+
+
+@staged("DependencyNotFound")
+def secret_of_a_new_cluster_is_missing(world, at):
+    at.cluster(initialUser={"password": OTHER_KEY})
+    return CLUSTER, "db"
+
+
+@staged("DeletionProtected", GONE)
+def deletion_is_protected(world, at):
+    at.ready(CLUSTER, at.cluster(metadata=PROTECTED)["metadata"]["name"])
+    at.delete(CLUSTER, "db")
+    return CLUSTER, "db"
+
+
+@staged("DeleteFailed", GONE)
+def cluster_still_has_an_instance(world, at):
+    at.ready(CLUSTER, at.cluster()["metadata"]["name"])
+    at.seed_instance()
+    at.delete(CLUSTER, "db")
+    return CLUSTER, "db"
+
+
+@staged("DataLost")
+def backup_is_lost(world, at):
+    with_a_backup(at)
+    return lose(at, BACKUP, "saved", at.backup_path())
+
+
+@pytest.mark.parametrize(("reason", "stage", "ends"), STAGED)
+def test_the_command_heals_it_and_changes_nothing_else(world, reason, stage, ends):
+    at = Tenant(world.sandbox)
+    kind, name = stage(world, at)
+    cause = first_cause(world, kind, at.name, name, reason)
+
+    def others():
+        listed = (
+            each
+            for shape in ("Broker", "Trigger", CLUSTER, INSTANCE, USER)
+            for each in world.api.list(shape, at.name)
+        )
+        named = {(each["kind"], each["metadata"]["name"]): each["metadata"] for each in listed}
+        spared = {(kind, name), (cause["subject"]["kind"], cause["subject"]["name"])}
+        return {key: (each["uid"], each["generation"]) for key, each in named.items() if key not in spared}
+
+    before, resources = others(), set(at.resources)
+    carry_out(world, cause["nextStep"])
+    if ends == GONE:
+        at.gone(kind, name)
+    else:
+        world.shown(kind, at.name, name, health="Ready")
+    assert others() == before
+    assert resources - set(at.resources) == ({name} if reason == "DeletionProtected" else set())
+
+
+def test_a_running_users_missing_secret_keeps_its_password(world):
+    at = Tenant(world.sandbox)
+    at.ready_pair()
+    at.secret(**{"pass.word": "in use"})
+    at.ready(USER, at.user(password=OTHER_KEY)["metadata"]["name"])
+    world.api.delete("v1/Secret", "pg", at.name)
+    step = first_cause(world, USER, at.name, "app", "DependencyNotFound")["nextStep"]
+    with pytest.raises(subprocess.CalledProcessError):
+        carry_out(world, step)
+    carry_out(world, step, PASSWORD="in use")
+    at.ready(USER, "app")
+    assert at.users()["app"]["password"] == "in use"
+
+
+def test_a_cluster_is_restored_each_time_that_it_is_lost_and_a_typo_does_not_hide_the_loss(world):
+    at = Tenant(world.sandbox)
+    with_a_backup(at)
+    at.cloud.seed(at.backup_path("of-an-earlier-tenant"), cluster_name=at.path(), cluster_uid="another")
+    for typo in (True, False):
+        lose(at, CLUSTER, "db", at.path())
+        if typo:
+            at.edit(CLUSTER, "db", **from_backup(name="svaed"))
+            at.says(CLUSTER, "db", "DataLost", "svaed does not exist")
+        at.poke(INSTANCE, "main")
+        cause = first_cause(
+            world, INSTANCE, at.name, "main", "DataLost", "svaed" if typo else "itself restored"
+        )
+        assert cause["subject"]["name"] == "db" and "its data is gone" in cause["message"]
+        assert re.search(r"Its backups: saved \([^,]*\)\.", cause["message"])
+        carry_out(world, cause["nextStep"])
+        at.ready(INSTANCE, "main")
+        assert at.cloud.contents(at.path())["rows"] == 42
+    # The consent is spent, so the old backup never comes back by itself.
+    lose(at, CLUSTER, "db", at.path())
+    assert at.cloud.count("RestoreCluster", at.name) == 2
+    events = [each for each in world.api.list("v1/Event", at.name) if each["reason"] == "DataLost"]
+    assert len(events) >= 2
+
+
+def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not(world):
+    at = Tenant(world.sandbox)
+    at.cluster(metadata=PROTECTED)
+    at.instance()
+    at.cluster("scratch")
+    for each in ((INSTANCE, "main"), (CLUSTER, "scratch")):
+        at.ready(*each)
+    world.api.delete("Namespace", at.name)
+
+    def card():
+        groups = world.admin.json("overview/")["causes"]
+        (group,) = [each for each in groups if any(ref["namespace"] == at.name for ref in each["examples"])]
+        assert "Gone so far: AlloyDBCluster scratch" in group["cause"]["message"]
+        return group
+
+    group = eventually(card)
+    assert (group["cause"]["reason"], group["byKind"]) == ("NamespaceTerminating", {CLUSTER: 1, INSTANCE: 1})
+    carry_out(world, group["cause"]["nextStep"])
+    eventually(lambda: world.api.get("Namespace", at.name) is None)
+    assert at.resources == ["db", "main"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "words"),
+    [
+        ("UpdateFailed", "UNAVAILABLE: connection refused", "nothing is wrong with this object"),
+        ("DeleteFailed", "the delete failed: INTERNAL: oops", "nothing is wrong with this object"),
+        ("UpdateFailed", "the create failed: PERMISSION_DENIED: no", "pilothouse doctor"),
+        ("UpdateFailed", "spec.location: 'UNAVAILABLE' is no region", "Correct the field"),
+        (
+            "EndpointUnavailable",
+            "GET https://a/: its certificate is refused: certificate has expired",
+            "Renew",
+        ),
+        ("EndpointUnavailable", "GET https://a/: cannot connect", "Nothing answers"),
+        (
+            "DataLost",
+            "It cannot be restored yet: To restore the newest backup: kubectl delete ns a. No",
+            "one of the ways",
+        ),
+    ],
+)
+def test_a_step_follows_the_case_and_not_only_the_reason(reason, message, words):
+    step = next(each.next_steps[reason] for each in built_in().descriptors if reason in each.next_steps)
+    assert words in step(Fault(ControlPlane(), message, "", ""))
