@@ -88,7 +88,7 @@ def _with_backup_health(descriptor: Descriptor[Any]) -> Descriptor[Any]:
         advisory_conditions=(backup_health.RESTORABLE,),
         health_conditions=(backup_health.RESTORABLE,),
         shared=(cloud, backup_health.monitor),
-        next_steps=_NEXT_STEPS | backup_health.NEXT_STEPS,
+        next_steps=NEXT_STEPS | backup_health.NEXT_STEPS,
     )
 
 
