@@ -318,7 +318,7 @@ def test_causes_come_first_and_a_solved_one_goes_or_says_so(world, visit):
     world.trigger(namespace, "one", "soon")
     page = live(visit("/"))
     assert page.locator("#causes").bounding_box()["y"] < page.locator("#kinds").bounding_box()["y"]
-    card = page.locator(".cause", has_text=f"{namespace}/soon")
+    card = page.locator("#" + page.locator(".cause", has_text=f"{namespace}/soon").get_attribute("id"))
     card.get_by_role("button", name="Copy").focus()
     world.broker(namespace, "soon")
     expect(card).to_have_class(re.compile("gone"))

@@ -70,6 +70,10 @@ def seconds_left(token: str) -> float:
     return expires - time.time() if isinstance(expires, int | float) else 0
 
 
+def _is_usable(refresh: asyncio.Task[Tokens]) -> bool:
+    return refresh.exception() is None and seconds_left(refresh.result().id) > 0
+
+
 async def _soon(answer: Awaitable[V]) -> V:
     try:
         return await asyncio.wait_for(answer, _WAIT_SECONDS)
@@ -134,11 +138,9 @@ class Provider:
             return self._tokens(answer)
 
         key = hashlib.sha256(refresh_token.encode(errors="replace")).digest()
-        if (refreshing := self._refreshes.get(key)) is None:
+        refreshing = self._refreshes.get(key)
+        if refreshing is None or (refreshing.done() and not _is_usable(refreshing)):
             refreshing = self._refreshes[key] = asyncio.create_task(ask())
-            refreshing.add_done_callback(
-                lambda task: (task.cancelled() or task.exception()) and self._refreshes.pop(key, None)
-            )
         return await _soon(asyncio.shield(refreshing))
 
     async def sign_out(self, tokens: Tokens, back: str) -> str:
