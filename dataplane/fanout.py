@@ -1,7 +1,11 @@
-"""Receives from each Broker's queue, and hands every event to the Triggers that it matches."""
+"""Receives from each inlet's queue, and hands every event to the targets that it matches.
+
+An event may be owed to a target that this replica does not know: its config could not be confirmed, or its Broker was
+restored ahead of the Triggers. Such an event is delivered to the known targets, and queued again with a list of them.
+Whichever replica gets it next delivers it only to the others.
+"""
 
 import asyncio
-import math
 import time
 from collections import deque
 from collections.abc import Coroutine
@@ -10,89 +14,84 @@ from typing import Any
 import msgspec
 
 from dataplane.cloudevents import messages
-from dataplane.cloudevents.binding import Parcel
+from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import InvalidEvent
 from dataplane.cloudevents.messages import Attempts
-from dataplane.delivery.parts import Parts
-from dataplane.delivery.result import Interrupted
-from dataplane.limits.budget import MIB, Budget
+from dataplane.delivery.policy import MAX_WAIT, Interrupted
+from dataplane.limits.budget import Budget, TooLarge
 from dataplane.limits.scheduler import Allowance
+from dataplane.parts import Parts
 from dataplane.pubsub.queues import Flow, Received
 from dataplane.routing.filters import Matches
-from dataplane.routing.routes import BrokerRoutes, Route, Routes
+from dataplane.routing.routes import Inlet, Route
+from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.reports.observations import Reason
-
-# An event may match thousands of Triggers. So that they do not each open a connection at once, a Broker has only
-# this many deliveries under way that started within the last tenth of a second.
-_MOST_STARTING = 256
-# Deliveries under way, waiting or being parked, for all namespaces together.
-_MOST_DELIVERIES = 30_000
-_STUCK_SECONDS = 2
-# A Broker that took over a queue leaves the events in it alone this long, so that its Triggers can be restored.
-INHERITED_WAIT_SECONDS = 30
-_COST_OF_A_MESSAGE, _COST_OF_A_DELIVERY = 40, 60
+from reconcilers.runtime.process.clock import sleep
 
 
 class Fanout:
-    def __init__(self, routes: Routes, parts: Parts, memory: Budget) -> None:
-        self._routes = routes
-        self._memory = memory
+    def __init__(self, parts: Parts, memory: Budget) -> None:
         self._parts = parts
-        self._deliveries = Budget(_MOST_DELIVERIES)
-        self._running: dict[BrokerRoutes, _BrokerFanout] = {}
+        self._memory = memory
+        self._deliveries = Budget(parts.tuning.fanout.max_deliveries)
+        self._running: dict[Inlet, _InletFanout] = {}
         self._stopped = False
 
     def follow_config(self) -> None:
-        for broker, running in list(self._running.items()):
-            if broker.gone or broker.entry.decouple_queue.subscription != running.subscription:
-                self._running.pop(broker).stop()
-        for broker in self._routes.brokers.values():
-            if broker.entry.decouple_queue.ready and broker not in self._running and not self._stopped:
-                self._running[broker] = _BrokerFanout(broker, self._parts, self._memory, self._deliveries)
+        for inlet, running in list(self._running.items()):
+            if inlet.gone or inlet.entry.decouple_queue.subscription != running.subscription:
+                self._running.pop(inlet).stop()
+        for inlet in self._parts.routes.inlets.values():
+            if inlet.entry.decouple_queue.ready and inlet not in self._running and not self._stopped:
+                self._running[inlet] = _InletFanout(inlet, self._parts, self._memory, self._deliveries)
 
     def stop(self) -> None:
         self._stopped = True
         for running in self._running.values():
             running.stop()
 
-    def report_streams(self) -> None:
-        for running in self._running.values():
-            running.report_stream()
-
 
 class _Job(msgspec.Struct):
-    """One message on its way to its Triggers."""
+    """One message on its way to its targets."""
 
     received: Received
-    parcel: Parcel
+    encoded: EncodedEvent
     attempts: Attempts
-    # The Broker's generation when the event was first matched.
+    # The inlet's generation when the event was first matched.
     generation: int
+    # The marks of the targets that had it before it was queued again. None the first time.
+    served_before: frozenset[str] | None
     served: set[Route] = set()
     without_queue: set[Route] = set()
-    # Its deliveries that are under way, and one more until the config has been confirmed for it.
+    # Its deliveries that are under way, and one more until the config has been asked about.
     open_steps: int = 1
+    confirmed: bool = False
     interrupted: bool = False
     bug: Exception | None = None
 
 
-class _BrokerFanout:
-    def __init__(self, broker: BrokerRoutes, parts: Parts, memory: Budget, deliveries: Budget) -> None:
-        self.subscription = broker.entry.decouple_queue.subscription
-        self._broker = broker
+class _InletFanout:
+    def __init__(self, inlet: Inlet, parts: Parts, memory: Budget, deliveries: Budget) -> None:
+        self.subscription = inlet.entry.decouple_queue.subscription
+        self._inlet = inlet
         self._parts = parts
-        self._deliveries = deliveries.share(broker.namespace, broker)
-        self._allowance = Allowance(parts.scheduler, broker.namespace, broker)
+        self._numbers = numbers = parts.tuning.fanout
+        self._costs = parts.tuning.turns
+        self._deliveries = deliveries.share(inlet.namespace, inlet)
+        self._allowance = Allowance(parts.scheduler, inlet.namespace, inlet)
         self._stopped = False
         self._unconfirmed: deque[_Job] = deque()
-        # The current tenth of a second, and how many deliveries that started in it are still under way.
+        # The current period, and how many deliveries that started in it are still under way.
         self._period = self._starting = 0
+        self._delivery_ended = asyncio.Event()
         flow = Flow(
-            memory.share(broker.namespace, broker),
-            window_messages=1000,
-            window_bytes=16 * MIB,
-            most_held=5000,
-            make_room=self._make_room,
+            memory.share(inlet.namespace, inlet),
+            numbers.window_messages,
+            numbers.window_bytes,
+            numbers.max_held,
+            make_room=lambda: parts.dispatcher.make_room(inlet),
+            # Ingress may go on accepting events that nobody can pull, and no delivery would fail to show it.
+            on_error=lambda error: inlet.stats.health.follow(Reason.CANNOT_PULL, error),
         )
         self._receiver = parts.queues.receiver(self.subscription, self._take, flow)
         parts.tasks.create_task(self._receiver.run())
@@ -101,79 +100,77 @@ class _BrokerFanout:
         self._stopped = True
         self._receiver.stop()
 
-    def report_stream(self) -> None:
-        """Ingress may go on accepting events that nobody can pull, and no delivery would fail to show it."""
-        outcome, error = self._broker.tally.outcome, self._receiver.error
-        if error and outcome.reason != Reason.PUBLISH_FAILING:
-            outcome.fail(Reason.CANNOT_PULL, error)
-        elif outcome.reason == Reason.CANNOT_PULL:
-            outcome.succeed()
-
-    def _make_room(self) -> None:
-        """Parks the deliveries that are stuck. Their subscribers may get those events twice; others do not wait."""
-        self._parts.sender.interrupt_slow(self._broker, _STUCK_SECONDS)
-
     async def _take(self, received: Received) -> None:
-        """Matches the event and starts its deliveries. The Broker's next message waits for this, but not for those."""
-        broker, parts = self._broker, self._parts
+        """Matches the event and starts its deliveries. The inlet's next message waits for this, but not for those."""
+        inlet, parts = self._inlet, self._parts
         if self._stopped:
             return received.redeliver()
-        if received.published < broker.entry.inherited_at:
-            wait = broker.entry.inherited_at + INHERITED_WAIT_SECONDS - time.time()
-            if wait > 0:
-                return received.redeliver(math.ceil(wait))
-        if turn := self._allowance.turn(_COST_OF_A_MESSAGE + (len(received.data) >> 10)):
+        attempts, served = messages.progress_in(received)
+        if served is not None and parts.freshness.outage and not self._is_old(received):
+            return self._put_off(received, attempts)
+        if turn := self._allowance.turn(self._costs.message_cost + (len(received.data) >> 10)):
             await turn
-        if parts.set_aside.is_suspect(received) and not await parts.set_aside.clear(broker, received):
+        if parts.poison.is_suspect(received) and not await parts.poison.clear(inlet, received):
             return None
         try:
             event = messages.decode(received.data, received.attributes, received.id)
-            job = _Job(
-                received, Parcel(event, received.charge), Attempts(int(received.published)), broker.generation
-            )
-            await self._start(job, await parts.filters.match(broker, event))
+            job = _Job(received, EncodedEvent(event, received.charge), attempts, inlet.generation, served)
+            await self._start(job, await parts.filters.match(inlet, event))
         except InvalidEvent as error:
-            broker.tally.malformed += 1
-            parts.event_log.write("dropped a message that is no CloudEvent", broker, None, error=str(error))
+            inlet.stats.malformed += 1
+            parts.event_log.write(
+                "dropped a message that is no CloudEvent", inlet.subject, None, error=str(error)
+            )
             return received.ack()
         except Exception as error:
-            return await parts.set_aside.after_bug(broker, received, error)
+            return await parts.poison.after_bug(inlet, received, error)
         self._unconfirmed.append(job)
         if len(self._unconfirmed) == 1:
             parts.tasks.create_task(self._confirm())
         return None
 
     async def _start(self, job: _Job, matches: Matches) -> None:
-        courier = self._parts.courier
+        dispatcher = self._parts.dispatcher
         for route in (*matches.routes, *matches.too_costly):
-            if route in job.served:
+            if route in job.served or (job.served_before and _mark_of(route) in job.served_before):
                 continue
             if not route.had_queue and not route.target.ready:
                 job.without_queue.add(route)
                 continue
-            if turn := self._allowance.turn(_COST_OF_A_DELIVERY):
+            if turn := self._allowance.turn(self._costs.delivery_cost):
                 await turn
-            while not self._may_start():  # noqa: ASYNC110
-                await asyncio.sleep(0.002 if self._deliveries.has_room else 0.05)
-            if route in matches.too_costly:
-                work = courier.park_unmatched(
-                    route, job.parcel.event, job.attempts, matches.too_costly[route]
-                )
+            if not self._may_start():
+                await self._wait_to_start()
+            if route.target.awaited or route in matches.too_costly:
+                work = self._park_unmatched(route, job, matches.too_costly.get(route, ""))
             else:
-                work = courier.deliver(route, job.parcel, job.attempts)
+                work = dispatcher.dispatch(route, job.encoded, job.attempts)
             self._starting += 1
             self._deliveries.take(1)
             job.served.add(route)
             job.open_steps += 1
             self._parts.tasks.create_task(self._run(work, job, self._period))
 
+    async def _park_unmatched(self, route: Route, job: _Job, why: str) -> None:
+        """The target's filters are not known yet, or ran past their budget. They judge the event later."""
+        event = job.encoded.event
+        await self._parts.dispatcher.park(route, event, msgspec.structs.replace(job.attempts, unmatched=True))
+        if why:
+            route.stats.health.fault(Reason.MATCHING_BUDGET, why)
+            self._parts.event_log.write("event parked", route.subject, event, error=why)
+
     def _may_start(self) -> bool:
-        if (period := int(time.monotonic() * 10)) != self._period:
+        if (period := int(time.monotonic() / self._numbers.starting_period_seconds)) != self._period:
             self._period, self._starting = period, 0
-        if not self._deliveries.has_room:
-            self._make_room()
-            return False
-        return self._starting < _MOST_STARTING
+        return self._starting < self._numbers.max_starting and self._deliveries.has_room
+
+    async def _wait_to_start(self) -> None:
+        while not self._may_start():
+            if not self._deliveries.has_room:
+                self._parts.dispatcher.make_room(self._inlet)
+            self._delivery_ended.clear()
+            period = self._numbers.starting_period_seconds
+            await sleep(period - time.monotonic() % period, self._delivery_ended)
 
     async def _run(self, work: Coroutine[Any, Any, None], job: _Job, period: int) -> None:
         try:
@@ -185,39 +182,74 @@ class _BrokerFanout:
         finally:
             self._starting -= period == self._period
             self._deliveries.give_back(1)
+            self._delivery_ended.set()
             self._end_step(job)
 
     async def _confirm(self) -> None:
-        """Events were matched by the config that we had. If it was behind, the Triggers that it lacked get them now."""
-        broker, parts = self._broker, self._parts
+        """Events were matched by the config that we had. If it was behind, the targets that it lacked get them now."""
+        inlet, parts = self._inlet, self._parts
         while self._unconfirmed:
             job = self._unconfirmed[0]
-            await parts.freshness.confirm(job.received.arrived)
-            if broker.generation != job.generation:
+            job.confirmed = await parts.freshness.confirm(job.received.arrived)
+            if inlet.generation != job.generation:
                 try:
                     await self._start(
-                        job, await parts.filters.match(broker, job.parcel.event, job.generation)
+                        job, await parts.filters.match(inlet, job.encoded.event, job.generation)
                     )
                 except Exception as error:
                     job.bug = error
             self._end_step(self._unconfirmed.popleft())
 
     def _end_step(self, job: _Job) -> None:
-        """After the last step, every Trigger has the event or has it queued, and the message is acknowledged."""
+        """After the last step, every known target has the event or has it queued."""
         job.open_steps -= 1
         if job.open_steps:
             return
-        broker, parts = self._broker, self._parts
-        for route in job.without_queue - job.served:
-            route.tally.missed += 1
-            parts.event_log.write(
-                "event missed", route, job.parcel.event, error="the Trigger has no queue yet"
-            )
-        broker.tally.unmatched += not job.served and not job.without_queue
+        inlet, parts, received, numbers = self._inlet, self._parts, job.received, self._numbers
+        taken = job.served or job.served_before
+        inherited = job.attempts.first_seen < inlet.entry.inherited_at
+        patience = numbers.inherited_seconds if taken else numbers.unclaimed_seconds
         if job.bug:
-            parts.tasks.create_task(parts.set_aside.after_bug(broker, job.received, job.bug))
-        elif job.interrupted or broker.gone:
-            # A Broker that has left the config may only have been left out of it, so its events stay queued.
-            job.received.redeliver()
+            parts.tasks.create_task(parts.poison.after_bug(inlet, received, job.bug))
+        elif job.interrupted or inlet.gone:
+            # An inlet that has left the config may only have been left out of it, so its events stay queued.
+            received.redeliver()
+        elif not job.confirmed or (inherited and time.time() < inlet.entry.inherited_at + patience):
+            parts.tasks.create_task(self._keep_queued(job))
+        elif inherited and not taken and inlet.entry.dead_letter_queue.topic:
+            why = "it was queued before the Broker was restored, and no Trigger has matched it since"
+            parts.tasks.create_task(parts.poison.set_aside(inlet, received, why))
         else:
-            job.received.ack()
+            for route in job.without_queue - job.served:
+                route.stats.missed += 1
+                parts.event_log.write(
+                    "event missed", route.subject, job.encoded.event, error="it has no queue yet"
+                )
+            inlet.stats.unmatched += not taken and not job.without_queue
+            received.ack()
+
+    async def _keep_queued(self, job: _Job) -> None:
+        received, inlet = job.received, self._inlet
+        if job.served_before is not None and not job.served and not self._is_old(received):
+            return self._put_off(received, job.attempts)
+        served = {*(job.served_before or ()), *map(_mark_of, job.served)}
+        try:
+            message = messages.encode_served(job.encoded.event, job.attempts, served)
+            await self._parts.queues.publish(inlet.entry.decouple_queue.topic, message, inlet.namespace)
+        except (TooLarge, PubSubError):
+            return self._put_off(received, job.attempts)
+        return received.ack()
+
+    def _put_off(self, received: Received, attempts: Attempts) -> None:
+        age = time.time() - max(attempts.first_seen, self._inlet.entry.inherited_at)
+        received.redeliver(
+            int(min(max(age * self._numbers.put_off_factor, self._numbers.min_put_off_seconds), MAX_WAIT))
+        )
+
+    def _is_old(self, received: Received) -> bool:
+        return time.time() - received.published > self._parts.tuning.renewal.after_seconds
+
+
+def _mark_of(route: Route) -> str:
+    """By its queue, which a restored Trigger shares with the entry that awaited it."""
+    return messages.served_mark(route.target.retry_queue.topic or route.target.id)

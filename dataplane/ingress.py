@@ -1,34 +1,32 @@
-"""`POST /NAMESPACE/BROKER`: answers 202 once the Broker's queue has the event."""
+"""`POST /NAMESPACE/BROKER`: answers 202 once the inlet's queue has the event."""
 
 import asyncio
 import time
 from contextlib import suppress
 
 from dataplane.cloudevents import binding, messages
-from dataplane.cloudevents.event import Event, InvalidEvent, TooLarge
-from dataplane.delivery.parts import Parts
-from dataplane.limits.budget import KIB, Budget, Overloaded, Reservation, check_length
-from dataplane.routing.routes import BrokerRoutes, Routes
+from dataplane.cloudevents.event import MAX_BYTES, Event, InvalidEvent
+from dataplane.delivery.policy import DeliveryResult
+from dataplane.limits.budget import Budget, Overloaded, Reservation, TooLarge, check_length
+from dataplane.parts import Parts
+from dataplane.routing.filters import attributes_of
+from dataplane.routing.routes import Inlet
 from dataplane.telemetry.tracing import Tracer
-from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.reviews import Reviewer
-from reconcilers.runtime.process.http.body import HttpError
+from reconcilers.runtime.process.http.body import HttpError, UnknownEncoding
 from reconcilers.runtime.process.http.server import Request, Response, text_response
 from reconcilers.runtime.sdk.settings import Settings
 
-_BODY_SECONDS = 30
-_CONFIRM_SECONDS = 15
-_COST_OF_A_REQUEST = 70
-# A larger structured event takes milliseconds to parse.
-_HEAVY_BYTES = 256 * KIB
 _ACCEPTED = Response(202)
 _ALLOW = (("Allow", "POST, OPTIONS"),)
 _HEADERS = {
     401: (("WWW-Authenticate", "Bearer"),),
     405: _ALLOW,
+    415: (("Accept-Encoding", "gzip, deflate"),),
+    422: ((binding.LOOP_HEADER, "ended"),),
     429: (("Retry-After", "1"),),
     503: (("Retry-After", "1"),),
 }
@@ -36,7 +34,7 @@ _HEADERS = {
 
 class _Refused(Exception):
     def __init__(self, status: int, why: str, reason: str = "") -> None:
-        """A refusal that is our fault, and not the sender's, has a `reason`, which becomes the Broker's outcome."""
+        """A refusal that is not the sender's own fault has a `reason`, which counts against the inlet's health."""
         super().__init__(why)
         self.status = status
         self.reason = reason
@@ -44,11 +42,12 @@ class _Refused(Exception):
 
 class Ingress:
     def __init__(
-        self, routes: Routes, parts: Parts, memory: Budget, reviewer: Reviewer | None, tracer: Tracer | None
+        self, parts: Parts, memory: Budget, reviewer: Reviewer | None, tracer: Tracer | None
     ) -> None:
         """With a `reviewer`, senders must show a token."""
-        self._routes = routes
+        self._routes = parts.routes
         self._parts = parts
+        self._numbers = parts.tuning.ingress
         self._memory = memory
         self._reviewer = reviewer
         self._tracer = tracer
@@ -58,13 +57,13 @@ class Ingress:
             return Response(headers=_ALLOW)
         key, reservation = request.path.strip("/"), None
         # Made-up names share one part of the memory and of the time.
-        broker = self._routes.brokers.get(key)
-        namespace = broker.namespace if broker else ""
-        if turn := self._parts.scheduler.turn(namespace, broker, _COST_OF_A_REQUEST):
+        inlet = self._routes.inlets.get(key)
+        namespace = inlet.namespace if inlet else ""
+        if turn := self._parts.scheduler.turn(namespace, inlet, self._parts.tuning.turns.request_cost):
             await turn
         try:
-            reservation = Reservation(self._memory.share(namespace, broker))
-            broker = await self._accept(request, key, reservation)
+            reservation = Reservation(self._memory.share(namespace, inlet), MAX_BYTES)
+            stats = (await self._accept(request, key, reservation)).stats
         except _Refused as refusal:
             return self._refuse(key, refusal)
         except InvalidEvent as error:
@@ -76,77 +75,84 @@ class Ingress:
         finally:
             if reservation:
                 reservation.release()
-        broker.tally.answers[202] += 1
-        broker.tally.outcome.succeed()
+        stats.accepted += 1
+        stats.answers[202] += 1
+        stats.health.succeed()
         return _ACCEPTED
 
     def _refuse(self, key: str, refusal: _Refused) -> Response:
-        if broker := self._routes.brokers.get(key):
-            broker.tally.answers[refusal.status] += 1
+        if inlet := self._routes.inlets.get(key):
+            inlet.stats.refused += 1
+            inlet.stats.answers[refusal.status] += 1
             if refusal.reason:
-                broker.tally.outcome.fail(refusal.reason, f"HTTP {refusal.status}: {refusal}")
+                health = inlet.stats.health
+                note = health.fault if refusal.reason == Reason.EVENT_LOOP else health.fail
+                note(refusal.reason, f"HTTP {refusal.status}: {refusal}")
         else:
-            self._routes.strays[refusal.status] += 1
+            self._routes.stats.strays[refusal.status] += 1
         return text_response(refusal.status, str(refusal), _HEADERS.get(refusal.status, ()))
 
-    async def _accept(self, request: Request, key: str, reservation: Reservation) -> BrokerRoutes:
+    async def _accept(self, request: Request, key: str, reservation: Reservation) -> Inlet:
         if key.count("/") != 1:
             raise _Refused(404, "send events to /NAMESPACE/BROKER")
         if request.method != "POST":
             raise _Refused(405, "send events with POST")
         if self._reviewer:
             await _authorize(self._reviewer, request, key.partition("/")[0])
-        broker = self._routes.brokers.get(key)
-        if broker is None or not broker.entry.decouple_queue.ready:
-            broker = await self._find(key)
-        event = await self._read(request, broker, reservation)
+        inlet = self._routes.inlets.get(key)
+        if inlet is None or not inlet.entry.decouple_queue.ready:
+            inlet = await self._find(key)
+        event = await self._read(request, inlet, reservation)
+        cause = binding.cause_of(event, request.headers)
         if self._tracer is None:
-            await self._publish(broker, event)
-            return broker
-        with self._tracer.span(
-            "ingress", event, namespace=broker.namespace, broker=broker.entry.name
-        ) as span:
-            await self._publish(broker, span.event)
-            span.end_with(202, "")
-        return broker
+            result = await self._parts.transport.publish(inlet, event, cause)
+        else:
+            with self._tracer.span("ingress", event, **inlet.subject.labels) as span:
+                result = await self._parts.transport.publish(inlet, span.event, cause)
+                span.end_with(result.status, result.error)
+        if result.error:
+            raise self._not_published(inlet, event, result)
+        return inlet
 
-    async def _read(self, request: Request, broker: BrokerRoutes, reservation: Reservation) -> Event:
-        check_length(request.content_length)
+    async def _read(self, request: Request, inlet: Inlet, reservation: Reservation) -> Event:
+        check_length(request.content_length, MAX_BYTES)
         try:
-            body = await request.read(reservation.grow, _BODY_SECONDS)
+            body = await request.read(reservation.grow, self._numbers.body_seconds)
         except TimeoutError:
-            raise _Refused(408, f"the body did not arrive within {_BODY_SECONDS} s") from None
+            raise _Refused(408, f"the body did not arrive within {self._numbers.body_seconds:g} s") from None
         except HttpError as error:
-            raise _Refused(400, str(error)) from None
-        if len(body) < _HEAVY_BYTES:
-            return binding.decode(request.fields, request.headers, body).arriving()
-        async with self._parts.time_share.turn(broker.namespace):
-            return binding.decode(request.fields, request.headers, body).arriving()
+            raise _Refused(415 if isinstance(error, UnknownEncoding) else 400, str(error)) from None
+        if len(body) < self._numbers.heavy_bytes:
+            return binding.decode(request.fields, request.headers, body)
+        async with self._parts.cpu.turn(inlet.namespace):
+            return binding.decode(request.fields, request.headers, body)
 
-    async def _publish(self, broker: BrokerRoutes, event: Event) -> None:
-        topic = broker.entry.decouple_queue.topic
-        try:
-            await self._parts.queues.publish(topic, messages.encode_new(event), broker.namespace)
-        except PubSubError as error:
-            self._parts.event_log.write("cannot publish", broker, event, error=str(error))
-            why = f"Pub/Sub did not take the event ({error.code}): send it again"
-            raise _Refused(503, why, Reason.PUBLISH_FAILING) from None
+    def _not_published(self, inlet: Inlet, event: Event, result: DeliveryResult) -> _Refused:
+        if result.status == 413:
+            return _Refused(413, result.error)
+        self._parts.event_log.write("cannot publish", inlet.subject, event, error=result.error)
+        if result.loops:
+            return _Refused(422, result.error, Reason.EVENT_LOOP)
+        why = f"Pub/Sub did not take the event ({result.body.decode()}): send it again"
+        return _Refused(503, why, Reason.PUBLISH_FAILING)
 
-    async def _find(self, key: str) -> BrokerRoutes:
-        """The Broker may be newer than our config."""
-        freshness = self._parts.freshness
+    async def _find(self, key: str) -> Inlet:
+        """The inlet may be newer than our config."""
+        confirmed = False
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CONFIRM_SECONDS):
-                await freshness.confirm(time.monotonic())
-        broker = self._routes.brokers.get(key)
-        if broker is None and not self._routes.version and freshness.failures:
-            raise _Refused(503, "this replica has not loaded the targets-config yet")
-        if broker is None:
+            async with asyncio.timeout(self._numbers.confirm_seconds):
+                confirmed = await self._parts.freshness.confirm(time.monotonic())
+        inlet = self._routes.inlets.get(key)
+        if inlet is None and not confirmed:
+            raise _Refused(
+                503, "this replica does not know the Broker, and cannot read the targets-config now"
+            )
+        if inlet is None:
             raise _Refused(404, f"there is no Broker {key[:320]!r} of class googlecloud")
-        if not broker.entry.decouple_queue.ready:
+        if not inlet.entry.decouple_queue.ready:
             why = "the Broker's queue is not ready: see the Broker's conditions"
             raise _Refused(503, why, Reason.QUEUE_NOT_READY)
-        return broker
+        return inlet
 
 
 def attributes_for_matching(
@@ -155,12 +161,12 @@ def attributes_for_matching(
     """What filters would see of such a request. Raises InvalidEvent if ingress would refuse it."""
     fields = [(name.lower(), value.strip(" \t")) for name, value in headers]
     try:
-        check_length(len(body))
+        check_length(len(body), MAX_BYTES)
         event = binding.decode(fields, dict(fields[::-1]), body).arriving()
         messages.encode_new(event)
     except TooLarge as error:
         raise InvalidEvent(str(error)) from None
-    return event.attributes | event.as_sent if settings[RAW_FILTERS] else event.attributes
+    return attributes_of(event, raw=settings[RAW_FILTERS])
 
 
 async def _authorize(reviewer: Reviewer, request: Request, namespace: str) -> None:

@@ -1,7 +1,7 @@
 """One data-plane process: builds the parts that its roles need, runs them, and drains them."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -10,27 +10,29 @@ import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from dataplane.deadletters.api import DeadLetterRoutes
-from dataplane.deadletters.poison import HANDLING, SetAside
-from dataplane.delivery.dispatcher import Courier
-from dataplane.delivery.loops import ReplyBudget
-from dataplane.delivery.parts import Parts
-from dataplane.delivery.transport import Forwarder
-from dataplane.delivery.webhook import Sender
+from dataplane.deadletters.poison import HANDLING, PoisonMessages
+from dataplane.delivery.dispatcher import Dispatcher
+from dataplane.delivery.http import HttpTransport
+from dataplane.delivery.transport import LoopBudget, Transport
 from dataplane.fanout import Fanout
 from dataplane.ingress import Ingress
 from dataplane.limits.budget import Budget
 from dataplane.limits.scheduler import Scheduler
-from dataplane.pubsub.client import PubSubQueues
+from dataplane.limits.tuning import Tuning
+from dataplane.parts import Parts
+from dataplane.pubsub.receiver import PubSubQueues
 from dataplane.retry.peers import ROLE, Peers
-from dataplane.retry.streams import Retrier
+from dataplane.retry.renewal import Renewal
+from dataplane.retry.streams import RetryStreams
 from dataplane.routing.filters import Filters
 from dataplane.routing.freshness import Freshness
-from dataplane.routing.routes import Route, Routes
-from dataplane.sources.pullers import Pullers
-from dataplane.sources.ticker import Ticker, tick_lease
+from dataplane.routing.routes import Routes
+from dataplane.sources.runner import SourceRunner
+from dataplane.sources.schedules import LEASE, Schedules
 from dataplane.telemetry.event_log import EventLog
 from dataplane.telemetry.metrics import Metrics
 from dataplane.telemetry.reports import Reporter
+from dataplane.telemetry.stats import Stats
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.pubsub import PubSub
 from reconcilers.eventing.data_plane_settings import (
@@ -40,16 +42,19 @@ from reconcilers.eventing.data_plane_settings import (
     RAW_FILTERS,
     REPLY_BUDGET,
     REQUIRE_TOKEN,
+    TUNING,
 )
 from reconcilers.eventing.reports import dead_letters
-from reconcilers.eventing.reports.observations import OUTCOMES
+from reconcilers.eventing.reports.observations import OBSERVATIONS
 from reconcilers.eventing.reports.traffic import TRAFFIC
 from reconcilers.eventing.sources.types import RUNS_SOURCES
 from reconcilers.eventing.targets.model import TargetsConfig
 from reconcilers.eventing.targets.reader import TargetsReader
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
+from reconcilers.kube.objects import Key
 from reconcilers.kube.reviews import Reviewer
+from reconcilers.runtime.process.election import LeaseLock
 from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.http.server import Request, Response, Server, json_response, text_response
 from reconcilers.runtime.process.replicas import Heartbeat
@@ -62,9 +67,8 @@ log = structlog.get_logger()
 ROLES = ("ingress", "fanout", "retry")
 Address = tuple[str, int]
 
-_REPORT_SECONDS = 2
-# After the drain, for parking what was interrupted and for the last acks.
-_LAST_SECONDS = 8
+# Of the buffer.
+_EIGHTHS = {"ingress": 2, "fanout": 2, "retry": 2, "slow retry": 1, "replies": 1}
 
 
 class DataPlane:
@@ -78,55 +82,84 @@ class DataPlane:
         tracer: Tracer | None,
     ) -> None:
         self._settings = settings
+        self._tuning = tuning = Tuning().changed(settings[TUNING])
         self._roles = roles
         self._address = ""
         # Services run until the end. The work on messages ends by itself, once it is stopped and has drained.
         self._services = asyncio.TaskGroup()
         self._work = asyncio.TaskGroup()
-        self._running: list[asyncio.Task[None]] = []
+        # What the roles do at the start, at each change of the config, and at the drain.
+        self._runs: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._followers: list[Callable[[], None]] = []
+        self._stops: list[Callable[[], None]] = []
 
-        self._routes = routes = Routes()
+        self._routes = routes = Routes(Stats(tuning.reports.window_seconds))
         self._reader = TargetsReader(client, cache, settings.namespace, self._take_config)
-        self._reporter = Reporter(routes)
-        self._heartbeat = Heartbeat(client, settings.namespace, self._report, seconds=_REPORT_SECONDS)
-        self._peers = Peers(client, settings.namespace, self._heartbeat.identity, routes)
-
-        self._memory = memory = {part: Budget(settings[BUFFER] // 4) for part in (*ROLES, "replies")}
-        self._queues = PubSubQueues(pubsub, self._services)
+        self._reporter = Reporter(routes.stats, tuning.reports)
+        self._heartbeat = Heartbeat(client, settings.namespace, self._report, seconds=tuning.reports.seconds)
+        self._peers = Peers(
+            client, settings.namespace, self._heartbeat.identity, routes, tuning.reports.seconds
+        )
+        self._memory = {name: Budget(settings[BUFFER] // 8 * eighths) for name, eighths in _EIGHTHS.items()}
+        self._queues = PubSubQueues(pubsub, self._services, tuning.pubsub)
         self._parts = parts = self._build_parts(tracer)
+
         reviewer = Reviewer(client) if settings[REQUIRE_TOKEN] else None
-        self._ingress = Ingress(routes, parts, memory["ingress"], reviewer, tracer)
-        self._fanout = Fanout(routes, parts, memory["fanout"])
-        self._retrier = Retrier(routes, parts, memory["retry"])
-        self._pullers = Pullers(routes, parts, memory["fanout"])
-        self._ticker = Ticker(routes, parts, tick_lease(client, settings.namespace, self._heartbeat.identity))
-        self._dead_letters = DeadLetterRoutes(routes, self._queues, self._wake)
+        self._ingress = Ingress(parts, self._memory["ingress"], reviewer, tracer)
+        self._retry_streams = RetryStreams(parts, self._memory["retry"], self._memory["slow retry"])
+        self._dead_letters = DeadLetterRoutes(routes, self._queues, self._retry_streams.wake)
+        if "fanout" in roles:
+            self._add_fanout(client)
+        if "retry" in roles:
+            self._add_retry()
         unready = "it is draining, or has not read the targets-config yet"
         self._probes = Probes(
             self._metrics_registry(), ready={"serving": lambda: "" if self._serving else unready}
         )
 
     def _build_parts(self, tracer: Tracer | None) -> Parts:
-        settings, queues, event_log, time_share = self._settings, self._queues, EventLog(), CpuThrottle()
-        sender = Sender(settings[ALLOW_LOOPBACK], self._memory["replies"])
-        forwarder = Forwarder(self._routes, sender, queues, ReplyBudget(settings[REPLY_BUDGET]), tracer)
+        settings, tuning, queues = self._settings, self._tuning, self._queues
+        event_log, cpu = EventLog(tuning.reports), CpuThrottle()
+        http = HttpTransport(settings[ALLOW_LOOPBACK], self._memory["replies"], tuning.delivery)
+        loops = LoopBudget(settings[REPLY_BUDGET], tuning.delivery.max_chains)
+        transport = Transport(self._routes, http, queues, loops, tracer)
         return Parts(
+            tuning=tuning,
+            routes=self._routes,
             queues=queues,
-            filters=Filters(time_share, raw=settings[RAW_FILTERS]),
-            courier=Courier(forwarder, queues, event_log, self._peers.seat, self._wake),
-            forwarder=forwarder,
-            sender=sender,
-            freshness=Freshness(self._reader.confirm),
-            scheduler=Scheduler(),
-            time_share=time_share,
+            filters=Filters(cpu, tuning.filters, raw=settings[RAW_FILTERS]),
+            freshness=Freshness(self._reader.confirm, tuning.freshness),
+            dispatcher=Dispatcher(transport, queues, event_log, self._peers.index, tuning.delivery),
+            transport=transport,
+            poison=PoisonMessages(
+                queues, event_log, lambda: self._peers.replicas, self._heartbeat.publish_soon, tuning.poison
+            ),
+            scheduler=Scheduler(tuning.turns),
+            cpu=cpu,
             event_log=event_log,
-            set_aside=SetAside(queues, event_log, lambda: self._peers.replicas, self._heartbeat.publish_soon),
             tasks=self._work,
         )
 
+    def _add_fanout(self, client: Client) -> None:
+        parts, memory, key = self._parts, self._memory["fanout"], Key(self._settings.namespace, LEASE)
+        schedules = Schedules(
+            parts, LeaseLock(client, key, self._heartbeat.identity, parts.tuning.sources.lease_seconds)
+        )
+        fanout, sources = Fanout(parts, memory), SourceRunner(parts, memory, schedules)
+        self._runs += [schedules.run]
+        self._followers += [fanout.follow_config, sources.follow_config]
+        self._stops += [fanout.stop, sources.stop, schedules.stop]
+
+    def _add_retry(self) -> None:
+        streams, renewal = self._retry_streams, Renewal(self._parts)
+        self._parts.dispatcher.on_queued = self._peers.on_written = streams.wake
+        self._runs += [streams.run, renewal.run]
+        self._followers += [streams.follow_config]
+        self._stops += [streams.stop, renewal.stop]
+
     async def run(self, address: Address, metrics_address: Address | None, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
-            stack.callback(self._parts.sender.close)
+            stack.callback(self._parts.transport.http.close)
             listening = {}
             if metrics_address:
                 apart = Server(self._probes.handle).listening(*metrics_address)
@@ -137,74 +170,56 @@ class DataPlane:
             log.info("listening", address=self._address, roles=self._roles, **listening)
             async with self._services:
                 await self._serve(server, stop)
-                for task in self._running:
-                    task.cancel()
 
     async def _serve(self, server: Server, stop: asyncio.Event) -> None:
         drain_seconds, loop = self._settings[DRAIN_SECONDS], asyncio.get_running_loop()
+        services = [self._reader.run, self._parts.freshness.run, self._heartbeat.run]
+        services += [self._peers.run] if self._runs else []
+        running = [self._services.create_task(run()) for run in services]
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as deadline, self._work:
-                self._start(self._reader.run())
-                self._start(self._parts.freshness.run())
-                self._start(self._heartbeat.run())
-                if self._roles != ("ingress",):
-                    self._start(self._peers.run(self._wake))
-                if "retry" in self._roles:
-                    self._start(self._retrier.run())
-                if "fanout" in self._roles:
-                    self._start(self._pullers.report_streams())
-                    self._work.create_task(self._ticker.run())
+                for run in self._runs:
+                    self._work.create_task(run())
                 await stop.wait()
 
                 log.info("draining")
-                self._parts.courier.draining = True
+                self._parts.dispatcher.draining = True
                 self._heartbeat.publish_soon()
-                self._fanout.stop()
-                self._retrier.stop()
-                self._pullers.stop()
-                self._ticker.stop()
-                loop.call_later(drain_seconds, self._parts.sender.interrupt)
-                deadline.reschedule(loop.time() + drain_seconds + _LAST_SECONDS)
+                for stop_part in self._stops:
+                    stop_part()
+                loop.call_later(drain_seconds, self._parts.transport.http.interrupt)
+                deadline.reschedule(loop.time() + drain_seconds + self._tuning.last_seconds)
                 await server.close(drain_seconds or 1)
         if deadline.expired():
             log.warning("not drained in time: Pub/Sub will deliver the rest again")
         self._queues.abandon()
-
-    def _start(self, service: Coroutine[Any, Any, None]) -> None:
-        self._running.append(self._services.create_task(service))
+        for task in running:
+            task.cancel()
 
     def _take_config(self, config: TargetsConfig) -> None:
         first = not self._routes.version
         self._routes.update(config)
-        if "fanout" in self._roles:
-            self._fanout.follow_config()
-            self._pullers.follow_config()
-            self._ticker.follow_config()
-        if "retry" in self._roles:
-            self._retrier.follow_config()
+        self._parts.dispatcher.follow_config()
+        for follow in self._followers:
+            follow()
         if first:
             self._heartbeat.publish_soon()
 
-    def _wake(self, route: Route, due: float = 0, size: int = 0) -> None:
-        if "retry" in self._roles:
-            self._retrier.wake(route, due, size)
-
     @property
     def _serving(self) -> bool:
-        return self._reader.loaded.is_set() and not self._parts.courier.draining
+        return self._reader.loaded.is_set() and not self._parts.dispatcher.draining
 
     def _report(self) -> ReplicaReport:
-        self._fanout.report_streams()
         return ReplicaReport(
             role=ROLE,
             address=self._address,
             serving=self._roles if self._serving else (),
             config_version=self._routes.version,
             extra={
-                OUTCOMES: self._reporter.outcomes(),
+                OBSERVATIONS: self._reporter.observations(),
                 RUNS_SOURCES: self._serving and "fanout" in self._roles,
                 TRAFFIC: self._reporter.summary(),
-                HANDLING: self._parts.set_aside.for_report(),
+                HANDLING: self._parts.poison.for_report(),
             },
         )
 
@@ -236,12 +251,12 @@ class DataPlane:
             ),
             "pilothouse_broker_retry_streams": (
                 "Retry queues being pulled.",
-                lambda: len(self._retrier.stays),
+                lambda: len(self._retry_streams.open),
             ),
             "pilothouse_broker_config_check_failures": (
                 "Checks of the targets-config's version that failed in a row.",
                 lambda: self._parts.freshness.failures,
             ),
         }
-        registry.register(Metrics(self._routes, gauges))
+        registry.register(Metrics(self._routes.stats, gauges))
         return registry

@@ -15,8 +15,9 @@ from controlplane.events import printing
 from controlplane.events.printing import counted
 from controlplane.events.subject import Subject, find_subject, parse_reference, record, replay_topics
 from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
-from dataplane.limits.budget import MIB, Budget
-from dataplane.pubsub.client import PubSubQueues
+from dataplane.limits.budget import Budget
+from dataplane.limits.tuning import MIB, Tuning
+from dataplane.pubsub.receiver import PubSubQueues
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.pubsub import open_pubsub
 from reconcilers.eventing.reports.dead_letters import Listing, Result, Selection
@@ -82,7 +83,11 @@ class Command(AsyncCommand):
             async with open_pubsub(settings) as pubsub, asyncio.TaskGroup() as tasks:
                 trigger = name if subject.trigger else None
                 letters = DeadLetters(
-                    PubSubQueues(pubsub, tasks), subject.dead_letter_queue, trigger, selection, limits
+                    PubSubQueues(pubsub, tasks, Tuning().pubsub),
+                    subject.dead_letter_queue,
+                    trigger,
+                    selection,
+                    limits,
                 )
                 try:
                     outcome: Listing | Result | Unreadable = await self._act(flags, letters, topics)

@@ -12,7 +12,7 @@ from dashboard.eventing.targets import BrokerPath, names_in, require_broker, sea
 from dashboard.model.access import Viewer
 from dashboard.model.values import Health, Ref, Shown, duration, rate
 from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
-from reconcilers.eventing.reports.traffic import BrokerTraffic, TriggerTraffic
+from reconcilers.eventing.reports.traffic import InletTraffic, TargetTraffic
 from reconcilers.eventing.targets.model import Target
 from reconcilers.runtime.process.masking import mask_text
 
@@ -80,12 +80,12 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
     """Show one Broker's traffic, for each of its Triggers."""
     model, entry = eventing(viewer), await require_broker(viewer, query)
     traffic = await model.traffic_in(entry.namespace)
-    own = (each for each in traffic.brokers if (each.namespace, each.name) == (entry.namespace, entry.name))
-    intake = next(own, BrokerTraffic(entry.namespace, entry.name))
+    own = (each for each in traffic.inlets if (each.namespace, each.name) == (entry.namespace, entry.name))
+    intake = next(own, InletTraffic(kind="Broker", namespace=entry.namespace, name=entry.name))
     seen = {
         each.name: each
-        for each in traffic.triggers
-        if each.namespace == entry.namespace and each.name in entry.targets
+        for each in traffic.targets
+        if (each.namespace, each.inlet) == (entry.namespace, entry.name) and each.name in entry.targets
     }
     backlogs, replicas = await backlogs_in(viewer, entry.namespace), viewer.model.fleet().live("broker")
     busy = sorted(
@@ -138,7 +138,7 @@ async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
 async def trigger_flow(viewer: Viewer, target: Target) -> TriggerFlow:
     """The caller has checked that the viewer may see the Trigger."""
     traffic, key = await eventing(viewer).traffic_in(target.namespace), (target.namespace, target.name)
-    seen = next((each for each in traffic.triggers if (each.namespace, each.name) == key), None)
+    seen = next((each for each in traffic.targets if each.inlet and (each.namespace, each.name) == key), None)
     return _trigger(viewer, target, seen, await backlogs_in(viewer, target.namespace))
 
 
@@ -151,7 +151,7 @@ def has_failed(viewer: Viewer, ref: Ref) -> bool:
     )
 
 
-def _state(viewer: Viewer, ref: Ref, target: Target, seen: TriggerTraffic) -> tuple[Health, str]:
+def _state(viewer: Viewer, ref: Ref, target: Target, seen: TargetTraffic) -> tuple[Health, str]:
     if not target.retry_queue.ready:
         return Health.FAILING if seen.missed else Health.PROGRESSING, "No queue: misses events"
     if not target.ready:
@@ -168,8 +168,8 @@ def _state(viewer: Viewer, ref: Ref, target: Target, seen: TriggerTraffic) -> tu
     )
 
 
-def _trigger(viewer: Viewer, target: Target, seen: TriggerTraffic | None, backlogs: Backlogs) -> TriggerFlow:
-    seen = seen or TriggerTraffic(target.namespace, target.name, target.broker)
+def _trigger(viewer: Viewer, target: Target, seen: TargetTraffic | None, backlogs: Backlogs) -> TriggerFlow:
+    seen = seen or TargetTraffic(kind="Trigger", namespace=target.namespace, name=target.name)
     ref = Ref("Trigger", target.namespace, target.name)
     health, state = _state(viewer, ref, target, seen)
     counts = {

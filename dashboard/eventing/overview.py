@@ -35,11 +35,11 @@ async def activity(viewer: Viewer) -> list[BrokerActivity]:
     rights, model = await viewer.rights(), eventing(viewer)
     traffic = model.traffic()
     failing = Counter(
-        (each.namespace, each.broker)
-        for each in traffic.triggers
-        if each.failure_rate or has_failed(viewer, Ref("Trigger", each.namespace, each.name))
+        (each.namespace, each.inlet)
+        for each in traffic.targets
+        if each.inlet and (each.failure_rate or has_failed(viewer, Ref(each.kind, each.namespace, each.name)))
     )
-    rates = {(each.namespace, each.name): each.rate for each in traffic.brokers if each.accepted}
+    rates = {(each.namespace, each.name): each.rate for each in traffic.inlets if each.accepted}
     visible = [
         key
         for key in {*failing, *rates}

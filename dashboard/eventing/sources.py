@@ -4,7 +4,7 @@ from dashboard.eventing.backlogs import Backlog, backlogs_in
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
 from dashboard.model.values import Health, Ref, Shown
-from reconcilers.eventing.reports.traffic import SourceTraffic
+from reconcilers.eventing.reports.traffic import TargetTraffic
 from reconcilers.eventing.sources.types import CloudPubSubSource, PingSource
 from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry
 
@@ -47,11 +47,11 @@ async def sources_into(viewer: Viewer, broker: BrokerEntry) -> list[SourceEntry]
 async def source_flows(viewer: Viewer, namespace: str, sources: list[SourceEntry]) -> list[SourceFlow]:
     """The caller has checked that the viewer may see them."""
     traffic, backlogs = await eventing(viewer).traffic_in(namespace), await backlogs_in(viewer, namespace)
-    reported = {Ref(each.kind, each.namespace, each.name): each for each in traffic.sources}
+    reported = {Ref(each.kind, each.namespace, each.name): each for each in traffic.targets}
     flows = []
     for source in sources:
         ref = Ref(source.kind, namespace, source.name)
-        seen = reported.get(ref) or SourceTraffic(namespace, source.name, source.kind)
+        seen = reported.get(ref) or TargetTraffic(kind=source.kind, namespace=namespace, name=source.name)
         entry = viewer.model.objects.entries.get(ref)
         flows.append(
             SourceFlow(

@@ -4,12 +4,15 @@ The specification percent-encodes header values, but the Go and Java SDKs neithe
 a header on as it came serves both kinds of sender, so an event keeps that text beside the decoded value.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote, unquote
 
+from msgspec.structs import replace
+
 from dataplane.cloudevents import structured
-from dataplane.cloudevents.event import Event, InvalidEvent, require_context
+from dataplane.cloudevents.event import MAX_HOPS, Event, InvalidEvent, require_context
 from reconcilers.runtime.process.http.connection import encode_fields
 
 _NAME = re.compile(r"[a-z0-9]+")
@@ -23,6 +26,12 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 # The binding also encodes inner spaces and quotes, but receivers that do not decode would then get other text.
 _NEEDS_ENCODING = re.compile(r'[^ -$&-~]+|\A[ "]| \Z')
 _PLAIN = re.compile(r"[!#$&-~]*")
+
+# Goes with each delivery, so that a loop runs out of hops by whatever address the event comes back into a Broker.
+CHAIN_HEADER = "pilothouse-chain"
+_CHAIN = re.compile(r"(\d{1,3}) ([\w-]{1,64})", re.ASCII)
+# On ingress's refusal of an event that is part of a loop.
+LOOP_HEADER = "pilothouse-loop"
 
 # Header lines, and the body in pieces.
 Encoded = tuple[bytes, tuple[bytes, ...]]
@@ -57,8 +66,8 @@ def decode(fields: Iterable[tuple[str, str]], headers: Mapping[str, str], body: 
     return Event(attributes, body, trace_in(headers), as_sent)
 
 
-class Parcel:
-    """An event on its way out. It is encoded once for each mode, however many Triggers get it."""
+class EncodedEvent:
+    """An event on its way out. It is encoded once for each mode, however many targets get it."""
 
     __slots__ = ("_binary", "_charge", "_data_member", "_structured", "event")
 
@@ -70,13 +79,13 @@ class Parcel:
         self._structured: Encoded | None = None
         self._data_member: list[tuple[bytes, bytes]] = []
 
-    def of(self, variant: Event) -> "Parcel":
+    def of(self, variant: Event) -> "EncodedEvent":
         """For an event with the same data and other attributes, such as this one's dead letter."""
-        parcel = Parcel(variant, self._charge)
-        parcel._data_member = self._data_member
-        return parcel
+        encoded = EncodedEvent(variant, self._charge)
+        encoded._data_member = self._data_member
+        return encoded
 
-    def encoded(self, as_json: bool) -> Encoded:
+    def request(self, as_json: bool) -> Encoded:
         if self._binary and not as_json:
             return self._binary
         event = self.event
@@ -89,10 +98,31 @@ class Parcel:
             if event.data and not self._data_member:
                 self._data_member.append(member := structured.encode_data(event.data, content_type))
                 self._charge(0 if member[1] is event.data else len(member[1]))
-            fields = [*_trace_fields(event), ("Content-Type", structured.CONTENT_TYPE)]
+            fields = [*_context_fields(event), ("Content-Type", structured.CONTENT_TYPE)]
             body = structured.encode(event.attributes, self._data_member[0] if event.data else None)
             self._structured = encode_fields(fields), body
         return self._structured
+
+
+def chain_of(event: Event) -> str:
+    return f"{event.hops} {event.origin}"
+
+
+def chained(event: Event, chain: str) -> Event | None:
+    """The event at that place in a chain, or None if the text names none."""
+    found = _CHAIN.fullmatch(chain)
+    return replace(event, hops=min(int(found[1]), MAX_HOPS), origin=found[2]) if found else None
+
+
+def cause_of(event: Event, headers: Mapping[str, str]) -> Event | None:
+    """What an event at ingress follows from, if it has been through a Broker before."""
+    if CHAIN_HEADER in headers and (cause := chained(event, headers[CHAIN_HEADER])):
+        return cause
+    if "knativearrivaltime" not in event.attributes:
+        return None
+    # An application has sent on what it got, without our header.
+    names = "\n".join(event.attributes.get(name, "") for name in ("source", "id", "time"))
+    return replace(event, origin=hashlib.blake2b(names.encode(), digest_size=12).hexdigest())
 
 
 def trace_in(fields: Mapping[str, str]) -> dict[str, str]:
@@ -138,14 +168,15 @@ def validate(attributes: dict[str, str]) -> None:
         raise InvalidEvent("the content type must be printable ASCII")
 
 
-def _trace_fields(event: Event) -> Iterable[tuple[str, str]]:
-    return (event.trace or trace_in(event.attributes)).items()
+def _context_fields(event: Event) -> Iterable[tuple[str, str]]:
+    trace = (event.trace or trace_in(event.attributes)).items()
+    return (*trace, (CHAIN_HEADER, chain_of(event))) if event.origin else trace
 
 
 def _binary_lines(event: Event) -> bytes:
     """The names and the content type were checked when the event was decoded."""
     values = event.attributes.copy()
-    lines = [f"{name}: {value}\r\n" for name, value in _trace_fields(event)]
+    lines = [f"{name}: {value}\r\n" for name, value in _context_fields(event)]
     if content_type := values.pop("datacontenttype", None):
         lines.append(f"Content-Type: {content_type}\r\n")
     if event.as_sent or not _PLAIN.fullmatch("".join(values.values())):

@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-MOST_HOPS = 255
+MAX_HOPS = 255
 # Pub/Sub's limit on a publish request.
 MAX_BYTES = 10_000_000
 # The extensions that an event gains when it is sent to a dead-letter sink.
@@ -15,10 +15,6 @@ ERROR_EXTENSIONS = ("knativeerrordest", "knativeerrorcode", "knativeerrordata")
 
 class InvalidEvent(ValueError):
     """The message says why, for the sender."""
-
-
-class TooLarge(ValueError):
-    pass
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
@@ -30,7 +26,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     # The text of its `ce-` headers as they were sent, for those that were quoted, encoded or not ASCII.
     as_sent: dict[str, str] = {}
     # How many more events its chain of replies may have, this one included.
-    hops: int = MOST_HOPS
+    hops: int = MAX_HOPS
     # Names the event from which this one descends through replies: the ID of that event's message.
     origin: str = ""
 
@@ -51,7 +47,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     def following(self, cause: "Event") -> "Event":
         """This event as the next link in the chain of `cause`."""
         trace = self.trace or cause.trace
-        return replace(self, trace=trace, hops=cause.hops - 1, origin=cause.origin).arriving()
+        return replace(self, trace=trace, hops=cause.hops - 1, origin=cause.origin)
 
 
 def require_context(attributes: dict[str, str]) -> None:

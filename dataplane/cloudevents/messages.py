@@ -5,69 +5,100 @@ shares one attribute, and the rest is written only where there is room.
 """
 
 import base64
+import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count, takewhile
+from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from dataplane.cloudevents import structured
-from dataplane.cloudevents.binding import are_attribute_names, is_header_text, trace_in
+from dataplane.cloudevents.binding import (
+    CHAIN_HEADER,
+    are_attribute_names,
+    chain_of,
+    is_header_text,
+    trace_in,
+)
 from dataplane.cloudevents.event import (
     ERROR_EXTENSIONS,
     MAX_BYTES,
-    MOST_HOPS,
+    MAX_HOPS,
     Event,
     InvalidEvent,
-    TooLarge,
     require_context,
 )
-from dataplane.pubsub.queues import Message, Received
+from dataplane.limits.budget import TooLarge
 
 # A request also holds the topic's name.
-MOST_BATCH_BYTES = MAX_BYTES - 512
-_MOST_ATTRIBUTES = 100
-_LONGEST_KEY, _LONGEST_VALUE = 256, 1024
+MAX_BATCH_BYTES = MAX_BYTES - 512
+_MAX_ATTRIBUTES = 100
+_MAX_KEY, _MAX_VALUE = 256, 1024
 # A new event leaves room for our notes and for the three extensions of a dead letter.
 _SPARE_ATTRIBUTES, _SPARE_BYTES = 4, 2560
 _NOTES = "pilothouse-progress"
 _ANSWER = "pilothouse-answer"
 _AS_SENT = "pilothouse-as-sent-"
+_SERVED = "pilothouse-served-"
+_MARK_LENGTH = 8
+_UNPACK = "pilothouse-base64"
+
+
+class Message(msgspec.Struct, frozen=True, gc=False):
+    data: bytes
+    attributes: dict[str, str]
+    # At least what it adds to a publish request.
+    size: int
+
+
+class Stored(Protocol):
+    """A message that came from a queue."""
+
+    id: str
+    data: bytes
+    attributes: dict[str, str]
+    # Unix seconds.
+    published: float
 
 
 class Attempts(msgspec.Struct, frozen=True, gc=False):
-    """Where an event stands with one Trigger. Times are Unix seconds. `_Notes` starts with these fields."""
+    """Where an event stands with one target. Times are Unix seconds."""
 
     first_seen: float
     made: int = 0
     not_before: float = 0
     # Once this is above 0, the subscriber has been given up, and only the dead letter is retried.
     on_sink: int = 0
-    # The Trigger's filters were too costly for this event, so it is not known yet whether it matches.
+    # The target's filters have yet to judge the event.
     unmatched: bool = False
+    # The same in all the messages that carry this event from one attempt to the next.
+    key: str = ""
 
 
-class Failure(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Why an event is among its Broker's dead letters."""
+class LetterCause(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Why an event is among the dead letters."""
 
     # Empty for an event that was set aside before it was matched.
-    trigger: str
+    target: str
     status: int
     error: str
 
 
 class _Notes(msgspec.Struct, array_like=True, gc=False):
-    """A JSON array. The first release reads its first four members and skips the others, so only append."""
+    """A JSON array. Earlier releases skip the members that they do not know, so only append."""
 
     first_seen: float
     attempts: int = 0
     not_before: float = 0
     sink_attempts: int = 0
     unmatched: bool = False
-    hops: int = MOST_HOPS
+    hops: int = MAX_HOPS
     origin: str = ""
-    failure: Failure | None = None
+    cause: LetterCause | None = None
+    key: str = ""
 
 
 _read_notes = msgspec.json.Decoder(_Notes).decode
@@ -85,34 +116,57 @@ def encode_new(event: Event) -> Message:
     return _with_optional(event, fields, size)
 
 
+def encode_served(event: Event, attempts: Attempts, marks: Iterable[str]) -> Message:
+    """For its inlet's queue again. A target whose mark finds no room gets the event a second time."""
+    served = _in_pieces(_SERVED, "".join(sorted(marks)))
+    return _with_optional(
+        event, *_required(event, _notes(event, attempts)), *({key: served[key]} for key in served)
+    )
+
+
+def served_mark(name: str) -> str:
+    return base64.b64encode(
+        hashlib.blake2b(name.encode(), digest_size=_MARK_LENGTH * 6 // 8).digest()
+    ).decode()
+
+
 def encode_retry(event: Event, attempts: Attempts) -> Message:
     """Raises TooLarge, but only for an event that did not come through our ingress."""
-    return _with_optional(event, *_required(event, _notes(event, attempts)))
+    event, packing = _packed(event)
+    return _with_optional(event, *_required(event, _notes(event, attempts) | packing))
 
 
-def encode_dead_letter(event: Event, attempts: Attempts, failure: Failure, answer: bytes) -> Message:
-    fields, size = _required(event, _notes(event, attempts, failure))
-    return _with_optional(event, fields, size, base64.b64encode(answer[:768]).decode())
+def encode_dead_letter(event: Event, attempts: Attempts, cause: LetterCause, answer: bytes) -> Message:
+    event, packing = _packed(event)
+    fields, size = _required(event, _notes(event, attempts, cause) | packing)
+    return _with_optional(
+        event, fields, size, {_ANSWER: base64.b64encode(answer[:768]).decode()} if answer else {}
+    )
 
 
 def encode_plain(event: Event) -> Message:
-    """For a user's own topic, without any notes of ours."""
-    return _with_optional(Event(event.attributes, event.data, event.trace), *_required(event, {}))
+    """For a user's own topic. Our only note is the event's chain, in case a source brings it back."""
+    chain = {CHAIN_HEADER: chain_of(event)} if event.origin else {}
+    return _with_optional(Event(event.attributes, event.data, event.trace), *_required(event, {}), chain)
 
 
-def as_dead_letter(received: Received, attempts: Attempts, failure: Failure) -> Message:
+def copy_of(received: Stored) -> Message:
+    return Message(received.data, received.attributes, len(received.data) + _size(received.attributes) + 16)
+
+
+def as_dead_letter(received: Stored, attempts: Attempts, cause: LetterCause) -> Message:
     """A message that is not safe to decode, unchanged but for our notes. Raises TooLarge."""
-    fields = received.attributes | _notes(Event({}), attempts, failure)
+    fields = received.attributes | _notes(Event({}), attempts, cause)
     size = len(received.data) + _size(fields) + 16
-    if len(fields) > _MOST_ATTRIBUTES or size > MOST_BATCH_BYTES:
+    if len(fields) > _MAX_ATTRIBUTES or size > MAX_BATCH_BYTES:
         raise TooLarge("the message has no room for our notes")
     return Message(received.data, fields, size)
 
 
-def as_replayed(received: Received, now: float) -> Message:
+def as_replayed(received: Stored, now: float) -> Message:
     """A dead letter as the event that it was, with no attempts made and a new chain of replies."""
     fields = {key: value for key, value in received.attributes.items() if key not in (_ANSWER, "ce-kgcphops")}
-    fields |= _notes(Event({}), Attempts(int(now)))
+    fields[_NOTES] = f"[{int(now)}]"
     return Message(received.data, fields, len(received.data) + _size(fields) + 16)
 
 
@@ -130,24 +184,49 @@ def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Even
     if not are_attribute_names(attributes) or not is_header_text(attributes.get("datacontenttype", "")):
         raise InvalidEvent("an attribute's name or the content type cannot be sent in a header")
 
-    hops, origin = MOST_HOPS, message_id
+    hops, origin = MAX_HOPS, message_id
     if notes := _notes_in(fields):
-        hops, origin = min(notes.hops, MOST_HOPS), notes.origin or origin
+        hops, origin = min(notes.hops, MAX_HOPS), notes.origin or origin
     if (left := attributes.pop("kgcphops", "")).isdecimal() and len(left) < 10:
-        hops = min(int(left), MOST_HOPS)
+        hops = min(int(left), MAX_HOPS)
+    if _UNPACK in fields:
+        data = _unpacked(data, fields[_UNPACK])
     as_sent = _as_sent_in(fields, attributes) if _AS_SENT + "0" in fields else {}
     return Event(attributes, data, trace_in(fields), as_sent, hops, origin)
 
 
-def attempts_in(fields: Mapping[str, str], published: float) -> Attempts:
-    if (notes := _notes_in(fields)) is None:
-        return Attempts(published, made=1)  # knative-gcp queued it, after one failure
-    return Attempts(notes.first_seen, notes.attempts, notes.not_before, notes.sink_attempts, notes.unmatched)
+def attempts_in(received: Stored) -> Attempts:
+    """Of a message in a retry queue."""
+    if (notes := _notes_in(received.attributes)) is None:
+        return Attempts(
+            received.published, made=1, key=_key(received)
+        )  # knative-gcp queued it, after one failure
+    progress = notes.first_seen, notes.attempts, notes.not_before, notes.sink_attempts, notes.unmatched
+    return Attempts(*progress, notes.key or _key(received))
 
 
-def failure_in(fields: Mapping[str, str]) -> Failure | None:
+def progress_in(received: Stored) -> tuple[Attempts, frozenset[str] | None]:
+    """Of a message in an inlet's queue. If it came from `encode_served`, the marks too."""
+    if (notes := _notes_in(received.attributes)) is None or not notes.key:
+        return Attempts(int(received.published), key=_key(received)), None
+    text = _from_pieces(_SERVED, received.attributes)
+    marks = frozenset(text[start : start + _MARK_LENGTH] for start in range(0, len(text), _MARK_LENGTH))
+    return Attempts(notes.first_seen, key=notes.key), marks
+
+
+def is_replayed(received: Stored) -> bool:
+    """Whoever replays a dead letter writes only the first of the notes."""
+    return "," not in received.attributes.get(_NOTES, ",")
+
+
+def _key(received: Stored) -> str:
+    """A message's ID is unique only within its topic."""
+    return f"{received.id}@{int(received.published)}"
+
+
+def cause_in(fields: Mapping[str, str]) -> LetterCause | None:
     notes = _notes_in(fields)
-    return notes.failure if notes else None
+    return notes.cause if notes else None
 
 
 def answer_in(fields: Mapping[str, str]) -> bytes:
@@ -157,8 +236,9 @@ def answer_in(fields: Mapping[str, str]) -> bytes:
         return b""
 
 
-def _notes(event: Event, attempts: Attempts, failure: Failure | None = None) -> dict[str, str]:
-    notes = (*msgspec.structs.astuple(attempts), event.hops, event.origin, failure)
+def _notes(event: Event, attempts: Attempts, cause: LetterCause | None = None) -> dict[str, str]:
+    *progress, key = msgspec.structs.astuple(attempts)
+    notes = (*progress, event.hops, event.origin, cause, key)
     return {_NOTES: msgspec.json.encode(notes).decode()}
 
 
@@ -177,49 +257,78 @@ def _required(
     if content_type := fields.pop("ce-datacontenttype", None):
         fields["Content-Type"] = content_type
     fields.update(notes)
-    if len(fields) > (most := _MOST_ATTRIBUTES - spare_attributes):
+    if len(fields) > (most := _MAX_ATTRIBUTES - spare_attributes):
         raise TooLarge(f"the event has {len(fields) - most} attributes more than Pub/Sub has room for")
     size = _size(fields)
-    if size > _LONGEST_KEY:
+    if size > _MAX_KEY:
         for key, value in fields.items():
-            if len(key) > _LONGEST_KEY or len(value.encode()) > _LONGEST_VALUE:
+            if len(key) > _MAX_KEY or len(value.encode()) > _MAX_VALUE:
                 raise TooLarge(
                     f"{key[:40]} is past Pub/Sub's limits of 256 bytes a name and 1,024 bytes a value"
                 )
     size += len(event.data) + 16
-    if size > (most := MOST_BATCH_BYTES - spare_bytes):
+    if size > (most := MAX_BATCH_BYTES - spare_bytes):
         raise TooLarge(
             f"with its attributes, the event is {size - most} bytes more than Pub/Sub has room for"
         )
     return fields, size
 
 
-def _with_optional(event: Event, fields: dict[str, str], size: int, answer: str = "") -> Message:
-    if event.trace or event.as_sent or answer or event.hops != MOST_HOPS:
-        for more in _optional(event, answer):
-            if len(fields) + len(more) <= _MOST_ATTRIBUTES and size + _size(more) <= MOST_BATCH_BYTES:
+def _with_optional(event: Event, fields: dict[str, str], size: int, *extras: dict[str, str]) -> Message:
+    if event.trace or event.as_sent or extras or event.hops != MAX_HOPS:
+        for more in (*_optional(event), *extras):
+            if len(fields) + len(more) <= _MAX_ATTRIBUTES and size + _size(more) <= MAX_BATCH_BYTES:
                 size += _add(fields, more)
     return Message(event.data, fields, size)
 
 
-def _optional(event: Event, answer: str) -> Iterator[dict[str, str]]:
+def _optional(event: Event) -> Iterator[dict[str, str]]:
     """The most important first."""
-    if event.hops != MOST_HOPS:
+    if event.hops != MAX_HOPS:
         yield {"ce-kgcphops": str(event.hops)}  # the notes have it too, but knative-gcp reads only this
     yield event.trace
     if event.as_sent:
-        text = json.dumps(event.as_sent, separators=(",", ":"))  # ASCII, so it can be cut anywhere
-        starts = enumerate(range(0, len(text), _LONGEST_VALUE))
-        yield {f"{_AS_SENT}{number}": text[start : start + _LONGEST_VALUE] for number, start in starts}
-    if answer:
-        yield {_ANSWER: answer}
+        yield _in_pieces(_AS_SENT, json.dumps(event.as_sent, separators=(",", ":")))
+
+
+def _in_pieces(prefix: str, text: str) -> dict[str, str]:
+    """The text must be ASCII, which can be cut anywhere."""
+    starts = enumerate(range(0, len(text), _MAX_VALUE))
+    return {f"{prefix}{number}": text[start : start + _MAX_VALUE] for number, start in starts}
+
+
+def _from_pieces(prefix: str, fields: Mapping[str, str]) -> str:
+    return "".join(takewhile(bool, (fields.get(f"{prefix}{number}", "") for number in count())))
 
 
 def _as_sent_in(fields: Mapping[str, str], attributes: dict[str, str]) -> dict[str, str]:
-    pieces = takewhile(bool, (fields.get(f"{_AS_SENT}{number}", "") for number in count()))
     with suppress(msgspec.DecodeError):
-        return {name: text for name, text in _read_as_sent("".join(pieces)).items() if name in attributes}
+        as_sent = _read_as_sent(_from_pieces(_AS_SENT, fields))
+        return {name: text for name, text in as_sent.items() if name in attributes}
     return {}
+
+
+def _packed(event: Event) -> tuple[Event, dict[str, str]]:
+    """A source's event holds a Pub/Sub message in base64, a third larger. To fit again, that part is stored decoded."""
+    data, member = event.data, b'"data":"'
+    if len(data) > MAX_BATCH_BYTES - 4 * _SPARE_BYTES and (start := data.find(member) + len(member)) >= len(
+        member
+    ):
+        text = data[start : (end := data.find(b'"', start))]
+        with suppress(ValueError):
+            if base64.b64encode(raw := base64.b64decode(text)) == text:
+                return replace(event, data=data[:start] + raw + data[end:]), {
+                    _UNPACK: f"{start},{start + len(raw)}"
+                }
+    return event, {}
+
+
+def _unpacked(data: bytes, span: str) -> bytes:
+    try:
+        start, end = map(int, span.split(","))
+    except ValueError:
+        raise InvalidEvent(f"{_UNPACK} is not two numbers") from None
+    return data[:start] + base64.b64encode(data[start:end]) + data[end:]
 
 
 def _add(fields: dict[str, str], more: dict[str, str]) -> int:

@@ -12,9 +12,9 @@ CONTENT_TYPE = "application/cloudevents+json"
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _scalar = msgspec.json.Decoder(str | bool | int | None).decode
 _any_json = msgspec.json.Decoder(msgspec.Raw).decode
-_MOST_MEMBERS = 1000
+_MAX_MEMBERS = 1000
 # Outside the data. Pub/Sub has room for 100 values of 1,024 characters.
-_MOST_QUOTES = 110_000
+_MAX_QUOTES = 110_000
 _CONTROL = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
@@ -32,13 +32,13 @@ def media_type(content_type: str) -> str:
 def decode(body: bytes) -> tuple[dict[str, str], bytes]:
     try:
         body = body.removeprefix(codecs.BOM_UTF8)
-        if len(body) > 2 * _MOST_QUOTES:
+        if len(body) > 2 * _MAX_QUOTES:
             _check_member_count(body)
         members = _members(body)
     except (ValueError, RecursionError) as error:
         raise InvalidEvent(f"a structured event must be a JSON object: {error}") from None
     data, encoded = members.pop("data", None), members.pop("data_base64", None)
-    if len(members) > _MOST_MEMBERS:
+    if len(members) > _MAX_MEMBERS:
         raise InvalidEvent(f"it has {len(members)} attributes")
     attributes = {name: text for name, raw in members.items() if (text := _text(name, raw)) is not None}
     if data is not None and bytes(data) == b"null" and "datacontenttype" not in attributes:
@@ -85,7 +85,7 @@ def encode(attributes: dict[str, str], data: tuple[bytes, bytes] | None) -> tupl
 def _check_member_count(body: bytes) -> None:
     """A body with a million members must be refused before a dictionary is built for them."""
     only = _only_data(body)
-    if body.count(b'"') - bytes(only.data).count(b'"') > _MOST_QUOTES:
+    if body.count(b'"') - bytes(only.data).count(b'"') > _MAX_QUOTES:
         raise ValueError("it has too many attributes")
 
 

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
-from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.budget import Budget
+from dataplane.limits.tuning import MIB
 from dataplane.pubsub.queues import Queues
-from dataplane.routing.routes import BrokerRoutes, Route, Routes
+from dataplane.routing.routes import Route, Routes
 from reconcilers.eventing.reports.dead_letters import ROUTE, Listing, Result, Selection
 from reconcilers.runtime.process.http.server import Request, Response, text_response
 
@@ -33,7 +34,7 @@ class DeadLetterRoutes:
         self._wake = wake
         self._memory = Budget(_MEMORY_BYTES)
         self._calls = Budget(_MOST_CALLS)
-        self._reading: WeakKeyDictionary[BrokerRoutes, asyncio.Lock] = WeakKeyDictionary()
+        self._reading: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
 
     async def handle(self, request: Request) -> Response:
         namespace, _, rest = request.path.removeprefix(f"{ROUTE}/").partition("/")
@@ -46,13 +47,13 @@ class DeadLetterRoutes:
             return text_response(400, f"the selection is not valid: {error}")
         if not (0 <= query.limit <= 1000 and query.older_than >= 0 and query.newer_than >= 0):
             return text_response(400, "limit must be from 0 to 1000, and an age must be 0 or more")
-        if (route := self._routes.find_trigger(namespace, name)) is None:
+        if (route := self._find(namespace, name)) is None:
             return text_response(404, "the data plane does not know this Trigger")
-        if not route.broker.entry.dead_letter_queue.ready:
+        if not route.parent.entry.dead_letter_queue.ready:
             return text_response(409, "the Broker keeps no dead letters")
         if action == "replay" and not route.target.retry_queue.ready:
             return text_response(409, "the Trigger has no queue to replay into")
-        calls = self._calls.share(namespace, route.broker)
+        calls = self._calls.share(namespace, route.parent)
         if not calls.has_room:
             return text_response(429, "too many others are reading dead letters: try again shortly")
         calls.take(1)
@@ -61,9 +62,17 @@ class DeadLetterRoutes:
         finally:
             calls.give_back(1)
 
+    def _find(self, namespace: str, name: str) -> Route | None:
+        found = [
+            each
+            for each in self._routes
+            if each.inlet and (each.namespace, each.target.name) == (namespace, name)
+        ]
+        return max(found, key=lambda route: route.target.ready, default=None)
+
     async def _in_turn(self, route: Route, action: str, query: _Query) -> Response:
         """Two readers of one queue would each see only a part of it."""
-        reading = self._reading.setdefault(route.broker, asyncio.Lock())
+        reading = self._reading.setdefault(route.parent, asyncio.Lock())
         try:
             await asyncio.wait_for(reading.acquire(), _WAIT_SECONDS)
         except TimeoutError:
@@ -77,8 +86,8 @@ class DeadLetterRoutes:
         return Response(200, msgspec.json.encode(answer), (("Content-Type", "application/json"),))
 
     async def _act(self, route: Route, action: str, query: _Query) -> Listing | Result:
-        limits = Limits(self._memory.share(route.namespace, route.broker), _MOST_LETTERS, _SECONDS)
-        subscription = route.broker.entry.dead_letter_queue.subscription
+        limits = Limits(self._memory.share(route.namespace, route.parent), _MOST_LETTERS, _SECONDS)
+        subscription = route.parent.entry.dead_letter_queue.subscription
         letters = DeadLetters(self._queues, subscription, route.target.name, query, limits)
         if action == "purge":
             return await letters.purge()
@@ -87,5 +96,4 @@ class DeadLetterRoutes:
         try:
             return await letters.replay(lambda _: route.target.retry_queue.topic)
         finally:
-            route.tally.replayed += letters.removed
             self._wake(route)

@@ -13,8 +13,9 @@ from datetime import UTC, datetime
 
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.event import Event, InvalidEvent
-from dataplane.cloudevents.messages import Failure
-from dataplane.limits.budget import MIB, Share
+from dataplane.cloudevents.messages import LetterCause as Failure
+from dataplane.limits.budget import Share
+from dataplane.limits.tuning import MIB
 from dataplane.pubsub.queues import Flow, Queues, Received
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.reports.dead_letters import Content, DeadLetter, Listing, Result, Selection
@@ -87,7 +88,7 @@ class DeadLetters:
         """`topic_for` gives the topic for a letter's Trigger, or an empty string to leave the letter alone."""
 
         async def start(received: Received, _: Event, failure: Failure) -> None:
-            if not (topic := topic_for(failure.trigger)):
+            if not (topic := topic_for(failure.target)):
                 return self._keep(received)
             while self._busy >= _MOST_REPLAYING or self._busy_bytes >= _MOST_REPLAYING_BYTES:  # noqa: ASYNC110
                 await asyncio.sleep(0.005)
@@ -128,7 +129,7 @@ class DeadLetters:
             return await asyncio.sleep(0) if len(self._held) % 16 == 0 else None
 
         flow = Flow(
-            self._limits.memory, window_messages=0, window_bytes=0, most_held=self._limits.most_letters
+            self._limits.memory, window_messages=0, window_bytes=0, max_held=self._limits.most_letters
         )
         receiver = self._queues.receiver(self._subscription, take, flow)
         began, complete = time.monotonic(), False
@@ -138,7 +139,7 @@ class DeadLetters:
                 await asyncio.sleep(0.05)
                 now = time.monotonic()
                 self._error = self._error or receiver.error
-                full = len(self._held) >= flow.most_held or (not flow.memory.has_room and not self._busy)
+                full = len(self._held) >= flow.max_held or (not flow.memory.has_room and not self._busy)
                 self._ending |= full or now - began > self._limits.seconds
                 quiet = now - max(self._last_letter, receiver.listening_since or now)
                 quiet_enough = quiet > (_QUIET_SECONDS if self._last_letter else _FIRST_SECONDS)
@@ -166,7 +167,7 @@ class DeadLetters:
     def _selects(self, received: Received, event: Event, failure: Failure) -> bool:
         wanted, age = self._selection, self._began - received.published
         return (
-            self._trigger in (None, failure.trigger)
+            self._trigger in (None, failure.target)
             and wanted.key in ("", received.id)
             and all(
                 getattr(wanted, name) in ("", event.attributes.get(name)) for name in ("id", "type", "source")
@@ -177,7 +178,7 @@ class DeadLetters:
 
 
 def _open(received: Received) -> tuple[Event, Failure]:
-    failure = messages.failure_in(received.attributes) or Failure("", 0, "something else published it here")
+    failure = messages.cause_in(received.attributes) or Failure("", 0, "something else published it here")
     try:
         return messages.decode(received.data, received.attributes), failure
     except InvalidEvent:
@@ -187,12 +188,12 @@ def _open(received: Received) -> tuple[Event, Failure]:
 def _describe(received: Received, event: Event, failure: Failure, content: bool) -> DeadLetter:
     return DeadLetter(
         key=received.id,
-        trigger=failure.trigger,
+        trigger=failure.target,
         id=event.attributes.get("id", ""),
         source=event.attributes.get("source", ""),
         type=event.attributes.get("type", ""),
         time=clock.timestamp(datetime.fromtimestamp(received.published, UTC)),
-        attempts=messages.attempts_in(received.attributes, received.published).made,
+        attempts=messages.attempts_in(received).made,
         status=failure.status,
         error=failure.error,
         size=len(event.data),

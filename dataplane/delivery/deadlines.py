@@ -5,18 +5,17 @@ import time
 from collections.abc import Hashable
 from typing import Self
 
-from dataplane.delivery.result import Interrupted
-
-_TICK_SECONDS = 0.05
+from dataplane.delivery.policy import Interrupted
+from dataplane.routing.routes import Route
 
 
 class Deadline:
     """A `with` block that is ended by TimeoutError when its time is up, or by Interrupted."""
 
-    __slots__ = ("_all", "_error", "_task", "began", "ends", "group")
+    __slots__ = ("_all", "_error", "_task", "began", "ends", "group", "route")
 
-    def __init__(self, deadlines: "Deadlines", seconds: float, group: Hashable) -> None:
-        self._all, self.group = deadlines, group
+    def __init__(self, deadlines: "Deadlines", seconds: float, route: Route, group: Hashable) -> None:
+        self._all, self.route, self.group = deadlines, route, group
         self.began = time.monotonic()
         self.ends = self.began + seconds
         self._task = asyncio.current_task()
@@ -39,7 +38,8 @@ class Deadline:
 
 
 class Deadlines:
-    def __init__(self) -> None:
+    def __init__(self, tick_seconds: float) -> None:
+        self._tick_seconds = tick_seconds
         self.running: set[Deadline] = set()
         self._ticking = False
 
@@ -47,17 +47,21 @@ class Deadlines:
         self.running.add(deadline)
         if not self._ticking:
             self._ticking = True
-            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+            asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
 
-    def interrupt_all(self) -> None:
+    def interrupt(self, route: Route | None = None) -> None:
+        """That target's requests, or else all."""
         for each in self.running:
-            each.cut(Interrupted)
-
-    def interrupt_slow(self, group: Hashable, seconds: float) -> None:
-        long_ago = time.monotonic() - seconds
-        for each in self.running:
-            if each.group is group and each.began < long_ago:
+            if route in (None, each.route):
                 each.cut(Interrupted)
+
+    def interrupt_slow(self, group: Hashable, seconds: float) -> set[Route]:
+        """The group's requests that have taken that long. Returns their targets."""
+        long_ago = time.monotonic() - seconds
+        slow = [each for each in self.running if each.group == group and each.began < long_ago]
+        for each in slow:
+            each.cut(Interrupted)
+        return {each.route for each in slow}
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -66,4 +70,4 @@ class Deadlines:
                 each.cut(TimeoutError)
         self._ticking = bool(self.running)
         if self._ticking:
-            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+            asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)

@@ -1,165 +1,294 @@
-"""Takes one event to one Trigger: to its subscriber, else to its retry queue, else to the dead letters."""
+"""Takes one event to one target: to its address, else to its retry queue, else to the dead letters."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from dataplane.cloudevents import messages
-from dataplane.cloudevents.binding import Parcel
-from dataplane.cloudevents.event import Event, TooLarge
-from dataplane.cloudevents.messages import Attempts
+from dataplane.cloudevents.binding import EncodedEvent
+from dataplane.cloudevents.event import Event
+from dataplane.cloudevents.messages import Attempts, LetterCause
 from dataplane.delivery import policy
-from dataplane.delivery.giving_up import GivingUp, Later
-from dataplane.delivery.rate import Seat
-from dataplane.delivery.result import Interrupted
-from dataplane.delivery.transport import Forwarder
-from dataplane.limits.budget import Budget
+from dataplane.delivery.policy import DeliveryResult, Interrupted, Postponed
+from dataplane.delivery.throttle import ConcurrencyLimit, RateLimit, ReplicaIndex, Throttle
+from dataplane.delivery.transport import Transport, topic_in
+from dataplane.limits import tuning
+from dataplane.limits.budget import Budget, TooLarge
 from dataplane.pubsub.queues import Queues
 from dataplane.routing.routes import Route
 from dataplane.telemetry.event_log import EventLog
+from dataplane.telemetry.stats import shortened
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.clock import backoff
 
-# Past its namespace's share of these, a Trigger that has a delivery in flight gets no other.
-MOST_CONNECTIONS = 6000
-_SIDELINE_SECONDS = 60
+
+class Requeue(NamedTuple):
+    """What is to go into the target's retry queue."""
+
+    event: Event
+    attempts: Attempts
 
 
-class Courier:
-    """Its methods return once the event needs its message no more, and raise Interrupted if it still does."""
+class Dispatcher:
+    """Its methods return once the event needs its message no more, and raise Interrupted if it still does.
+
+    A delivery in a `group` may be cut off when that group needs its memory back.
+    """
 
     def __init__(
         self,
-        forwarder: Forwarder,
+        transport: Transport,
         queues: Queues,
         event_log: EventLog,
-        seat: Callable[[], Seat | None],
-        queued: Callable[[Route, float, int], None],
+        index: Callable[[], ReplicaIndex | None],
+        numbers: tuning.Delivery,
     ) -> None:
-        """`queued` hears of each write to a retry queue, with the Unix time at which it is due, and its size."""
         self.draining = False
-        self.connections = Budget(MOST_CONNECTIONS)
-        self.giving_up = GivingUp(forwarder, queues, event_log)
-        self._forwarder = forwarder
+        self.connections = Budget(numbers.max_connections)
+        # Hears of each write to a retry queue, with the Unix time at which it is due, and its size.
+        self.on_queued: Callable[[Route, float, int], None] = lambda *_: None
+        self._transport = transport
         self._queues = queues
         self._log = event_log
-        self._seat = seat
-        self._queued = queued
+        self._index = index
+        self._numbers = numbers
+        self._throttles: dict[Route, Throttle] = {}
 
-    async def deliver(self, route: Route, parcel: Parcel, attempts: Attempts) -> None:
-        """The first attempt. Other Triggers wait for the same message, so an event that would wait is parked."""
-        size, later = len(parcel.event.data), (parcel.event, attempts)
-        admissible = route.open and self.has_connection(route) and time.monotonic() >= route.sidelined_until
-        if admissible and (route.lane.try_enter(size) or await route.lane.enter(size, briefly=True)):
+    async def dispatch(self, route: Route, encoded: EncodedEvent, attempts: Attempts) -> None:
+        """The first attempt. Other events wait behind it, so it is parked rather than wait for the target's limits."""
+        throttle, size = self._throttles.get(route) or self.throttle(route), len(encoded.event.data)
+        limit, requeue = throttle.concurrency, None
+        admissible = route.open and time.monotonic() >= throttle.sidelined_until
+        if admissible and (limit.try_enter(size) or await limit.enter_briefly(size, route.stats.latency)):
             try:
-                if not route.target.max_per_second or await self._keep_pace(route, briefly=True):
-                    if (tried := await self._attempt(route, parcel, attempts, first=True)) is None:
-                        return
-                    later = tried
-            except Interrupted:
-                route.sidelined_until = time.monotonic() + _SIDELINE_SECONDS
+                paced = not throttle.rate.rate or await throttle.rate.wait(
+                    lambda: self._may_send(route), briefly=True
+                )
+                if (
+                    paced
+                    and route.open
+                    and not (requeue := await self._attempt(route, encoded, attempts, route.parent))
+                ):
+                    return None
+            except Interrupted as interruption:
+                self._note(route, interruption)
             finally:
-                route.lane.leave(size)
-        await self._queue(route, *later, parked=later[1] is attempts)
+                limit.leave(size)
+        return await (self.requeue(route, *requeue) if requeue else self.park(route, encoded.event, attempts))
 
-    async def retry(self, route: Route, parcel: Parcel, attempts: Attempts) -> None:
-        """An attempt for an event from the retry queue, which waits for the Trigger's limits."""
-        size = len(parcel.event.data)
-        await route.lane.enter(size, briefly=False)
+    async def retry(
+        self, route: Route, encoded: EncodedEvent, attempts: Attempts, group: Hashable
+    ) -> Requeue | None:
+        """An attempt for an event that is queued already, which waits for the target's limits."""
+        throttle, size = self.throttle(route), len(encoded.event.data)
+        if not await throttle.concurrency.enter(size):
+            raise Interrupted
         try:
-            if not self.has_connection(route):
-                await self._wait_for_connection(route)
-            if route.target.max_per_second and not attempts.on_sink:
-                await self._keep_pace(route, briefly=False)
-            if not self._may_retry(route):
-                raise Interrupted
-            later = await self._attempt(route, parcel, attempts, first=False)
+            if throttle.rate.rate and not attempts.on_sink:
+                await throttle.rate.wait(lambda: self._may_send(route), briefly=False)
+            if self._may_send(route):
+                return await self._attempt(route, encoded, attempts, group)
+        except Interrupted as interruption:
+            self._note(route, interruption)
+            raise
         finally:
-            route.lane.leave(size)
-        if later:
-            await self._queue(route, *later, parked=False)
+            throttle.concurrency.leave(size)
+        raise Interrupted
 
-    async def park_unmatched(self, route: Route, event: Event, attempts: Attempts, why: str) -> None:
-        """For an event on which the Trigger's filters ran past their budget."""
-        await self._queue(route, event, replace(attempts, unmatched=True), parked=True)
-        route.tally.fail(Reason.MATCHING_BUDGET, why)
-        self._log.write("event parked", route, event, error=why)
+    async def park(self, route: Route, event: Event, attempts: Attempts) -> None:
+        """Queues it without an attempt."""
+        await self.requeue(route, event, attempts)
+        route.stats.parked += 1
 
-    def _may_retry(self, route: Route) -> bool:
-        return route.open and not self.draining
-
-    def has_connection(self, route: Route) -> bool:
-        return not route.tally.in_flight or self.connections.has_room(route.namespace)
-
-    async def _wait_for_connection(self, route: Route) -> None:
-        async with route.connection_line:  # so that only one of the Trigger's events keeps asking
-            while not self.has_connection(route) and self._may_retry(route):  # noqa: ASYNC110
-                await asyncio.sleep(0.25)
-
-    async def _keep_pace(self, route: Route, briefly: bool) -> bool:
-        return await route.pace.wait(self._seat, lambda: self._may_retry(route), briefly=briefly)
-
-    async def _attempt(self, route: Route, parcel: Parcel, attempts: Attempts, first: bool) -> Later | None:
-        """What to put in the retry queue, if anything. The same `attempts` means that none was made."""
-        event, tally = parcel.event, route.tally
-        if not route.open:  # it changed while the event waited
-            return event, attempts
-        if attempts.on_sink:
-            return await self.giving_up.give_up(route, parcel, attempts, policy.answer_in(event), first)
-
-        began, connection = time.monotonic(), self.connections.share(route.namespace, route)
-        if not tally.in_flight:
-            tally.unanswered_since = began
-        tally.in_flight += 1
-        connection.take(1)
-        try:
-            answer = await self._forwarder.to_subscriber(route, parcel, attempts.made + 1, first)
-        finally:
-            tally.in_flight -= 1
-            connection.give_back(1)
-        tally.unanswered_since = ended = time.monotonic()
-        tally.observe(ended - began)
-        route.lane.observe(ended - began)
-        if not answer.error:
-            tally.delivered += 1
-            tally.outcome.succeed()
-            return None
-
-        tally.failed += 1
-        self._log.write("delivery failed", route, event, error=answer.error, attempt=attempts.made + 1)
-        if again := policy.next_attempt(route.target.delivery, attempts, answer, time.time()):
-            tally.retried += 1
-            tally.fail(Reason.SUBSCRIBER_FAILING, answer.error)
-            return event, again
-        return await self.giving_up.give_up(
-            route, parcel, replace(attempts, made=attempts.made + 1), answer, first
-        )
-
-    async def _queue(self, route: Route, event: Event, attempts: Attempts, parked: bool) -> None:
-        """Keeps trying: to give the message back would deliver it again to the Triggers that have it."""
+    async def requeue(self, route: Route, event: Event, attempts: Attempts) -> None:
+        """Keeps trying: to give the message back would deliver it again to the targets that have it."""
+        if not route.had_queue and not route.gone:
+            raise Interrupted
         try:
             message = messages.encode_retry(event, attempts)
         except TooLarge as error:
-            return self.giving_up.drop(route, event, str(error))
+            return self._drop_too_large(route, event, error)
         for failures in count(1):
             if route.gone and not route.target.retain:
-                return self._log.write("event dropped", route, event, error="the Trigger was deleted")
+                return self._log.write("event dropped", route.subject, event, error="its target was deleted")
             try:
                 await self._queues.publish(route.target.retry_queue.topic, message, route.namespace)
                 break
             except PubSubError as error:
-                if not route.had_queue or (route.gone and isinstance(error, Missing)):
-                    return self.giving_up.drop(route, event, "the Trigger has no retry queue")
-                route.tally.fail(Reason.RETRY_QUEUE_FAILING, f"cannot write to the retry queue: {error}")
-                self._log.write("cannot write to the retry queue", route, event, error=str(error))
+                last = DeliveryResult(error="its target was deleted during the delivery")
+                if (
+                    route.gone
+                    and isinstance(error, Missing)
+                    and not await self.keep(route, event, attempts, last)
+                ):
+                    return None
+                route.stats.health.fault(
+                    Reason.RETRY_QUEUE_FAILING, f"cannot write to the retry queue: {error}"
+                )
+                self._log.write("cannot write to the retry queue", route.subject, event, error=str(error))
             if self.draining:
                 raise Interrupted
-            await asyncio.sleep(backoff(failures, longest=5))
-        route.tally.parked += parked
-        if route.tally.outcome.reason == Reason.RETRY_QUEUE_FAILING and parked:
-            route.tally.outcome.succeed()
-        return self._queued(route, attempts.not_before, message.size)
+            await asyncio.sleep(backoff(failures, longest=self._numbers.max_requeue_pause_seconds))
+        route.stats.health.clear(Reason.RETRY_QUEUE_FAILING)
+        return self.on_queued(route, attempts.not_before, message.size)
+
+    async def keep(self, route: Route, event: Event, attempts: Attempts, result: DeliveryResult) -> str:
+        """Puts it among the dead letters, or drops it if none are kept. Returns why it could not."""
+        queue = route.parent.entry.dead_letter_queue
+        if not queue.topic or route.target.drop_dead_letters:
+            self.drop(route, event, result.error, loops=result.loops)
+            return ""
+        if not queue.ready:
+            return "the queue of the dead letters is not ready"
+        cause = LetterCause(route.letter_name, result.status, shortened(result.error))
+        try:
+            message = messages.encode_dead_letter(event, attempts, cause, result.body)
+            await self._queues.publish(queue.topic, message, route.namespace)
+        except TooLarge as error:
+            self._drop_too_large(route, event, error)
+        except PubSubError as error:
+            if not (route.gone and isinstance(error, Missing)):
+                return str(error)
+            self.drop(route, event, result.error)
+        else:
+            self._count_letter(route, event, result, "the dead letters")
+        return ""
+
+    def drop(self, route: Route, event: Event | None, error: str, loops: bool = False) -> None:
+        route.stats.dropped += 1
+        route.stats.health.lose(Reason.REPLY_LOOP if loops else Reason.DROPPED, error)
+        self._log.write("event dropped", route.subject, event, error=error)
+
+    def throttle(self, route: Route) -> Throttle:
+        if (throttle := self._throttles.get(route)) is None:
+            concurrency = ConcurrencyLimit(self.connections.share(route.namespace, route), self._numbers)
+            throttle = self._throttles[route] = Throttle(concurrency, RateLimit(self._index, self._numbers))
+            throttle.follow(route.target)
+        return throttle
+
+    def forget_if_unused(self, route: Route) -> None:
+        """The sweep looks at every target's queue, and most targets never see an event."""
+        if route in self._throttles and not self._throttles[route].concurrency.last_entry:
+            del self._throttles[route]
+
+    def holds_back(self, route: Route) -> bool:
+        """Whether the target's events have to wait, so that its queue may grow old."""
+        return not route.open or (route in self._throttles and not self._throttles[route].keeps_up)
+
+    def make_room(self, group: Hashable) -> None:
+        """Cuts off the group's deliveries that are stuck. Their subscribers may get those events twice."""
+        for route in self._transport.http.deadlines.interrupt_slow(group, self._numbers.stuck_seconds):
+            self.sideline(route)
+
+    def sideline(self, route: Route) -> None:
+        """Sends the events that wait for a slow target back to its queue, and its next ones too."""
+        throttle = self.throttle(route)
+        throttle.sidelined_until = time.monotonic() + self._numbers.sideline_seconds
+        throttle.concurrency.turn_away_all()
+
+    def follow_config(self) -> None:
+        for route, throttle in list(self._throttles.items()):
+            throttle.follow(route.target)
+            if not route.open:
+                throttle.concurrency.turn_away_all()
+            if route.gone:
+                del self._throttles[route]
+            if throttle.concurrency.occupied and _has_no_destination(route):
+                asyncio.get_running_loop().call_later(
+                    self._numbers.grace_seconds, self._cancel_deliveries, route
+                )
+
+    def _drop_too_large(self, route: Route, event: Event, error: TooLarge) -> None:
+        if route.inlet is None:
+            raise error  # its source still has it
+        self.drop(route, event, str(error))
+
+    def _cancel_deliveries(self, route: Route) -> None:
+        if _has_no_destination(route):
+            self._transport.http.deadlines.interrupt(route)
+
+    def _may_send(self, route: Route) -> bool:
+        return route.open and not self.draining
+
+    def _note(self, route: Route, interruption: Interrupted) -> None:
+        if isinstance(interruption, Postponed):
+            route.stats.health.fault(interruption.reason, str(interruption), self._numbers.postpone_seconds)
+            self._log.write("delivery postponed", route.subject, None, error=str(interruption))
+
+    async def _attempt(
+        self, route: Route, encoded: EncodedEvent, attempts: Attempts, group: Hashable
+    ) -> Requeue | None:
+        event, stats = encoded.event, route.stats
+        if attempts.on_sink:
+            return await self._give_up(route, encoded, attempts, policy.result_in(event), group)
+
+        began = time.monotonic()
+        if not stats.in_flight:
+            stats.unanswered_since = began
+        stats.in_flight += 1
+        try:
+            result = await self._transport.send(route, encoded, attempts.made + 1, group)
+        finally:
+            stats.in_flight -= 1
+        stats.unanswered_since = ended = time.monotonic()
+        stats.observe(ended - began)
+        if not result.error:
+            stats.delivered += 1
+            stats.health.succeed()
+            return None
+
+        stats.failed += 1
+        self._log.write(
+            "delivery failed", route.subject, event, error=result.error, attempt=attempts.made + 1
+        )
+        if again := policy.next_attempt(route.target.delivery, attempts, result, time.time()):
+            stats.retried += 1
+            stats.health.fail(
+                Reason.SUBSCRIBER_FAILING if route.inlet else Reason.SINK_REFUSING, result.error
+            )
+            return Requeue(event, again)
+        return await self._give_up(route, encoded, replace(attempts, made=attempts.made + 1), result, group)
+
+    async def _give_up(
+        self, route: Route, encoded: EncodedEvent, attempts: Attempts, result: DeliveryResult, group: Hashable
+    ) -> Requeue | None:
+        """To the dead-letter sink, else to the dead letters. `result` is that of the last attempt."""
+        event, delivery = encoded.event, route.target.delivery
+        letter = event if attempts.on_sink else policy.dead_letter(event, route.target.address, result)
+        refusal, reason = None, Reason.SINK_FAILING
+        if delivery.dead_letter_address:
+            try:
+                refusal = await self._transport.send_letter(route, encoded.of(letter), group)
+            except Interrupted as interruption:
+                refusal = DeliveryResult(error=str(interruption) or "the delivery was cut off")
+            if not refusal.error:
+                self._count_letter(route, event, result, "its dead-letter sink")
+                return None
+            if policy.sink_will_never_take(refusal):
+                result = replace(result, error=f"{result.error}; sink: {refusal.error}", loops=refusal.loops)
+                refusal = None
+            elif refusal.status == 404 and topic_in(delivery.dead_letter_address):
+                reason = Reason.SINK_TOPIC_MISSING
+        if refusal is None:
+            original = event.without_error_extensions() if attempts.on_sink else event
+            if not (error := await self.keep(route, original, attempts, result)):
+                return None
+            refusal = DeliveryResult(error=error)
+        route.stats.health.lose(reason, f"dead-letter sink: {refusal.error}")
+        self._log.write("dead letter refused", route.subject, event, error=refusal.error)
+        return Requeue(letter, policy.next_sink_attempt(delivery, attempts, refusal, time.time()))
+
+    def _count_letter(self, route: Route, event: Event, result: DeliveryResult, where: str) -> None:
+        route.stats.dead_lettered += 1
+        route.stats.health.lose(Reason.REPLY_LOOP if result.loops else Reason.DEAD_LETTERED, result.error)
+        self._log.write("event dead-lettered", route.subject, event, error=result.error, kept_in=where)
+
+
+def _has_no_destination(route: Route) -> bool:
+    """A deleted Trigger's route stays for a while, without its address."""
+    return route.gone or not route.target.address

@@ -1,135 +1,173 @@
-"""Sends an event on: over HTTP, straight into a Broker's queue, or to a topic. It publishes replies too."""
+"""Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It publishes replies too."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable
+
+from cachetools import LRUCache
+from msgspec.structs import replace
 
 from dataplane.cloudevents import messages
-from dataplane.cloudevents.binding import Parcel
-from dataplane.cloudevents.event import Event, TooLarge
-from dataplane.delivery import policy
-from dataplane.delivery.loops import ReplyBudget
-from dataplane.delivery.result import Answer
-from dataplane.delivery.webhook import Sender
+from dataplane.cloudevents.binding import EncodedEvent
+from dataplane.cloudevents.event import Event
+from dataplane.delivery.http import HttpTransport, OnReply
+from dataplane.delivery.policy import DeliveryResult
+from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import Queues
-from dataplane.routing.routes import BrokerRoutes, Route, Routes
+from dataplane.routing.routes import Inlet, Route, Routes
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.eventing.queues.specs import OUR_PREFIX
 
-TOPIC_SCHEME = "pubsub://"
+_TOPIC_SCHEME = "pubsub://"
+_PUBLISHED = DeliveryResult(202)
 
 
-class Forwarder:
-    """Its methods raise Interrupted. A first attempt may be interrupted to make room, and any at shutdown."""
+class LoopBudget:
+    """Counts the events that descend from each event. Hops bound a chain's length, and this how far it branches."""
+
+    def __init__(self, max_events: int, max_chains: int) -> None:
+        self._max_events = max_events
+        self._counts = LRUCache[tuple[str, str], int](max_chains)
+
+    def spend(self, namespace: str, cause: Event) -> str:
+        """Counts one more event that follows from `cause`. Returns why there may be no more, or an empty string."""
+        if cause.hops <= 1:
+            return "its chain of replies has run out of hops"
+        key = namespace, cause.origin
+        self._counts[key] = spent = self._counts.get(key, 0) + 1
+        return f"one event has led to {self._max_events:,} others" if 0 < self._max_events < spent else ""
+
+    def refund(self, namespace: str, cause: Event) -> None:
+        """The event was not published after all."""
+        if (key := (namespace, cause.origin)) in self._counts:
+            self._counts[key] -= 1
+
+
+class Transport:
+    """Sending raises Interrupted. `group` is as for the dispatcher."""
 
     def __init__(
         self,
         routes: Routes,
-        sender: Sender,
+        http: HttpTransport,
         queues: Queues,
-        replies: ReplyBudget,
+        loops: LoopBudget,
         tracer: Tracer | None = None,
     ) -> None:
+        self.http = http
         self._routes = routes
-        self._sender = sender
         self._queues = queues
-        self._replies = replies
+        self._loops = loops
         self._tracer = tracer
 
-    def to_subscriber(self, route: Route, parcel: Parcel, attempt: int, first: bool) -> Awaitable[Answer]:
+    def send(
+        self, route: Route, encoded: EncodedEvent, attempt: int, group: Hashable
+    ) -> Awaitable[DeliveryResult]:
         if self._tracer:
-            return self._to_subscriber_in_span(self._tracer, route, parcel, attempt, first)
-        return self._send(route, route.target.address, route.target.ca_certs, parcel, first, wants_reply=True)
+            return self._send_in_span(self._tracer, route, encoded, attempt, group)
+        target, on_reply = route.target, self._publish_reply if route.inlet else None
+        return self._send(route, target.address, target.ca_certs, encoded, group, on_reply)
 
-    async def to_sink(self, route: Route, letter: Parcel, first: bool) -> Answer:
+    def send_letter(self, route: Route, letter: EncodedEvent, group: Hashable) -> Awaitable[DeliveryResult]:
         delivery = route.target.delivery
-        address = delivery.dead_letter_address
-        if address.lower().startswith(TOPIC_SCHEME):
-            return await self._to_topic(route, address[len(TOPIC_SCHEME) :].rstrip("/"), letter.event)
-        return await self._send(
-            route, address, delivery.dead_letter_ca_certs, letter, first, wants_reply=False
+        if topic := topic_in(delivery.dead_letter_address):
+            return self._to_topic(route, topic, letter.event)
+        return self._send(
+            route, delivery.dead_letter_address, delivery.dead_letter_ca_certs, letter, group, None
         )
 
-    async def from_source(self, route: Route, parcel: Parcel) -> Answer:
-        """A source's event is new, so it starts a chain of replies and spends nothing of one."""
-        target, broker = route.target, self._routes.by_address.get(route.target.address.rstrip("/"))
-        if broker and broker.namespace == route.namespace:
-            answer = await self._publish(broker, parcel.event.arriving())
-            broker.tally.answers[202] += not answer.error
-            return answer
-        return await self._send(
-            route, target.address, target.ca_certs, parcel, first=False, wants_reply=False
-        )
+    async def publish(self, inlet: Inlet, event: Event, cause: Event | None) -> DeliveryResult:
+        """The one way into an inlet's queue. `cause` is the event that this one follows from, if any."""
+        queue, namespace = inlet.entry.decouple_queue, inlet.namespace
+        if not queue.ready:
+            return DeliveryResult(
+                error=f"the queue of {inlet.subject.kind} {inlet.subject.name} is not ready"
+            )
+        if cause and (why := self._loops.spend(namespace, cause)):
+            return DeliveryResult(error=f"{why}; look for a loop", loops=True)
+        try:
+            message = messages.encode_new((event.following(cause) if cause else event).arriving())
+            await self._queues.publish(queue.topic, message, namespace)
+        except (TooLarge, PubSubError) as error:
+            if cause:
+                self._loops.refund(namespace, cause)
+            return _refusal(error)
+        return _PUBLISHED
 
-    async def _to_subscriber_in_span(
-        self, tracer: Tracer, route: Route, parcel: Parcel, attempt: int, first: bool
-    ) -> Answer:
-        with tracer.span("attempt", parcel.event, attempt=attempt, **_names(route)) as span:
-            target, traced = route.target, parcel.of(span.event)
-            answer = await self._send(route, target.address, target.ca_certs, traced, first, wants_reply=True)
-            span.end_with(answer.status, answer.error)
-            return answer
+    async def _send_in_span(
+        self, tracer: Tracer, route: Route, encoded: EncodedEvent, attempt: int, group: Hashable
+    ) -> DeliveryResult:
+        target, on_reply = route.target, self._publish_reply if route.inlet else None
+        with tracer.span("attempt", encoded.event, attempt=attempt, **route.subject.labels) as span:
+            result = await self._send(
+                route, target.address, target.ca_certs, encoded.of(span.event), group, on_reply
+            )
+            span.end_with(result.status, result.error)
+            return result
 
     def _send(
-        self, route: Route, url: str, authorities: str, parcel: Parcel, first: bool, wants_reply: bool
-    ) -> Awaitable[Answer]:
-        # A Broker of the same namespace needs no token this way, and a ring of Brokers runs out of hops.
-        broker = self._routes.by_address.get(url.rstrip("/"))
-        if broker and broker.namespace == route.namespace:
-            return self._to_broker(route, broker, parcel.event.following(parcel.event), parcel.event)
-        delivery = route.target.delivery
-        return self._sender.post(
-            route,
-            url,
-            parcel,
-            authorities=authorities,
-            timeout=delivery.timeout_seconds or policy.DEFAULT_TIMEOUT,
-            as_json=delivery.structured,
-            interruptible=first,
-            on_reply=self._publish_reply if wants_reply else None,
-        )
+        self,
+        route: Route,
+        url: str,
+        authorities: str,
+        encoded: EncodedEvent,
+        group: Hashable,
+        on_reply: OnReply | None,
+    ) -> Awaitable[DeliveryResult]:
+        inlet = self._routes.by_address.get(url.rstrip("/"))
+        if inlet and inlet.namespace == route.namespace:
+            return self._to_inlet(route, inlet, encoded.event, encoded.event)
+        return self.http.post(route, url, encoded, authorities=authorities, group=group, on_reply=on_reply)
 
-    async def _publish_reply(self, route: Route, reply: Event, cause: Event, status: int) -> Answer:
-        reply = reply.following(cause)
+    async def _publish_reply(self, route: Route, reply: Event, cause: Event, status: int) -> DeliveryResult:
+        assert route.inlet
         if self._tracer is None:
-            published = await self._to_broker(route, route.broker, reply, cause)
+            published = await self._to_inlet(route, route.inlet, reply, cause)
         else:
-            with self._tracer.span("reply", reply, **_names(route)) as span:
-                published = await self._to_broker(route, route.broker, span.event, cause)
+            traced = replace(reply, trace=reply.trace or cause.trace)
+            with self._tracer.span("reply", traced, **route.subject.labels) as span:
+                published = await self._to_inlet(route, route.inlet, span.event, cause)
                 span.end_with(0, published.error)
         if published.error:
-            return Answer(error=f"its reply was not published: {published.error}", loops=published.loops)
-        route.tally.replies += 1
-        return Answer(status)
+            return DeliveryResult(
+                error=f"its reply was not published: {published.error}", loops=published.loops
+            )
+        route.stats.replies += 1
+        return DeliveryResult(status)
 
-    async def _to_broker(self, route: Route, broker: BrokerRoutes, event: Event, cause: Event) -> Answer:
-        if why := self._replies.spend(route.namespace, cause):
-            route.tally.loops_ended += 1
-            return Answer(error=f"{why}; look for a loop", loops=True)
-        if (answer := await self._publish(broker, event)).error:
-            self._replies.refund(route.namespace, cause)
-        return answer
+    async def _to_inlet(self, route: Route, inlet: Inlet, event: Event, cause: Event) -> DeliveryResult:
+        # A source's new event has no origin, and starts a chain of its own.
+        result = await self.publish(inlet, event, cause if cause.origin else None)
+        route.stats.loops_ended += result.loops
+        if not result.error and route.inlet:
+            inlet.stats.replies += 1
+        elif not result.error:
+            inlet.stats.accepted += 1
+            inlet.stats.answers[202] += 1
+        return result
 
-    async def _publish(self, broker: BrokerRoutes, event: Event) -> Answer:
-        queue = broker.entry.decouple_queue
-        if not queue.ready:
-            return Answer(error=f"the queue of Broker {broker.entry.name} is not ready")
-        try:
-            await self._queues.publish(queue.topic, messages.encode_new(event), broker.namespace)
-        except (TooLarge, PubSubError) as error:
-            return Answer(413 if isinstance(error, TooLarge) else 0, str(error))
-        return Answer(202)
-
-    async def _to_topic(self, route: Route, topic: str, letter: Event) -> Answer:
+    async def _to_topic(self, route: Route, topic: str, letter: Event) -> DeliveryResult:
         if topic.lower().startswith(OUR_PREFIX) or "/" in topic:
-            return Answer(error=f"write pubsub://TOPIC, with a topic that does not start with {OUR_PREFIX}")
+            return DeliveryResult(
+                error=f"write pubsub://TOPIC, with a topic that does not start with {OUR_PREFIX}"
+            )
         try:
             await self._queues.publish(topic, messages.encode_plain(letter), route.namespace)
         except Missing:
-            return Answer(404, f"the topic {topic} does not exist")
+            return DeliveryResult(404, f"the topic {topic} does not exist")
         except (TooLarge, PubSubError) as error:
-            return Answer(413 if isinstance(error, TooLarge) else 0, str(error))
-        return Answer(200)
+            return _refusal(error)
+        return _PUBLISHED
 
 
-def _names(route: Route) -> dict[str, str]:
-    return {"namespace": route.namespace, "broker": route.target.broker, "trigger": route.target.name}
+def topic_in(address: str) -> str:
+    """The topic of a `pubsub://` address, or an empty string."""
+    return address[len(_TOPIC_SCHEME) :].rstrip("/") if address.lower().startswith(_TOPIC_SCHEME) else ""
+
+
+def _refusal(error: TooLarge | PubSubError) -> DeliveryResult:
+    """The body is Pub/Sub's status code, which unlike its message may be shown to a sender."""
+    return (
+        DeliveryResult(413, str(error))
+        if isinstance(error, TooLarge)
+        else DeliveryResult(0, str(error), error.code.encode())
+    )

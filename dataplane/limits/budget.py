@@ -1,6 +1,6 @@
-"""Shares a limited thing, such as memory or streams, among namespaces and their Brokers or Triggers.
+"""Shares a limited thing, such as memory or streams, among namespaces and their inlets or targets.
 
-A Broker or Trigger is refused once it holds as much as is still free, so alone it gets about half. A namespace is
+An inlet or target is refused once it holds as much as is still free, so alone it gets about half. A namespace is
 refused once it holds twice what is still free, so alone it gets about two thirds. The rest is left for others.
 """
 
@@ -10,10 +10,11 @@ from collections.abc import Hashable
 
 import msgspec
 
-from dataplane.cloudevents.event import MAX_BYTES, TooLarge
+from dataplane.limits.tuning import KIB
 
-KIB = 1 << 10
-MIB = 1 << 20
+
+class TooLarge(ValueError):
+    pass
 
 
 class Overloaded(Exception):
@@ -105,12 +106,13 @@ class Share(msgspec.Struct, frozen=True):
 class Reservation:
     """The memory of one request or reply while it is read and published. Raises Overloaded."""
 
-    __slots__ = ("_share", "_size")
+    __slots__ = ("_max_bytes", "_share", "_size")
     # Stands for the connection, the headers and the task.
     _OVERHEAD = 32 * KIB
 
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: Share, max_bytes: int) -> None:
         self._share = share
+        self._max_bytes = max_bytes
         self._size = 0
         self.grow(self._OVERHEAD)
 
@@ -119,13 +121,13 @@ class Reservation:
 
     def grow(self, size: int) -> None:
         """Call it for each piece of the body. Raises TooLarge too."""
-        check_length(self._size - self._OVERHEAD + size)
+        check_length(self._size - self._OVERHEAD + size, self._max_bytes)
         if not self._share.has_room:
             raise Overloaded("too much is in flight: try again shortly")
         self._share.take(size)
         self._size += size
 
 
-def check_length(length: int) -> None:
-    if length > MAX_BYTES:
-        raise TooLarge(f"the body is over Pub/Sub's limit of {MAX_BYTES:,} bytes")
+def check_length(length: int, max_bytes: int) -> None:
+    if length > max_bytes:
+        raise TooLarge(f"the body is over Pub/Sub's limit of {max_bytes:,} bytes")

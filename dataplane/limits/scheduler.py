@@ -1,7 +1,7 @@
-"""Shares the event loop among namespaces, and among the Brokers of a namespace.
+"""Shares the event loop among namespaces, and among the inlets of a namespace.
 
 The loop runs all that is ready before it looks at its sockets again. With a thousand events ready, each step of a
-quiet Broker's event would wait behind all of them. So work asks for a turn before it starts, and each round of the
+quiet inlet's event would wait behind all of them. So work asks for a turn before it starts, and each round of the
 loop starts only a little work, taken from the namespaces in rotation.
 
 `CpuThrottle` is for the other sort of work: rare pieces of unknown length, which it times, and after which it rests.
@@ -12,30 +12,28 @@ import time
 from collections import deque
 from collections.abc import Hashable
 
-# Costs are rough microseconds of CPU.
-ROUND = 500
-# Short rounds cost about a fifth more CPU, so a Broker that has been alone for a while gets long ones.
-_ROUND_ALONE, _ALONE_AFTER_SECONDS = 8000, 2
+from dataplane.limits import tuning
 
 _Line = deque[tuple[int, "asyncio.Future[None]"]]
 
 
 class Scheduler:
-    def __init__(self) -> None:
-        self.round = self._left = ROUND
+    def __init__(self, numbers: tuning.Turns) -> None:
+        self._numbers = numbers
+        self.round = self._left = numbers.round
         self._round_open = False
-        self._last_broker: Hashable = None
+        self._last_inlet: Hashable = None
         self._shared_until = 0.0
         # Both levels rotate: whoever was served moves to the end.
         self._waiting: dict[str, dict[Hashable, _Line]] = {}
 
     def turn(
-        self, namespace: str, broker: Hashable, cost: int, line: Hashable = None
+        self, namespace: str, inlet: Hashable, cost: int, line: Hashable = None
     ) -> "asyncio.Future[None] | None":
         """None if the work may start at once, and otherwise a future to await. Work with a `line` waits apart."""
-        if broker is not self._last_broker:
-            self._last_broker, self._shared_until = broker, time.monotonic() + _ALONE_AFTER_SECONDS
-            self.round, self._left = ROUND, min(self._left, ROUND)
+        if inlet is not self._last_inlet:
+            self._last_inlet, self._shared_until = inlet, time.monotonic() + self._numbers.alone_after_seconds
+            self.round, self._left = self._numbers.round, min(self._left, self._numbers.round)
         if not self._round_open:
             self._round_open = True
             asyncio.get_running_loop().call_soon(self._next_round)
@@ -43,11 +41,13 @@ class Scheduler:
             self._left -= cost
             return None
         granted = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(namespace, {}).setdefault(line or broker, deque()).append((cost, granted))
+        self._waiting.setdefault(namespace, {}).setdefault(line or inlet, deque()).append((cost, granted))
         return granted
 
     def _next_round(self) -> None:
-        self.round = self._left = ROUND if time.monotonic() < self._shared_until else _ROUND_ALONE
+        self.round = self._left = (
+            self._numbers.round if time.monotonic() < self._shared_until else self._numbers.round_alone
+        )
         self._round_open = bool(self._waiting)
         while self._waiting and self._left > 0:
             self._serve(next(iter(self._waiting)))
@@ -73,10 +73,10 @@ class Scheduler:
 class Allowance:
     """For one task that starts many small pieces of work in a row. It asks for half a round at a time."""
 
-    def __init__(self, scheduler: Scheduler, namespace: str, broker: Hashable) -> None:
+    def __init__(self, scheduler: Scheduler, namespace: str, inlet: Hashable) -> None:
         self._scheduler = scheduler
         self._namespace = namespace
-        self._broker = broker
+        self._inlet = inlet
         self._credit = 0
 
     def turn(self, cost: int) -> "asyncio.Future[None] | None":
@@ -85,4 +85,4 @@ class Allowance:
             return None
         half = self._scheduler.round // 2
         asked, self._credit = half - self._credit, half
-        return self._scheduler.turn(self._namespace, self._broker, asked, line=self)
+        return self._scheduler.turn(self._namespace, self._inlet, asked, line=self)

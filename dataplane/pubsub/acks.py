@@ -7,25 +7,20 @@ from typing import Any
 
 import structlog
 
-from dataplane.limits.budget import KIB, Share
+from dataplane.limits import tuning
+from dataplane.limits.budget import Share
 from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
 
 log = structlog.get_logger()
 
-# Stands for the decoded event and the task that handles it.
-_OVERHEAD_BYTES = 8 * KIB
-_BARE_BYTES = 512
-_FIRST_FLUSH_SECONDS = 0.002
-_FLUSH_SECONDS = 0.05
-_CALL_SECONDS = 20
 # A request may have 512 KiB, and the service's ack IDs have about 200 bytes.
 _IDS_A_CALL = 1000
 
 
 class HeldMessage:
-    """Implements `dataplane.pubsub.queues.Received`."""
+    """Implements `Received`."""
 
     __slots__ = (
         "_acks",
@@ -35,6 +30,7 @@ class HeldMessage:
         "data",
         "expires",
         "id",
+        "ordering_key",
         "published",
         "size",
         "weight",
@@ -46,6 +42,7 @@ class HeldMessage:
         published, attributes = message.publish_time, message.attributes
         self.ack_id: str = received.ack_id
         self.id: str = message.message_id
+        self.ordering_key: str = message.ordering_key
         # Copies, or one slow message would keep its whole batch in memory.
         self.data: bytes = message.data
         self.attributes: dict[str, str] = {key: attributes[key] for key in attributes}
@@ -54,7 +51,7 @@ class HeldMessage:
         self.expires = now + ACK_DEADLINE_SECONDS
         # What it takes of the stream's window, and of our memory.
         self.size = len(self.data) + len("".join(self.attributes.values()))
-        self.weight = self.size + _OVERHEAD_BYTES
+        self.weight = self.size + acks.numbers.overhead_bytes
 
     def ack(self) -> None:
         self._acks.release(self, None)
@@ -68,11 +65,19 @@ class HeldMessage:
 
     def forget_content(self) -> None:
         self.data, self.attributes = b"", {}
-        self.charge(_BARE_BYTES - self.weight)
+        self.charge(self._acks.numbers.bare_bytes - self.weight)
 
 
 class Acks:
-    def __init__(self, pubsub: PubSub, subscription: str, memory: Share, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        pubsub: PubSub,
+        subscription: str,
+        memory: Share,
+        tasks: asyncio.TaskGroup,
+        numbers: tuning.PubSub,
+    ) -> None:
+        self.numbers = numbers
         self.held: set[HeldMessage] = set()
         self.memory = memory
         # Messages of the open stream that we gave back with a delay. They go on counting against its window.
@@ -84,6 +89,12 @@ class Acks:
         # The new deadline of each ack ID, or None to acknowledge it. A later word replaces an earlier one.
         self._unsent: dict[str, int | None] = {}
         self._flushing = False
+        self._released = asyncio.Event()
+
+    async def wait_until_fewer_than(self, count: int) -> None:
+        while len(self.held) >= count:
+            self._released.clear()
+            await self._released.wait()
 
     def start_stream(self) -> None:
         self.stream_opened, self.put_off, self.put_off_bytes = time.monotonic(), 0, 0
@@ -98,6 +109,7 @@ class Acks:
 
     def release(self, message: HeldMessage, deadline: int | None) -> None:
         self.held.remove(message)
+        self._released.set()
         self.memory.give_back(message.weight)
         self.send_soon(message.ack_id, deadline)
         if deadline and message.arrived > self.stream_opened:
@@ -118,7 +130,7 @@ class Acks:
             self._tasks.create_task(self._flush())
 
     async def _flush(self) -> None:
-        await asyncio.sleep(_FIRST_FLUSH_SECONDS)
+        await asyncio.sleep(self.numbers.first_flush_seconds)
         while self._unsent:
             by_deadline: defaultdict[int | None, list[str]] = defaultdict(list)
             for ack_id, deadline in self._unsent.items():
@@ -129,7 +141,7 @@ class Acks:
                 for deadline, ids in by_deadline.items()
                 for start in range(0, len(ids), _IDS_A_CALL)
             ]
-            await asyncio.sleep(_FLUSH_SECONDS)
+            await asyncio.sleep(self.numbers.flush_seconds)
             # A receipt that overtook a later word on the same message would undo that word.
             await asyncio.wait(calls, timeout=1)
         self._flushing = False
@@ -139,10 +151,9 @@ class Acks:
         request = message_type(f"{method}Request")(subscription=self._subscription, ack_ids=ack_ids)
         if deadline is not None:
             request.ack_deadline_seconds = deadline
+        tries = self.numbers.ack_tries if deadline is None else self.numbers.deadline_tries
         try:
-            await self._pubsub.call(
-                method, request, timeout=_CALL_SECONDS, tries=7 if deadline is None else 3
-            )
+            await self._pubsub.call(method, request, timeout=self.numbers.ack_seconds, tries=tries)
         except Missing:
             pass
         except PubSubError as error:

@@ -5,26 +5,15 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataplane.limits.budget import MIB, Budget, Share
-from dataplane.pubsub.queues import Message
+from dataplane.cloudevents.messages import Message
+from dataplane.limits import tuning
+from dataplane.limits.budget import Budget, Share
 from reconcilers.cloud.errors import PubSubError, pubsub_error
 from reconcilers.cloud.pubsub import PubSub, message_type
 from reconcilers.eventing.queues.specs import PREFIXES
 
-_MOST_MESSAGES = 1000
-_CALLS_A_TOPIC = 4
-# A call costs as much CPU as several events do. So while a topic is busy and more keeps coming, a batch waits.
-_GATHER_STEP_SECONDS, _GATHER_STEPS, _GATHERED_ENOUGH = 0.003, 6, 100
-_CALL_SECONDS = 60
-# The pauses between them add up to about 5 s.
-_TRIES = 8
-# A request is a copy of its messages. An event that fails for 100 Triggers is copied 100 times, a few at a time.
-_REQUEST_BYTES = 48 * MIB
-# Brokers' queues have a budget apart, so that senders do not wait behind their namespace's retries.
-_BROKER_REQUEST_BYTES = 32 * MIB
-# A batch has room for this much, or for one larger message. So at most 40 calls are out, of the 100 that Google
-# allows on a connection.
-_BATCH_BYTES = 2 * MIB
+# Pub/Sub's limit on a request.
+_MAX_MESSAGES = 1000
 
 _Entry = tuple[Message, "asyncio.Future[None]"]
 
@@ -41,10 +30,11 @@ class _Outbox:
 class Publisher:
     """What waits here is not copied yet, and its callers' budgets bound it."""
 
-    def __init__(self, pubsub: PubSub, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, pubsub: PubSub, tasks: asyncio.TaskGroup, numbers: tuning.PubSub) -> None:
+        self._numbers = numbers
         # The size of the requests that are out.
         self.request_bytes = 0
-        self._to_brokers, self._to_others = Budget(_BROKER_REQUEST_BYTES), Budget(_REQUEST_BYTES)
+        self._to_inlets, self._to_others = Budget(numbers.inlet_request_bytes), Budget(numbers.request_bytes)
         self._senders: set[asyncio.Task[None]] = set()
         self._pubsub = pubsub
         self._tasks = tasks
@@ -52,11 +42,11 @@ class Publisher:
 
     def publish(self, topic: str, message: Message, namespace: str) -> "asyncio.Future[None]":
         if (outbox := self._outboxes.get(key := (namespace, topic))) is None:
-            budget = self._to_brokers if topic.startswith(PREFIXES["brokers"]) else self._to_others
+            budget = self._to_inlets if topic.startswith(PREFIXES["brokers"]) else self._to_others
             outbox = self._outboxes[key] = _Outbox(topic, budget.share(namespace, key))
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         outbox.waiting.append((message, stored))
-        if not outbox.gathering and outbox.senders < _CALLS_A_TOPIC:
+        if not outbox.gathering and outbox.senders < self._numbers.calls_a_topic:
             outbox.senders += 1
             outbox.gathering = True
             self._senders.add(sender := self._tasks.create_task(self._drain(outbox)))
@@ -72,8 +62,8 @@ class Publisher:
         busy = outbox.senders > 1
         while outbox.waiting:
             if busy or len(outbox.waiting) > 1:
-                await _gather(outbox.waiting)
-            room = max(outbox.waiting[0][0].size, _BATCH_BYTES)
+                await _gather(outbox.waiting, self._numbers)
+            room = max(outbox.waiting[0][0].size, self._numbers.batch_bytes)
             await outbox.share.wait_and_take(room)
             outbox.gathering = False
             try:
@@ -92,7 +82,10 @@ class Publisher:
         self.request_bytes += size
         try:
             await self._pubsub.call(
-                "Publish", self._request(outbox.topic, batch), timeout=_CALL_SECONDS, tries=_TRIES
+                "Publish",
+                self._request(outbox.topic, batch),
+                timeout=self._numbers.publish_seconds,
+                tries=self._numbers.publish_tries,
             )
         except PubSubError as error:
             failure = error.code, error.detail
@@ -117,19 +110,19 @@ class Publisher:
         return request
 
 
-async def _gather(waiting: deque[_Entry]) -> None:
+async def _gather(waiting: deque[_Entry], numbers: tuning.PubSub) -> None:
     before = 0
-    for _ in range(_GATHER_STEPS):
-        if not before < len(waiting) < _GATHERED_ENOUGH:
+    for _ in range(numbers.gather_steps):
+        if not before < len(waiting) < numbers.gathered_enough:
             return
         before = len(waiting)
-        await asyncio.sleep(_GATHER_STEP_SECONDS)
+        await asyncio.sleep(numbers.gather_step_seconds)
 
 
 def _take_batch(waiting: deque[_Entry], room: int) -> tuple[list[_Entry], int]:
     batch: list[_Entry] = []
     size = 0
-    while waiting and len(batch) < _MOST_MESSAGES and size + waiting[0][0].size <= room:
+    while waiting and len(batch) < _MAX_MESSAGES and size + waiting[0][0].size <= room:
         batch.append(waiting.popleft())
         size += batch[-1][0].size
     return batch, size

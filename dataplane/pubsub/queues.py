@@ -1,35 +1,23 @@
 """All that the data plane asks of a queue: publish, receive, and then acknowledge or redeliver after a delay.
 
-`dataplane.pubsub` implements this on Pub/Sub. The unit tests implement it in memory.
+The rest of this package implements it on Pub/Sub. The unit tests implement it in memory.
 """
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
-
+from dataplane.cloudevents.messages import Message, Stored
 from dataplane.limits.budget import Share
 
 # After a replica dies, the messages that it held wait this long for another replica.
 ACK_DEADLINE_SECONDS = 20
 
 
-class Message(msgspec.Struct, frozen=True, gc=False):
-    data: bytes
-    attributes: dict[str, str]
-    # At least what it adds to a publish request.
-    size: int
-
-
-class Received(Protocol):
+class Received(Stored, Protocol):
     """A message that is ours, and counts against our memory, until `ack` or `redeliver` is called once."""
 
-    id: str
-    data: bytes
-    attributes: dict[str, str]
-    # Unix seconds.
-    published: float
+    ordering_key: str
     # `time.monotonic()`.
     arrived: float
 
@@ -55,11 +43,13 @@ class Flow:
     window_messages: int
     window_bytes: int
     # Over all the streams that the receiver has opened.
-    most_held: int
+    max_held: int
     # Whether to look past a window that is full of messages that are stuck or not due.
     wants_more: Callable[[], bool] = lambda: True
     # Called twice a second while the receiver can take no more.
     make_room: Callable[[], None] = lambda: None
+    # Told why the receiver cannot receive, and an empty string once that is over.
+    on_error: Callable[[str], None] = lambda _: None
 
 
 # Called for each message, one at a time. The next message waits until it returns.
@@ -78,6 +68,10 @@ class Receiver(Protocol):
 
     @property
     def holding(self) -> int: ...
+
+    @property
+    def starved(self) -> bool:
+        """Whether it gave back its last messages for want of memory."""
 
     async def run(self) -> None:
         """Returns after `stop`, once the queue has been told what became of every message."""

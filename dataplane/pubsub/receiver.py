@@ -11,22 +11,28 @@ from typing import Any
 import structlog
 from grpc.aio import EOF
 
+from dataplane.limits import tuning
 from dataplane.pubsub.acks import Acks, HeldMessage
-from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS, Flow, Handler
+from dataplane.pubsub.publisher import Publisher
+from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS, Flow, Handler, Receiver
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
-from reconcilers.runtime.process.clock import backoff
+from reconcilers.runtime.process.clock import backoff, sleep
 
 log = structlog.get_logger()
 
-_TICK_SECONDS = 0.5
-_CLOSING_SECONDS = 2
-_STUCK_SECONDS = 1.5
+
+class PubSubQueues(Publisher):
+    """Implements `Queues`."""
+
+    def receiver(self, subscription: str, handler: Handler, flow: Flow) -> Receiver:
+        return StreamingReceiver(self._pubsub, subscription, handler, flow, self._numbers)
 
 
 @dataclass
 class _Stream:
     cutoff: asyncio.Timeout
+    closing_seconds: float
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     # When the service last sent anything, or when we last began to listen for it.
     heard: float = field(default_factory=time.monotonic)
@@ -40,16 +46,19 @@ class _Stream:
                 self.cut_soon()
 
     def cut_soon(self) -> None:
-        self.cutoff.reschedule(asyncio.get_running_loop().time() + _CLOSING_SECONDS)
+        self.cutoff.reschedule(asyncio.get_running_loop().time() + self.closing_seconds)
 
 
 class StreamingReceiver:
-    """Implements `dataplane.pubsub.queues.Receiver`."""
+    """Implements `Receiver`.
 
-    # The service answers each ping. A stream that has said nothing for longer than that is opened again.
-    ping_seconds = 15.0
+    Many streams can receive at once, so what finds no memory goes straight back. Each time costs the message a longer
+    backoff. So the next stream is opened only once the memory for it is reserved.
+    """
 
-    def __init__(self, pubsub: PubSub, subscription: str, handler: Handler, flow: Flow) -> None:
+    def __init__(
+        self, pubsub: PubSub, subscription: str, handler: Handler, flow: Flow, numbers: tuning.PubSub
+    ) -> None:
         self.last_message = self.listening_since = 0.0
         self.error = ""
         self.missing = False
@@ -57,58 +66,87 @@ class StreamingReceiver:
         self._name = pubsub.subscription(subscription)
         self._handler = handler
         self._flow = flow
+        self._numbers = numbers
         self._tasks = asyncio.TaskGroup()
-        self._acks = Acks(pubsub, self._name, flow.memory, self._tasks)
+        self._acks = Acks(pubsub, self._name, flow.memory, self._tasks, numbers)
         self._stopping = asyncio.Event()
         self._stream: _Stream | None = None
+        self._waiting: asyncio.Timeout | None = None
         self._tending = False
+        # The size of what last found no room, and the memory that we hold for it.
+        self._refused = self._reserved = 0
 
     @property
     def holding(self) -> int:
         return len(self._acks.held)
 
+    @property
+    def starved(self) -> bool:
+        return self._refused > 0
+
     def stop(self) -> None:
+        if self._waiting and not self._stopping.is_set():
+            self._waiting.reschedule(0)
         self._stopping.set()
+        self._complain("")
         if self._stream:
             self._stream.close()
 
     async def run(self) -> None:
-        failures = 0
+        failures, numbers = 0, self._numbers
         async with self._tasks:
-            while not self._stopping.is_set():
-                if not self._has_room():
-                    await self._pause(0.05)
-                    continue
+            while not self._stopping.is_set() and await self._wait_for_room():
                 began = time.monotonic()
                 try:
                     await self._pull()
                     failures = 0
                 except PubSubError as error:
                     # The service ends healthy streams with UNAVAILABLE from time to time, and a token runs out.
-                    worked = self.last_message > began or time.monotonic() - began > 5
+                    worked = self.last_message > began or time.monotonic() - began > numbers.worked_seconds
                     failures = 1 if worked else failures + 1
                     self.missing = error.code == "NOT_FOUND"
-                    if failures >= 3 or error.code not in ("UNAVAILABLE", "UNAUTHENTICATED", "NOT_FOUND"):
+                    passing = error.code in ("UNAVAILABLE", "UNAUTHENTICATED", "NOT_FOUND")
+                    if not self._stopping.is_set() and (
+                        failures >= numbers.failures_to_report or not passing
+                    ):
                         self._complain(str(error))
-                await self._pause(backoff(failures, 0.05, 5) if failures else 0.01)
+                self._end_reservation()
+                await sleep(backoff(failures, 0.05, 5) if failures else 0.01, self._stopping)
+            self._end_reservation()
 
     def _complain(self, error: str) -> None:
         if error != self.error:
-            log.warning("cannot pull", subscription=self._name, error=error)
-        self.error = error
+            if error:
+                log.warning("cannot pull", subscription=self._name, error=error)
+            self.error = error
+            self._flow.on_error(error)
 
     def _has_room(self) -> bool:
-        return self._flow.memory.has_room and len(self._acks.held) < self._flow.most_held
+        return self._flow.memory.has_room and len(self._acks.held) < self._flow.max_held
 
-    async def _pause(self, seconds: float) -> None:
+    async def _wait_for_room(self) -> bool:
+        """False if it was stopped meanwhile."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._stopping.wait()
+            async with asyncio.timeout(None) as self._waiting:
+                await self._acks.wait_until_fewer_than(self._flow.max_held)
+                await self._flow.memory.wait_and_take(size := self._refused + 1)
+                self._reserved = size
+        self._waiting = None
+        if self._refused:
+            asyncio.get_running_loop().call_later(self._numbers.reserve_seconds, self._end_reservation)
+        else:
+            self._end_reservation()
+        return not self._stopping.is_set()
+
+    def _end_reservation(self) -> None:
+        if self._reserved:
+            reserved, self._reserved = self._reserved, 0
+            self._flow.memory.give_back(reserved)
 
     async def _pull(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as cutoff:
-                self._stream = stream = _Stream(cutoff)
+                self._stream = stream = _Stream(cutoff, self._numbers.closing_seconds)
                 self._acks.start_stream()
                 try:
                     async with self._pubsub.streaming_pull(self._name, self._requests(stream)) as call:
@@ -130,65 +168,64 @@ class StreamingReceiver:
             protocol_version=1,
         )
         pinged = 0.0
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self.ping_seconds):
-                    await stream.closing.wait()
+        while not await sleep(self._numbers.ping_seconds, stream.closing):
             if stream.reading and stream.heard < pinged:
                 stream.close()
-            if stream.closing.is_set():
                 return
             pinged = time.monotonic()
             yield request()
 
     def _hold(self, response: Any) -> deque[HeldMessage] | None:
-        """Many streams can receive at once, so what finds no room goes straight back. None at the stream's end."""
+        """None at the stream's end."""
         if response is EOF:
             return None
-        now, acks, batch = time.monotonic(), self._acks, deque[HeldMessage]()
-        wanted = self._has_room() and not self._stopping.is_set()
-        for received in response.received_messages:
-            self.last_message = now
-            if wanted:
-                batch.append(acks.hold(received, now))
-            else:
+        self._complain("")
+        now, acks, arrived = time.monotonic(), self._acks, response.received_messages
+        if not arrived:
+            return deque()
+        self.last_message = now
+        if not self._reserved and not self._has_room():
+            self._refused = response.ByteSize()
+            for received in arrived:
                 acks.send_soon(received.ack_id, 0)
-        self.error = ""
-        if batch and not self._tending:
+            return deque()
+        batch, self._refused = deque(acks.hold(received, now) for received in arrived), 0
+        self._end_reservation()
+        if not self._tending:
             self._tending = True
             self._tasks.create_task(self._tend())
         return batch
 
     async def _hand_over(self, stream: _Stream, batch: deque[HeldMessage]) -> None:
         # The handler may take its time, and must not be cut off with messages in hand.
-        stream.reading = False
+        stream.reading, refused = False, not batch and self.starved and self.last_message > stream.heard
         if stream.closing.is_set():
             stream.cutoff.reschedule(None)
-        full = not batch and not self._has_room()
         while batch:
             await self._handler(batch.popleft())
         stream.reading, stream.heard = True, time.monotonic()
         if stream.closing.is_set():
             stream.cut_soon()
-        elif full or not self._has_room():
+        elif not self._reserved and (refused or not self._has_room()):
             stream.close()
+        elif self._acks.put_off:
+            self._look_past_clog(0, 0)
 
     async def _tend(self) -> None:
+        acks = self._acks
         while self._tending:
-            await asyncio.sleep(_TICK_SECONDS)
-            self._acks.extend_deadlines()
+            await asyncio.sleep(self._numbers.tend_seconds)
+            acks.extend_deadlines()
             if not self._has_room():
                 self._flow.make_room()
-            self._look_past_clog()
-            self._tending = bool(self._acks.held)
+            long_ago = time.monotonic() - self._numbers.clog_seconds
+            stuck = [each.size for each in acks.held if acks.stream_opened < each.arrived < long_ago]
+            self._look_past_clog(len(stuck), sum(stuck))
+            self._tending = bool(acks.held)
 
-    def _look_past_clog(self) -> None:
+    def _look_past_clog(self, stuck: int, stuck_bytes: int) -> None:
         """Flow control counts for each stream, so a new stream gets past messages that are going nowhere."""
-        flow, acks = self._flow, self._acks
-        if self._stream is None or not flow.window_messages:
-            return
-        long_ago = time.monotonic() - _STUCK_SECONDS
-        stuck = [each.size for each in acks.held if acks.stream_opened < each.arrived < long_ago]
-        count, size = len(stuck) + acks.put_off, sum(stuck) + acks.put_off_bytes
-        if (count * 2 >= flow.window_messages or size * 2 >= flow.window_bytes) and flow.wants_more():
+        flow, count, size = self._flow, stuck + self._acks.put_off, stuck_bytes + self._acks.put_off_bytes
+        clogged = count * 2 >= flow.window_messages or size * 2 >= flow.window_bytes
+        if self._stream and flow.window_messages and clogged and flow.wants_more():
             self._stream.close()

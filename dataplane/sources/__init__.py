@@ -1,1 +1,1 @@
-"""Runs the PingSources and CloudPubSubSources of the targets-config."""
+"""Runs the sources of the targets-config. A kind is one adapter, listed in `runner.py`."""

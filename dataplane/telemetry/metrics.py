@@ -1,4 +1,4 @@
-"""The tallies, as Prometheus reads them. A Trigger has series once it has seen an event."""
+"""The counts, as Prometheus reads them. A target has series once it has seen an event."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
@@ -6,79 +6,62 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from dataplane.routing.routes import Routes
-from dataplane.telemetry.stats import LATENCY_BOUNDS
+from dataplane.telemetry.stats import LATENCY_BOUNDS, Stats, TargetStats
+from reconcilers.eventing.reports.traffic import EventCounts
 
-_BROKER = ["namespace", "broker"]
-_TRIGGER = [*_BROKER, "trigger"]
-_OUTCOMES = ("delivered", "failed", "retried", "parked", "dead_lettered", "dropped", "replayed", "missed")
+_INLET = ["namespace", "broker"]
+_BOUNDS = [*map(str, LATENCY_BOUNDS), "+Inf"]
 
 
 class Metrics(Collector):
-    def __init__(self, routes: Routes, gauges: Mapping[str, tuple[str, Callable[[], float]]]) -> None:
-        self._routes = routes
+    def __init__(self, stats: Stats, gauges: Mapping[str, tuple[str, Callable[[], float]]]) -> None:
+        self._stats = stats
         self._gauges = gauges
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._of_brokers()
-        yield from self._of_triggers()
-        yield self._of_sources()
+        targets = self._stats.targets.values()
+        yield from self._of_inlets()
+        yield from _of_targets(
+            "trigger", [*_INLET, "trigger"], [each for each in targets if each.subject.inlet]
+        )
+        yield from _of_targets(
+            "source", ["namespace", "kind", "name"], [each for each in targets if not each.subject.inlet]
+        )
         for name, (summary, read) in self._gauges.items():
             yield GaugeMetricFamily(name, summary, read())
 
-    def _of_brokers(self) -> Iterator[Metric]:
+    def _of_inlets(self) -> Iterator[Metric]:
         answers = CounterMetricFamily(
-            "pilothouse_broker_requests", "Answers of ingress.", labels=[*_BROKER, "code"]
+            "pilothouse_broker_requests", "Answers of ingress.", labels=[*_INLET, "code"]
         )
         discarded = CounterMetricFamily(
-            "pilothouse_broker_discarded", "Messages that went to no Trigger.", labels=[*_BROKER, "reason"]
+            "pilothouse_broker_discarded", "Messages that went to no Trigger.", labels=[*_INLET, "reason"]
         )
-        for broker in self._routes.brokers.values():
-            labels = [broker.entry.namespace, broker.entry.name]
-            for status, number in broker.tally.answers.items():
-                answers.add_metric([*labels, str(status)], number)
-            discarded.add_metric([*labels, "unmatched"], broker.tally.unmatched)
-            discarded.add_metric([*labels, "malformed"], broker.tally.malformed)
-            discarded.add_metric([*labels, "set_aside"], broker.tally.set_aside)
-        for status, number in self._routes.strays.items():
+        for subject, stats in self._stats.inlets.items():
+            for status, number in stats.answers.items():
+                answers.add_metric([*subject.labels.values(), str(status)], number)
+            for reason in ("unmatched", "malformed", "set_aside"):
+                discarded.add_metric([*subject.labels.values(), reason], getattr(stats, reason))
+        for status, number in self._stats.strays.items():
             answers.add_metric(["", "", str(status)], number)
         yield from (answers, discarded)
 
-    def _of_sources(self) -> Metric:
-        labels = ["namespace", "kind", "name", "outcome"]
-        events = CounterMetricFamily(
-            "pilothouse_source_events", "What became of a source's events.", labels=labels
-        )
-        for route in self._routes.sources.values():
-            for outcome in ("delivered", "failed", "dropped"):
-                names = [route.namespace, route.entry.kind, route.entry.name, outcome]
-                events.add_metric(names, getattr(route.tally, outcome))
-        return events
 
-    def _of_triggers(self) -> Iterator[Metric]:
-        events = CounterMetricFamily(
-            "pilothouse_trigger_events", "What became of events.", labels=[*_TRIGGER, "outcome"]
+def _of_targets(what: str, names: list[str], targets: list[TargetStats]) -> Iterator[Metric]:
+    prefix = f"pilothouse_{what}"
+    events = CounterMetricFamily(f"{prefix}_events", "What became of events.", labels=[*names, "outcome"])
+    replies = CounterMetricFamily(f"{prefix}_replies", "Replies published.", labels=names)
+    loops = CounterMetricFamily(f"{prefix}_hops_exhausted", "Loops that were ended.", labels=names)
+    in_flight = GaugeMetricFamily(f"{prefix}_in_flight", "Deliveries under way.", labels=names)
+    latency = HistogramMetricFamily(f"{prefix}_delivery_seconds", "The time to answer.", labels=names)
+    for stats in targets:
+        labels = list(stats.subject.labels.values())
+        for outcome in EventCounts.__struct_fields__:
+            events.add_metric([*labels, outcome], getattr(stats, outcome))
+        replies.add_metric(labels, stats.replies)
+        loops.add_metric(labels, stats.loops_ended)
+        in_flight.add_metric(labels, stats.in_flight)
+        latency.add_metric(
+            labels, list(zip(_BOUNDS, accumulate(stats.latencies), strict=True)), stats.seconds
         )
-        replies = CounterMetricFamily("pilothouse_trigger_replies", "Replies published.", labels=_TRIGGER)
-        loops = CounterMetricFamily(
-            "pilothouse_trigger_hops_exhausted", "Chains of replies that were ended.", labels=_TRIGGER
-        )
-        in_flight = GaugeMetricFamily(
-            "pilothouse_trigger_in_flight", "Deliveries under way.", labels=_TRIGGER
-        )
-        latency = HistogramMetricFamily(
-            "pilothouse_trigger_delivery_seconds", "The subscriber's time to answer.", labels=_TRIGGER
-        )
-        bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
-        for broker in self._routes.brokers.values():
-            for route in [each for each in broker.active if not each.gone]:
-                labels, tally = [broker.entry.namespace, broker.entry.name, route.target.name], route.tally
-                for outcome in _OUTCOMES:
-                    events.add_metric([*labels, outcome], getattr(tally, outcome))
-                replies.add_metric(labels, tally.replies)
-                loops.add_metric(labels, tally.loops_ended)
-                in_flight.add_metric(labels, tally.in_flight)
-                latency.add_metric(
-                    labels, list(zip(bounds, accumulate(tally.latencies), strict=True)), tally.seconds
-                )
-        yield from (events, replies, loops, in_flight, latency)
+    yield from (events, replies, loops, in_flight, latency)

@@ -1,112 +1,94 @@
-"""The tallies and outcomes, as the manager and the dashboard read them from this replica's Lease."""
+"""The counts and the health, as the manager and the dashboard read them from this replica's Lease."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 
-from dataplane.routing.routes import BrokerRoutes, Route, Routes, SourceRoute
-from dataplane.telemetry.stats import LastOutcome
-from reconcilers.eventing.reports.observations import Outcome, Reason
-from reconcilers.eventing.reports.traffic import BrokerTraffic, SourceTraffic, Traffic, TriggerTraffic
-
-# A report must stay under 200 KiB.
-_TRIGGER_BYTES, _BROKER_BYTES, _SOURCE_BYTES, _OUTCOME_BYTES = 80_000, 25_000, 15_000, 70_000
-_MOST_TRIGGERS = 120
-_MOST_BROKERS = 100
-# A subscriber hangs if it has answered nothing for this long, and for twice its usual time.
-HANGING_SECONDS = 30
+from dataplane.limits import tuning
+from dataplane.telemetry.stats import InletStats, Stats, Subject, TargetStats
+from reconcilers.eventing.reports.observations import Observation, Observations, Reason
+from reconcilers.eventing.reports.traffic import (
+    InletCounts,
+    InletTraffic,
+    TargetCounts,
+    TargetTraffic,
+    Traffic,
+)
 
 T = TypeVar("T")
 
 
 class Reporter:
-    def __init__(self, routes: Routes) -> None:
-        self._routes = routes
+    def __init__(self, stats: Stats, numbers: tuning.Reports) -> None:
+        self._stats = stats
+        self._numbers = numbers
         self._sampled = time.monotonic()
+        # The gist of what a report last said of each object, and when.
+        self._reported: dict[Subject, tuple[object, float]] = {}
 
     def summary(self) -> Traffic:
+        """The failing and the busiest, as far as a report has room."""
         self._sample_rates()
-        whole = self.detail()
-        brokers = _in_rotation(sorted(whole.brokers, key=lambda each: -each.rate), _namespace)
-        triggers = _in_rotation(sorted(whole.triggers, key=_worst_first), _namespace)
-        brokers = _fitting(brokers[:_MOST_BROKERS], _BROKER_BYTES)
-        triggers = _fitting(triggers[:_MOST_TRIGGERS], _TRIGGER_BYTES)
-        sources = sorted(whole.sources, key=lambda each: (-each.failure_rate, -each.rate))
-        sources = _fitting(_in_rotation(sources, _namespace), _SOURCE_BYTES)
-        omitted = len((*whole.brokers, *whole.triggers, *whole.sources)) - len(
-            (*brokers, *triggers, *sources)
-        )
-        return Traffic(tuple(brokers), tuple(triggers), omitted, tuple(sources))
+        numbers, stats = self._numbers, self._stats
+        inlets = _in_rotation(sorted(stats.inlets.values(), key=lambda each: -each.rate.value), _namespace)
+        targets = _in_rotation(sorted(stats.targets.values(), key=_worst_first), _namespace)
+        some_inlets = _fitting(map(_inlet_traffic, inlets[: numbers.max_inlets]), numbers.inlet_bytes)
+        some_targets = _fitting(map(_target_traffic, targets[: numbers.max_targets]), numbers.target_bytes)
+        omitted = len(inlets) + len(targets) - len(some_inlets) - len(some_targets)
+        return Traffic(some_inlets, some_targets, omitted)
 
     def detail(self, namespace: str = "") -> Traffic:
-        brokers = [each for each in self._routes.brokers.values() if namespace in ("", each.namespace)]
-        sources = [each for each in self._routes.sources.values() if namespace in ("", each.namespace)]
+        stats = self._stats
         return Traffic(
-            tuple(map(_broker_traffic, brokers)),
-            tuple(_trigger_traffic(route) for broker in brokers for route in broker.active if not route.gone),
-            sources=tuple(map(_source_traffic, sources)),
+            tuple(
+                _inlet_traffic(each) for each in stats.inlets.values() if namespace in ("", _namespace(each))
+            ),
+            tuple(
+                _target_traffic(each)
+                for each in stats.targets.values()
+                if namespace in ("", _namespace(each))
+            ),
         )
 
-    def outcomes(self) -> list[Outcome]:
+    def observations(self) -> Observations:
         """Those that have turned, and then those that have been left out the longest."""
-        now = time.monotonic()
-        known = sorted(self._all_outcomes(now), key=lambda each: each[0].reported_at)
-        turned = [each for each in known if each[0].reason != each[0].reported_reason]
-        others = [each for each in known if each[0].reason == each[0].reported_reason]
-        chosen = _in_rotation(turned, lambda each: each[1].namespace) + others
-        outcomes = _fitting((outcome for _, outcome in chosen), _OUTCOME_BYTES)
-        for last, _ in chosen[: len(outcomes)]:
-            last.reported_reason, last.reported_at = last.reason, now
-        return outcomes
-
-    def _all_outcomes(self, now: float) -> Iterator[tuple[LastOutcome, Outcome]]:
-        for broker in self._routes.brokers.values():
-            if (last := broker.tally.outcome).time:
-                yield last, _outcome("Broker", broker.namespace, broker.entry.name, broker.entry.id, last)
-            for route in broker.active:
-                _notice_stuck_retries(route)
-                _notice_hanging(route, now)
-                if (last := route.tally.outcome).time and not route.gone:
-                    yield last, _outcome("Trigger", route.namespace, route.target.name, route.target.id, last)
-        for source in self._routes.sources.values():
-            _notice_hanging(source, now)
-            if (last := source.tally.outcome).time:
-                yield (
-                    last,
-                    _outcome(source.entry.kind, source.namespace, source.entry.name, source.entry.id, last),
-                )
+        for target in self._stats.targets.values():
+            usual = max(self._numbers.hanging_seconds, 2 * target.latency)
+            hangs = target.unanswered_seconds > usual
+            target.health.follow(
+                Reason.SUBSCRIBER_HANGING, f"no answer for over {usual:.0f} s" if hangs else ""
+            )
+        everyone: list[InletStats | TargetStats] = [
+            *self._stats.inlets.values(),
+            *self._stats.targets.values(),
+        ]
+        known = {each.subject: seen for each in everyone if (seen := each.health.observe(each.subject.uid))}
+        self._reported = reported = {subject: self._reported.get(subject, (None, 0)) for subject in known}
+        waiting = sorted(known, key=lambda subject: reported[subject][1])
+        turned = [subject for subject in waiting if _gist(known[subject]) != reported[subject][0]]
+        chosen = list(dict.fromkeys(_in_rotation(turned, lambda subject: subject.namespace) + waiting))
+        fitting = _fitting((known[subject] for subject in chosen), self._numbers.observation_bytes)
+        for subject in chosen[: len(fitting)]:
+            reported[subject] = _gist(known[subject]), time.monotonic()
+        return Observations(self._stats.window, fitting)
 
     def _sample_rates(self) -> None:
-        now = time.monotonic()
+        now, smoothing = time.monotonic(), self._numbers.smoothing_seconds
         if (seconds := now - self._sampled) < 1:
             return
         self._sampled = now
-        for broker in self._routes.brokers.values():
-            broker.tally.rate.sample(broker.tally.answers[202], seconds)
-        triggers = (route for broker in self._routes.brokers.values() for route in broker.active)
-        for route in (*triggers, *self._routes.sources.values()):
-            route.tally.rate.sample(route.tally.delivered, seconds)
-            route.tally.failure_rate.sample(route.tally.failed, seconds)
+        for inlet in self._stats.inlets.values():
+            inlet.rate.sample(inlet.accepted, seconds, smoothing)
+        for target in self._stats.targets.values():
+            target.rate.sample(target.delivered, seconds, smoothing)
+            target.failure_rate.sample(target.failed, seconds, smoothing)
 
 
-def _notice_stuck_retries(route: Route) -> None:
-    if route.retry_queue_error and route.open:
-        route.tally.fail(Reason.CANNOT_PULL, route.retry_queue_error)
-    elif route.tally.outcome.reason == Reason.CANNOT_PULL:
-        route.tally.outcome.succeed()
-
-
-def _notice_hanging(route: Route, now: float) -> None:
-    tally, usual = route.tally, max(HANGING_SECONDS, 2 * route.lane.latency)
-    if tally.in_flight and not tally.outcome.reason and now - tally.unanswered_since > usual:
-        tally.fail(Reason.SUBSCRIBER_HANGING, f"no answer for over {usual:.0f} s")
-
-
-def _outcome(kind: str, namespace: str, name: str, uid: str, last: LastOutcome) -> Outcome:
-    return Outcome(kind, namespace, name, uid, round(last.time, 3), last.reason, last.message)
+def _gist(seen: Observation) -> object:
+    return seen.fault and seen.fault.reason, seen.failure and seen.failure.reason, seen.last_failed
 
 
 def _in_rotation(items: list[T], namespace_of: Callable[[T], str]) -> list[T]:
@@ -120,68 +102,39 @@ def _in_rotation(items: list[T], namespace_of: Callable[[T], str]) -> list[T]:
     return sorted(items, key=place)
 
 
-def _fitting(items: Iterable[T], room: int) -> list[T]:
+def _fitting(items: Iterable[T], room: int) -> tuple[T, ...]:
     fitting = []
     for item in items:
         if (room := room - len(msgspec.json.encode(item)) - 1) < 0:
             break
         fitting.append(item)
-    return fitting
+    return tuple(fitting)
 
 
-def _namespace(each: BrokerTraffic | TriggerTraffic | SourceTraffic) -> str:
-    return each.namespace
+def _namespace(stats: InletStats | TargetStats) -> str:
+    return stats.subject.namespace
 
 
-def _worst_first(each: TriggerTraffic) -> tuple[float, bool, float]:
-    return -each.failure_rate, not (each.parked or each.replayed), -each.rate
+def _worst_first(stats: TargetStats) -> tuple[float, bool, float]:
+    return -round(stats.failure_rate.value, 2), not stats.parked, -stats.rate.value
 
 
-def _broker_traffic(broker: BrokerRoutes) -> BrokerTraffic:
-    tally = broker.tally
-    return BrokerTraffic(
-        namespace=broker.namespace,
-        name=broker.entry.name,
-        accepted=tally.answers[202],
-        refused=tally.answers.total() - tally.answers[202],
-        unmatched=tally.unmatched,
-        malformed=tally.malformed,
-        rate=round(tally.rate.value, 2),
-    )
+def _common(stats: InletStats | TargetStats, counts: type[msgspec.Struct]) -> dict[str, Any]:
+    names = {name: getattr(stats.subject, name) for name in ("kind", "namespace", "name")}
+    numbers = {name: getattr(stats, name) for name in counts.__struct_fields__}
+    return {**names, **numbers, "rate": round(stats.rate.value, 2)}
 
 
-def _source_traffic(route: SourceRoute) -> SourceTraffic:
-    tally = route.tally
-    return SourceTraffic(
-        namespace=route.namespace,
-        name=route.entry.name,
-        kind=route.entry.kind,
-        delivered=tally.delivered,
-        failed=tally.failed,
-        dropped=tally.dropped,
-        rate=round(tally.rate.value, 2),
-        failure_rate=round(tally.failure_rate.value, 2),
-    )
+def _inlet_traffic(stats: InletStats) -> InletTraffic:
+    return InletTraffic(**_common(stats, InletCounts))
 
 
-def _trigger_traffic(route: Route) -> TriggerTraffic:
-    tally = route.tally
-    return TriggerTraffic(
-        namespace=route.namespace,
-        name=route.target.name,
-        broker=route.broker.entry.name,
-        delivered=tally.delivered,
-        failed=tally.failed,
-        retried=tally.retried,
-        dead_lettered=tally.dead_lettered,
-        dropped=tally.dropped,
-        parked=tally.parked,
-        in_flight=tally.in_flight,
-        rate=round(tally.rate.value, 2),
-        failure_rate=round(tally.failure_rate.value, 2),
-        latency_seconds=round(route.lane.latency, 4),
-        last_error=tally.last_error,
-        last_error_time=tally.last_error_time,
-        replayed=tally.replayed,
-        missed=tally.missed,
+def _target_traffic(stats: TargetStats) -> TargetTraffic:
+    return TargetTraffic(
+        **_common(stats, TargetCounts),
+        inlet=stats.subject.inlet,
+        failure_rate=round(stats.failure_rate.value, 2),
+        latency_seconds=round(stats.latency, 4),
+        last_error=stats.health.failure.message if stats.health.failure else "",
+        last_error_time=stats.health.failed_at,
     )

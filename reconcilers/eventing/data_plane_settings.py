@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconcilers.api import Setting, parse_bool, parse_count
+from reconcilers.api import Setting, parse_bool, parse_count, parse_list
 
 
 def _mebibytes(text: str) -> int:
@@ -11,6 +11,20 @@ def _mebibytes(text: str) -> int:
     return int(text) << 20
 
 
+def _numbers(text: str) -> dict[str, float]:
+    pairs = (each.partition("=") for each in parse_list(text))
+    try:
+        return {name: int(number) if number.isdecimal() else float(number) for name, _, number in pairs}
+    except ValueError:
+        raise ValueError("write GROUP.FIELD=NUMBER, with commas between several") from None
+
+
+TUNING = Setting(
+    "PILOTHOUSE_BROKER_TUNING",
+    "",
+    "For tests: other values for the numbers in `dataplane/limits/tuning.py`, whose names may change in any release.",
+    _numbers,
+)
 ALLOW_LOOPBACK = Setting(
     "PILOTHOUSE_ALLOW_LOOPBACK", "false", "Whether events may be sent to loopback addresses.", parse_bool
 )
@@ -23,7 +37,8 @@ REQUIRE_TOKEN = Setting(
 BUFFER = Setting(
     "PILOTHOUSE_BROKER_BUFFER_MIB",
     "256",
-    "The MiB of events that a replica holds, in equal parts for ingress, fanout, retry and replies.",
+    "The MiB of events that a replica holds: a quarter each for ingress, fanout and retries, "
+    "and the rest for slow targets' retries and for replies.",
     _mebibytes,
 )
 DRAIN_SECONDS = Setting(
@@ -41,7 +56,7 @@ REPLY_BUDGET = Setting(
 RAW_FILTERS = Setting(
     "PILOTHOUSE_BROKER_RAW_FILTERS",
     "false",
-    "Whether filters see `ce-` headers as they were sent, as Knative's do, and not percent-decoded.",
+    "Whether filters see `ce-` headers only as they were sent, and never percent-decoded, as Knative's do.",
     parse_bool,
 )
 
@@ -52,4 +67,5 @@ SETTINGS: tuple[Setting[Any], ...] = (
     DRAIN_SECONDS,
     REPLY_BUDGET,
     RAW_FILTERS,
+    TUNING,
 )

@@ -2,8 +2,7 @@
 
 from reconcilers.api import Address, Context, Destination, Reference, mask_credentials, resolve_destination
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.reports.delivery_health import Trouble
-from reconcilers.eventing.reports.observations import Reason
+from reconcilers.eventing.reports.observations import Fault, Reason
 
 
 async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Address | None:
@@ -18,12 +17,12 @@ async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Address
     return None
 
 
-async def missing_topic(ctx: Context, sink: Address | None) -> Trouble | None:
+async def missing_topic(ctx: Context, sink: Address | None) -> Fault | None:
     """For a `pubsub://` sink. Deliveries go on without its topic, so this stays out of Ready."""
     topic = sink.url.removeprefix("pubsub://") if sink and sink.url.startswith("pubsub://") else ""
     if await ctx.use(provisioner).sinks.is_missing(ctx, topic):
         message = f"The dead-letter topic {topic} does not exist, so events that are given up stay in the retry queue"
-        return Trouble(Reason.SINK_TOPIC_MISSING, message)
+        return Fault(Reason.SINK_TOPIC_MISSING, message)
     return None
 
 

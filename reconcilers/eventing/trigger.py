@@ -45,9 +45,9 @@ from reconcilers.eventing.reports.delivery_health import (
     DATA_PLANE_READS,
     DELIVERING,
     DELIVERY_PAUSED,
-    Trouble,
     delivery_health,
 )
+from reconcilers.eventing.reports.observations import Fault
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
 from reconcilers.eventing.settings import SETTINGS
 from reconcilers.eventing.targets.delivery import delivery_for
@@ -155,8 +155,8 @@ async def _report_delivery(
     ctx: Context, trigger: Trigger, subscriber: Address | None, sink: Address | None
 ) -> None:
     if is_paused(trigger):
-        message = f"The annotation {DELIVERY} holds its events in its retry queue, each for up to seven days"
-        known: Trouble | None = Trouble(DELIVERY_PAUSED, message)
+        message = f"The annotation {DELIVERY} holds its events in its retry queue"
+        known: Fault | None = Fault(DELIVERY_PAUSED, message)
     else:
         known = await missing_topic(ctx, sink)
     # Without the query, which may hold a key.

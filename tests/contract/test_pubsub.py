@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from dataplane.cloudevents.messages import MOST_BATCH_BYTES
+from dataplane.cloudevents.messages import MAX_BATCH_BYTES
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic
 from tests.contract.cleaning import listed
@@ -145,10 +145,10 @@ async def test_message_arrives_whole_with_an_id_and_the_time_of_its_publishing(q
 async def test_event_without_data_and_the_largest_batch_are_taken(queues):
     topic, name = await queues.new_queue()
     await queues.call("Publish", topic=topic, messages=[{"attributes": {"ce-id": "1"}}])
-    await queues.publish(topic, bytes(MOST_BATCH_BYTES))
+    await queues.publish(topic, bytes(MAX_BATCH_BYTES))
     async with queues.stream(name) as stream:
         sizes = {len((await stream.take()).message.data) for _ in range(2)}
-    assert sizes == {0, MOST_BATCH_BYTES}
+    assert sizes == {0, MAX_BATCH_BYTES}
     await queues.publish(topic, *[b"x"] * 1000)
 
 

@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 import urllib.request
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from controlplane.sandbox.waiting import eventually
 from tests.reconcilers.eventing.cluster import Eventing, queue_id
+
+QUICK_HEALTH = "reports.window_seconds=3,reports.seconds=1"
 
 
 class Received(NamedTuple):
@@ -33,7 +35,7 @@ class Subscribers:
 
     def __init__(self, tls=None):
         self.received = defaultdict(list)
-        self.answers = {}
+        self.answers, self.chains = {}, deque(maxlen=100)
         self._tls = tls
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -63,6 +65,7 @@ class Subscribers:
     async def _handle(self, request):
         path = request.match_info["path"]
         headers = {name.lower(): value for name, value in request.headers.items()}
+        self.chains.append(headers.pop("pilothouse-chain", None))
         got = Received(headers, await request.read(), time.monotonic())
         self.received[path].append(got)
         answer = self.answers.get(path, 202)
@@ -95,7 +98,8 @@ class Rig(Eventing):
         self.replica = None
         self.replicas = []
 
-    def run_broker(self, *flags, **env):
+    def run_broker(self, *flags, tuning="", **env):
+        env["PILOTHOUSE_BROKER_TUNING"] = f"{QUICK_HEALTH},{tuning}"
         self.replica = self._manage(
             "runbroker",
             "--address=127.0.0.1:0",

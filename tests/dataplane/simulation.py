@@ -7,6 +7,7 @@ import itertools
 import selectors
 import time
 from collections import defaultdict, deque
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -14,27 +15,37 @@ from msgspec.structs import replace
 
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.event import Event
-from dataplane.deadletters.poison import SetAside
-from dataplane.delivery.dispatcher import Courier
-from dataplane.delivery.loops import ReplyBudget
-from dataplane.delivery.parts import Parts
-from dataplane.delivery.rate import Seat
-from dataplane.delivery.result import Answer, Interrupted
-from dataplane.delivery.transport import Forwarder
+from dataplane.deadletters.poison import PoisonMessages
+from dataplane.delivery.deadlines import Deadline, Deadlines
+from dataplane.delivery.dispatcher import Dispatcher
+from dataplane.delivery.policy import DeliveryResult
+from dataplane.delivery.throttle import ReplicaIndex
+from dataplane.delivery.transport import LoopBudget, Transport
 from dataplane.fanout import Fanout
-from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.budget import Budget
 from dataplane.limits.scheduler import Scheduler
-from dataplane.retry.streams import Retrier
+from dataplane.limits.tuning import MIB, Tuning
+from dataplane.parts import Parts
+from dataplane.retry.renewal import Renewal
+from dataplane.retry.streams import RetryStreams
 from dataplane.routing.filters import Filters
 from dataplane.routing.freshness import Freshness
 from dataplane.routing.routes import Routes
+from dataplane.sources.runner import SourceRunner
+from dataplane.sources.schedules import Schedules
 from dataplane.telemetry.event_log import EventLog
 from dataplane.telemetry.reports import Reporter
+from dataplane.telemetry.stats import Stats
 from reconcilers.cloud.errors import pubsub_error
-from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target, TargetsConfig
+from reconcilers.eventing.reports.observations import verdict
+from reconcilers.eventing.targets import protobuf
+from reconcilers.eventing.targets.model import BrokerEntry, Queue, SourceEntry, Target, TargetsConfig
+from reconcilers.kube.errors import ApiError
+from reconcilers.runtime.process.clock import sleep
 from reconcilers.runtime.process.fairness import CpuThrottle
 
 START = 1_800_000_000.0
+RETENTION = 7 * 86400
 
 
 class _SkippingSelector(selectors.DefaultSelector):
@@ -78,7 +89,7 @@ class _Done(Exception):
 
 class Stored:
     def __init__(self, queue, id, message):
-        self.id, self.published = id, time.time()
+        self.id, self.published, self.ordering_key = id, time.time(), ""
         self.data, self.attributes = message.data, message.attributes
         self._message, self._queue = message, queue
 
@@ -90,6 +101,11 @@ class Stored:
     def ack(self):
         self._release()
         self._queue.stored.remove(self)
+        if self._queue.repeats():
+            again = Stored(self._queue, self.id, self._message)
+            again.published = self.published
+            self._queue.stored.add(again)
+            asyncio.get_running_loop().call_later(3, self._queue.offer, again)
 
     def redeliver(self, after=0):
         self._release()
@@ -115,6 +131,8 @@ class MemoryQueue:
         self.stored, self.ready, self.receivers = set(), deque(), []
         # While set, a new stream is refused with it.
         self.pull_error = ""
+        # Whether a message that is acknowledged comes again.
+        self.repeats = lambda: False
 
     def offer(self, stored):
         self.ready.append(stored)
@@ -125,14 +143,17 @@ class MemoryQueue:
 class MemoryReceiver:
     def __init__(self, queue, handler, flow):
         self.last_message = self.listening_since = self.holding = 0
+        self.starved = False
         self.error, self.missing, self.flow, self.changed = "", False, flow, asyncio.Event()
         self._queue, self._handler, self._stopped = queue, handler, False
 
     async def run(self):
         await asyncio.sleep(0.02)  # a stream takes a moment to open
         while self._queue.pull_error and not self._stopped:
-            self.error = self._queue.pull_error
+            self.flow.on_error(error := self._queue.pull_error)
+            self.error = error
             await asyncio.sleep(1)
+        self.flow.on_error("")
         self.error = ""
         self._queue.receivers.append(self)
         self.listening_since = time.monotonic()
@@ -140,12 +161,15 @@ class MemoryReceiver:
             self.changed.clear()
             if not self._queue.ready:
                 await self.changed.wait()
-            elif self.flow.memory.has_room and self.holding < self.flow.most_held:
+            elif self.flow.memory.has_room and self.holding < self.flow.max_held:
                 self.last_message = time.monotonic()
-                (stored := self._queue.ready.popleft()).hand_to(self)
+                if (stored := self._queue.ready.popleft()).published < time.time() - RETENTION:
+                    self._queue.stored.remove(stored)
+                    continue
+                stored.hand_to(self)
                 await self._handler(stored)
             else:
-                await asyncio.sleep(0.5)
+                await sleep(0.5 if self.holding < self.flow.max_held else 600, self.changed)
                 self.flow.make_room()
         self._queue.receivers.remove(self)
 
@@ -191,37 +215,41 @@ HANG = object()
 
 
 class Subscribers:
-    """In the Sender's place. `answers[url]` is a status, an Answer, a reply, HANG, or a function of the event."""
+    """In HTTP's place. `answers[url]` is a status, a result, a reply, HANG, or a function of the event."""
 
     def __init__(self):
-        self.posts, self.answers, self.seconds, self._hanging = defaultdict(list), {}, 0.01, {}
+        self.posts, self.answers, self.seconds = defaultdict(list), {}, 0.01
+        self.deadlines = Deadlines(0.5)
 
-    async def post(self, route, url, parcel, *, timeout, interruptible, on_reply, **_):
-        self.posts[url].append(Post(parcel.event, time.monotonic()))
-        answer = self.answers.get(url, 202)
-        answer = answer(parcel.event) if callable(answer) else answer
-        if answer is HANG:
-            self._hanging[cut := asyncio.Event()] = route.broker if interruptible else None, time.monotonic()
+    async def post(self, route, url, encoded, *, group, on_reply, **_):
+        self.posts[url].append(Post(encoded.event, time.monotonic()))
+        answer, timeout = self.answers.get(url, 202), route.target.delivery.timeout_seconds or 600
+        answer = answer(encoded.event) if callable(answer) else answer
+        if answer is HANG or inspect.isawaitable(answer):
             try:
-                await asyncio.wait_for(cut.wait(), timeout)
+                with Deadline(self.deadlines, timeout, route, group):
+                    answer = await (asyncio.Event().wait() if answer is HANG else answer)
             except TimeoutError:
-                return Answer(error=f"no answer within {timeout:g} s")
-            finally:
-                del self._hanging[cut]
-            raise Interrupted
+                return DeliveryResult(error=f"no answer within {timeout:g} s")
         await asyncio.sleep(self.seconds)
         if isinstance(answer, Event):
-            return await on_reply(route, answer, parcel.event, 200)
-        return (
-            answer
-            if isinstance(answer, Answer)
-            else Answer(answer, f"HTTP {answer}" * (answer >= 300), b"why")
-        )
+            return await on_reply(route, answer, encoded.event, 200)
+        if isinstance(answer, DeliveryResult):
+            return answer
+        return DeliveryResult(answer, f"HTTP {answer}" * (answer >= 300), b"why")
 
-    def interrupt_slow(self, broker, seconds):
-        for cut, (its, began) in self._hanging.items():
-            if its is broker and time.monotonic() - began > seconds:
-                cut.set()
+
+class OneLease:
+    """In the place of the ticks' Lease, for one replica."""
+
+    def __init__(self):
+        self.metadata = SimpleNamespace(annotations={})
+
+    async def hold(self, annotations={}):  # noqa: B006
+        self.metadata.annotations |= annotations
+        return self
+
+    release = hold
 
 
 def event(id="1", data=b"", **attributes):
@@ -229,50 +257,67 @@ def event(id="1", data=b"", **attributes):
 
 
 class SimulatedReplica:
-    def __init__(self, world, seat, replies=5000, raw=False):
-        self.routes, self.peers, self.version_reads = Routes(), [], 0
-        self._world, queues, log, time_share = world, world.queues, EventLog(), CpuThrottle(time.monotonic)
-        self.memory = {"fanout": Budget(64 * MIB), "retry": Budget(64 * MIB)}
-        forwarder = Forwarder(self.routes, world.subscribers, queues, ReplyBudget(replies))
-        courier = Courier(forwarder, queues, log, lambda: seat, lambda *args: self.retrier.wake(*args))
-        self.parts = Parts(
+    def __init__(self, world, index, replies=5000, raw=False, **numbers):
+        """`retry_max_held=1` stands for `retry.max_held`."""
+        tuning = Tuning().changed({name.replace("_", ".", 1): number for name, number in numbers.items()})
+        self.routes, self.peers = Routes(Stats(tuning.reports.window_seconds)), []
+        self.cut_off = False
+        self._world, queues, log, cpu = (
+            world,
+            world.queues,
+            EventLog(tuning.reports),
+            CpuThrottle(time.monotonic),
+        )
+        self.memory = {"fanout": Budget(64 * MIB), "retry": Budget(64 * MIB), "slow": Budget(32 * MIB)}
+        transport = Transport(self.routes, world.subscribers, queues, LoopBudget(replies, 1000))
+        self.parts = parts = Parts(
+            tuning,
+            self.routes,
             queues,
-            Filters(time_share, raw=raw),
-            courier,
-            forwarder,
-            world.subscribers,
-            Freshness(self._read_version),
-            Scheduler(),
-            time_share,
+            Filters(cpu, tuning.filters, raw=raw),
+            Freshness(self._read_version, tuning.freshness),
+            Dispatcher(transport, queues, log, lambda: index, tuning.delivery),
+            transport,
+            PoisonMessages(queues, log, lambda: self.peers, lambda: None, tuning.poison),
+            Scheduler(tuning.turns),
+            cpu,
             log,
-            SetAside(queues, log, lambda: self.peers, lambda: None),
             world.tasks,
         )
-        self.fanout = Fanout(self.routes, self.parts, self.memory["fanout"])
-        self.retrier = Retrier(self.routes, self.parts, self.memory["retry"])
-        self.reporter = Reporter(self.routes)
+        schedules = Schedules(parts, world.lease)
+        self.fanout = Fanout(parts, self.memory["fanout"])
+        self.sources = SourceRunner(parts, self.memory["fanout"], schedules)
+        self.retry_streams = RetryStreams(parts, self.memory["retry"], self.memory["slow"])
+        parts.dispatcher.on_queued = self.retry_streams.wake
+        self.reporter = Reporter(self.routes.stats, tuning.reports)
         self.take_config()
-        world.tasks.create_task(self.parts.freshness.run())
-        world.tasks.create_task(self.retrier.run())
+        for part in (parts.freshness, self.retry_streams, Renewal(parts), schedules, self):
+            world.tasks.create_task(part.run())
+
+    async def run(self):
+        while True:
+            await asyncio.sleep(self.parts.tuning.reports.seconds)
+            self.reporter.observations()
 
     def take_config(self):
-        if self.routes.version != self._world.config.version:
+        if self.routes.version != self._world.config.version and not self.cut_off:
             self.routes.update(self._world.config)
-            self.fanout.follow_config()
-            self.retrier.follow_config()
+            for part in (self.parts.dispatcher, self.fanout, self.sources, self.retry_streams):
+                part.follow_config()
 
     async def _read_version(self, _timeout):
-        self.version_reads += 1
         await self._world.api_server()
+        if self.cut_off:
+            raise ApiError(503, "Unavailable", "cut off")
         self.take_config()
 
-    def tally(self, name, namespace="shop"):
-        return self.routes.find_trigger(namespace, name).tally
+    def stats(self, name):
+        return next(route for route in self.routes if route.target.name == name).stats
 
-    def outcome(self, name):
-        return next(
-            ((each.reason, each.message) for each in self.reporter.outcomes() if each.name == name), None
-        )
+    def outcome(self, uid):
+        """What its condition would say. None if the replica has nothing to say of it."""
+        seen = [each for each in self.reporter.observations().items if each.uid == uid]
+        return (verdict(seen) or ("", "")) if seen else None
 
 
 class World:
@@ -280,15 +325,15 @@ class World:
 
     def __init__(self, tasks):
         self.tasks, self.queues, self.subscribers = tasks, MemoryQueues(), Subscribers()
-        self.config, self.replicas = TargetsConfig(), []
+        self.config, self.replicas, self.lease = TargetsConfig(), [], OneLease()
         # Without it, a replica learns of a change only through its version read.
         self.watch_works = True
 
     async def api_server(self):
         await asyncio.sleep(0.002)
 
-    def start(self, seat=Seat(0, 1), **settings):  # noqa: B008
-        self.replicas.append(SimulatedReplica(self, seat, **settings))
+    def start(self, index=ReplicaIndex(0, 1), **settings):  # noqa: B008
+        self.replicas.append(SimulatedReplica(self, index, **settings))
         return self.replicas[-1]
 
     def broker(self, namespace="shop", **fields):
@@ -302,12 +347,23 @@ class World:
             dead_letter_queue=Queue(letters, letters, True),
         )
         entry = replace(entry, **fields)
-        self.config = TargetsConfig(
-            {**self.config.brokers, key: entry}, str(int(self.config.version or 0) + 1)
+        self._change(brokers={**self.config.brokers, key: entry})
+        return entry
+
+    def source(self, name, kind, config, answer=202, **fields):
+        """Its sink and its retry queue have its name."""
+        self.subscribers.answers[name] = answer
+        sink = replace(
+            Target(name, name, "shop", "", name, retry_queue=Queue(name, name, True), ready=True), **fields
         )
+        letters, attributes = Queue("shop-letters", "shop-letters", True), {"type": "t", "source": "/s"}
+        entry = SourceEntry(name, kind, name, "shop", sink, attributes, letters, protobuf.encode(config))
+        self._change(sources={**self.config.sources, entry.key: entry})
+
+    def _change(self, **fields):
+        self.config = replace(self.config, version=str(int(self.config.version or 0) + 1), **fields)
         for replica in self.replicas * self.watch_works:
             replica.take_config()
-        return entry
 
     def trigger(self, name, answer=202, namespace="shop", **fields):
         self.subscribers.answers[name] = answer
@@ -335,4 +391,4 @@ class World:
         return [each.time for each in self.subscribers.posts[url]]
 
     def letters(self, namespace="shop"):
-        return [messages.failure_in(each.attributes) for each in self.queues.held(f"{namespace}-letters")]
+        return [messages.cause_in(each.attributes) for each in self.queues.held(f"{namespace}-letters")]

@@ -4,7 +4,8 @@ import math
 import pytest
 
 from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
-from dataplane.limits.budget import MIB, Budget
+from dataplane.limits.budget import Budget
+from dataplane.limits.tuning import MIB
 from reconcilers.eventing.reports.dead_letters import Result, Selection
 from tests.dataplane.simulation import event, simulated
 
@@ -72,7 +73,7 @@ async def test_a_replay_that_cannot_publish_loses_nothing(world):
 async def test_a_purge_takes_only_what_is_selected(world):
     await give_up_some(world)
     assert await letters(world, newer_than=600).purge() == Result(2, True)
-    assert sorted(each.trigger for each in world.letters()) == ["a", "b", "b", "b"]
+    assert sorted(each.target for each in world.letters()) == ["a", "b", "b", "b"]
 
 
 @simulated

@@ -7,12 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataplane.cloudevents.binding import Parcel
-from dataplane.cloudevents.messages import Failure
-from dataplane.delivery import dispatcher as courier
-from dataplane.limits.budget import MIB, Budget
-from dataplane.limits.scheduler import ROUND, Scheduler
-from dataplane.routing import filters
+from dataplane.cloudevents.binding import EncodedEvent
+from dataplane.cloudevents.messages import LetterCause
+from dataplane.limits.budget import Budget
+from dataplane.limits.scheduler import Scheduler
+from dataplane.limits.tuning import MIB, Tuning
 from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import Delivery
 from reconcilers.eventing.types import Filter
@@ -62,7 +61,7 @@ async def test_waiters_of_a_namespace_that_holds_little_go_first(_):
 @pytest.mark.parametrize("greedy_brokers", [1, 100])
 @simulated
 async def test_a_quiet_namespace_waits_for_one_round_of_a_flood(_, greedy_brokers):
-    scheduler, started = Scheduler(), []
+    scheduler, started = Scheduler(Tuning().turns), []
 
     async def work(namespace, broker):
         if turn := scheduler.turn(namespace, broker, 50):
@@ -72,7 +71,7 @@ async def test_a_quiet_namespace_waits_for_one_round_of_a_flood(_, greedy_broker
     await asyncio.gather(
         *(work("greedy", number % greedy_brokers) for number in range(5000)), work("quiet", 0)
     )
-    assert started.index("quiet") <= 2 * ROUND / 50
+    assert started.index("quiet") <= 2 * Tuning().turns.round / 50
 
 
 @simulated
@@ -98,7 +97,8 @@ async def test_costly_filters_yield_after_each_trigger(world, monkeypatch):
     before = tried.count("greedy")
     world.send(event("quiet"))
     await asyncio.sleep(5)
-    assert (tried[: tried.index("quiet")].count("greedy") - before <= 1, tried.count("greedy")) == (True, 100)
+    assert tried[: tried.index("quiet")].count("greedy") - before <= 1
+    assert tried.count("greedy") == 100
 
 
 @simulated
@@ -119,11 +119,10 @@ async def test_an_event_past_the_matching_budget_is_parked_until_the_filters_can
 
 
 @simulated
-async def test_compiled_filters_are_bounded_and_still_match_past_the_bound(world, monkeypatch):
-    monkeypatch.setattr(filters, "_COMPILED_BYTES", 20_000)
+async def test_compiled_filters_are_bounded_and_still_match_past_the_bound(world):
     for number in range(30):
         world.trigger(f"t{number}", filters=(Filter(cesql=f"LENGTH(id) < {number + 2}"),))
-    replica = world.start()
+    replica = world.start(filters_compiled_bytes=20_000)
     world.send()
     await asyncio.sleep(5)
     assert all(world.ids(f"t{number}") == ["1"] for number in range(30))
@@ -136,31 +135,48 @@ async def test_compiled_filters_are_bounded_and_still_match_past_the_bound(world
 def test_an_events_data_is_copied_at_most_once_for_all_its_triggers_and_dead_letters(content_type, copied):
     charged = []
     sent = event(data=b'"%b"' % (b"x" * (3 * MIB - 2)), datacontenttype=content_type)
-    parcel = Parcel(sent, charged.append)
+    parcel = EncodedEvent(sent, charged.append)
     parcels = [parcel, *(parcel.of(sent.extended(knativeerrorcode=str(code))) for code in range(100))]
-    pieces = [piece for each in parcels for as_json in (False, True) for piece in each.encoded(as_json)[1]]
+    pieces = [piece for each in parcels for as_json in (False, True) for piece in each.request(as_json)[1]]
     large = {id(piece): len(piece) for piece in pieces if len(piece) > MIB}
     assert (sum(large.values()), sum(charged)) == (3 * MIB + copied, copied)
 
 
 @pytest.mark.parametrize("limit", [100, 2], ids=["out-of-connections", "out-of-memory"])
 @simulated
-async def test_hanging_subscribers_take_only_their_namespaces_share_of_connections_and_memory(
-    world, monkeypatch, limit
-):
-    monkeypatch.setattr(courier, "MOST_CONNECTIONS", 300)
+async def test_hanging_subscribers_take_only_their_namespaces_share_of_connections_and_memory(world, limit):
     for number in range(40):
         world.trigger(f"t{number}", HANG, namespace="greedy", max_in_flight=limit)
     world.trigger("quiet", 503, delivery=Delivery(retry=1))
-    replica = world.start()
+    replica = world.start(delivery_max_connections=300)
     world.send(*(event(number, b"x" * 50_000) for number in range(100)), namespace="greedy")
     await asyncio.sleep(20)
-    assert min(200, 40 * limit) <= replica.parts.courier.connections.used <= 240
-    assert 32 * MIB * (limit == 2) <= replica.memory["retry"].used < 44 * MIB
+    assert min(200, 40 * limit) <= replica.parts.dispatcher.connections.used <= 240
+    assert 16 * MIB * (limit == 2) <= replica.memory["retry"].used + replica.memory["slow"].used < 66 * MIB
     began = time.monotonic()
     world.send(*map(event, range(50)))
     await asyncio.sleep(5)
-    assert (len(world.ids("quiet")), world.times("quiet")[-1] - began < 1.5) == (100, True)
+    assert len(world.ids("quiet")) == 100
+    assert world.times("quiet")[-1] - began < 1.5
+
+
+@pytest.mark.parametrize("known_to_hang", [True, False])
+@simulated
+async def test_hanging_subscribers_do_not_hold_up_their_namespaces_other_retries(world, known_to_hang):
+    for number in range(40):
+        world.trigger(f"t{number}", HANG, paused=not known_to_hang, filter_attributes={"type": "large"})
+    world.trigger("sound", 503, filter_attributes={"type": "test"}, delivery=Delivery(retry=1))
+    replica = world.start()
+    world.send(*(event(number, b"x" * 500_000, type="large") for number in range(60)))
+    await asyncio.sleep(10)
+    for number in range(40):
+        world.trigger(f"t{number}", HANG, filter_attributes={"type": "large"})
+    await asyncio.sleep(90)
+    assert replica.memory["slow"].used > 16 * MIB
+    world.send()
+    await asyncio.sleep(5)
+    first, second = world.times("sound")
+    assert second - first < 1.5
 
 
 @pytest.mark.parametrize(("deaths", "delivered"), [(1, ["1", "2"]), (2, ["2"])])
@@ -176,7 +192,7 @@ async def test_a_large_event_that_two_replicas_died_of_is_set_aside(world, death
     replica.peers = [peer(15, killer.id)] * deaths + [peer(0, killer.id)]
     await asyncio.sleep(5)
     assert (world.ids("a"), len(world.letters())) == (delivered, deaths - 1)
-    assert len(replica.parts.set_aside.for_report()) == len(delivered)
+    assert len(replica.parts.poison.for_report()) == len(delivered)
 
 
 @simulated
@@ -187,7 +203,7 @@ async def test_a_backlog_of_large_events_that_no_replica_died_of_is_not_slowed(w
     replica = world.start()
     replica.peers = [peer(0), peer(100)]
     await asyncio.sleep(1)
-    assert (len(world.ids("a")), replica.parts.set_aside.for_report()) == (20, [])
+    assert (len(world.ids("a")), replica.parts.poison.for_report()) == (20, [])
 
 
 @simulated
@@ -197,5 +213,5 @@ async def test_an_event_that_trips_a_bug_is_set_aside_and_stops_no_other(world):
     world.send(event(0), event(1))
     await asyncio.sleep(200)
     assert (world.ids("a"), world.queues.held("shop")) == (["0", "1"], [])
-    assert world.letters() == [Failure("", 0, "the data plane failed on it; its log has the details")]
-    assert replica.outcome("b")[0] == "EventSetAside"
+    assert world.letters() == [LetterCause("", 0, "the data plane failed on it; its log has the details")]
+    assert replica.outcome("shop")[0] == "EventSetAside"

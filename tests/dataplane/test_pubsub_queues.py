@@ -7,10 +7,11 @@ import pytest
 
 from controlplane.sandbox.pubsub import PubSubEmulator
 from controlplane.sandbox.waiting import eventually
-from dataplane.limits.budget import MIB, Budget
-from dataplane.pubsub.client import PubSubQueues
-from dataplane.pubsub.queues import Flow, Message
-from dataplane.pubsub.receiver import StreamingReceiver
+from dataplane.cloudevents.messages import Message
+from dataplane.limits.budget import Budget
+from dataplane.limits.tuning import MIB, PubSub, Tuning
+from dataplane.pubsub.queues import Flow
+from dataplane.pubsub.receiver import PubSubQueues
 from reconcilers.cloud.pubsub import open_pubsub
 from reconcilers.runtime.sdk.settings import Settings
 
@@ -27,12 +28,11 @@ def client(emulator):
     return open_pubsub(Settings({"PUBSUB_EMULATOR_HOST": emulator.address}, "p"))
 
 
-async def test_a_stream_that_answers_pings_is_kept_and_a_silent_one_is_opened_again(emulator, monkeypatch):
-    monkeypatch.setattr(StreamingReceiver, "ping_seconds", 0.5)
+async def test_a_stream_that_answers_pings_is_kept_and_a_silent_one_is_opened_again(emulator):
     got = asyncio.Queue()
     async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks:
         flow = Flow(Budget(MIB).share("n", "b"), 10, MIB, 10)
-        receiver = PubSubQueues(pubsub, tasks).receiver("orders", got.put, flow)
+        receiver = PubSubQueues(pubsub, tasks, PubSub(ping_seconds=0.5)).receiver("orders", got.put, flow)
         tasks.create_task(receiver.run())
         await asyncio.sleep(1.7)  # three pings
         assert emulator.calls["StreamingPull"] == 1
@@ -47,7 +47,7 @@ async def test_a_message_that_had_no_receipt_is_held_for_ten_minutes(emulator):
     got = asyncio.Queue()
     async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks:
         flow = Flow(Budget(MIB).share("n", "b"), 10, MIB, 10)
-        receiver = PubSubQueues(pubsub, tasks).receiver("orders", got.put, flow)
+        receiver = PubSubQueues(pubsub, tasks, Tuning().pubsub).receiver("orders", got.put, flow)
         tasks.create_task(receiver.run())
         with emulator.fail("ModifyAckDeadline", "PERMISSION_DENIED"):
             emulator.publish("orders", b"a")
@@ -69,7 +69,7 @@ async def test_a_namespaces_requests_are_bounded_and_hold_up_neither_others_nor_
         emulator.create_topic(f"stuck{number}")
     emulator.create_topic("cre-bkr_greedy")
     async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks:
-        queues = PubSubQueues(pubsub, tasks)
+        queues = PubSubQueues(pubsub, tasks, Tuning().pubsub)
         with emulator.delay("Publish", 60, matching="stuck") as held:
             stuck = [queues.publish(f"stuck{number}", large, "greedy") for number in range(30)]
             await asyncio.to_thread(eventually, lambda: held.hits >= 7)
@@ -84,7 +84,7 @@ async def test_a_namespaces_requests_are_bounded_and_hold_up_neither_others_nor_
 async def test_a_publish_outlasts_a_service_that_is_slow_for_fifteen_seconds(emulator):
     async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks:
         with emulator.delay("Publish", 15):
-            await PubSubQueues(pubsub, tasks).publish("orders", Message(b"slow", {}, 4), "n")
+            await PubSubQueues(pubsub, tasks, Tuning().pubsub).publish("orders", Message(b"slow", {}, 4), "n")
     assert [each.data for each in emulator.backlog("orders")] == [b"slow"]
 
 
@@ -108,7 +108,7 @@ async def test_a_publish_gets_past_a_connection_that_a_nat_has_forgotten(emulato
     async with await asyncio.start_server(connect, "127.0.0.1", 0) as nat:
         through_nat = SimpleNamespace(address=f"127.0.0.1:{nat.sockets[0].getsockname()[1]}")
         async with client(through_nat) as pubsub, asyncio.TaskGroup() as tasks:
-            queues = PubSubQueues(pubsub, tasks)
+            queues = PubSubQueues(pubsub, tasks, Tuning().pubsub)
             await queues.publish("orders", Message(b"before", {}, 6), "n")
             forgotten.update(writers)
             await queues.publish("orders", Message(b"after", {}, 5), "n")

@@ -1,6 +1,7 @@
 """One replica with every role, as senders and subscribers see it."""
 
 import base64
+import gzip
 import json
 import socket
 import ssl
@@ -33,7 +34,7 @@ STRUCTURED = {"Content-Type": "application/cloudevents+json"}
 @pytest.fixture(scope="module")
 def rig(sandbox, module_manage):
     with running(sandbox, module_manage) as rig:
-        rig.run_broker(PILOTHOUSE_BROKER_DRAIN_SECONDS="0")
+        rig.run_broker(PILOTHOUSE_BROKER_DRAIN_SECONDS="0", PILOTHOUSE_BROKER_REPLY_BUDGET="300")
         yield rig
 
 
@@ -91,6 +92,7 @@ def test_bad_requests_get_their_status_and_reason_and_publish_nothing(rig, bus):
         ({**good, "ce-id": ""}, b"", 400, "id is missing"),
         (STRUCTURED, b"{", 400, "JSON object"),
         ({**good, "Content-Encoding": "gzip"}, b"not gzip", 400, ""),
+        *(({**good, "Content-Encoding": each}, b"{}", 415, "gzip") for each in ("zstd", "br", "gzip, gzip")),
         ({**good, "ce-long": "x" * 1025}, b"", 413, "ce-long"),
         ({**good, **{f"ce-x{n}": "" for n in range(100)}}, b"", 413, "attributes"),
         ({**good, "Content-Length": "10000001"}, None, 413, "10,000,000"),
@@ -104,6 +106,14 @@ def test_bad_requests_get_their_status_and_reason_and_publish_nothing(rig, bus):
         response = rig.request(method, bus.path)
         assert (response.status, response.headers["Allow"]) == (status, "POST, OPTIONS")
     assert rig.pubsub.count("Publish", bus.queue) == 0
+
+
+def test_a_compressed_body_arrives_decoded(bus):
+    bus.trigger("a")
+    for encoding in ("gzip", "X-GZIP"):
+        bus.send(encoding, gzip.compress(b"{}"), {"Content-Encoding": encoding})
+    bus.send("plain", b"{}", {"Content-Encoding": "identity"})
+    assert {each.body for each in bus.wait("a", 3)} == {b"{}"}
 
 
 def test_a_sender_that_expects_100_continue_gets_it(rig, bus):
@@ -130,7 +140,7 @@ def test_the_largest_event_survives_a_retry_and_a_dead_letter_topic(rig, bus, ev
     (letter,) = eventually(lambda: rig.pubsub.backlog(bus.name))
     assert letter.data == body
     assert base64.b64decode(letter.attributes["ce-knativeerrordata"]) == b"e" * 768
-    assert all(key.startswith("ce-") for key in letter.attributes)
+    assert [key for key in letter.attributes if not key.startswith("ce-")] == ["pilothouse-chain"]
 
 
 def test_ingress_answers_503_until_pubsub_has_the_event(rig, bus):
@@ -246,6 +256,27 @@ def test_a_long_backoff_is_left_to_pubsub(rig, bus, eventually):
     assert (len(bus.got("a")), len(bus.backlog("a"))) == (1, 1)
 
 
+def test_events_that_were_never_tried_do_not_wait_for_a_backoff_after_a_pause(rig, bus, eventually):
+    def set_up(**annotations):
+        annotations = {
+            f"pilothouse.dev/{name.replace('_', '-')}": value for name, value in annotations.items()
+        }
+        bus.trigger("a", gate, delivery={"backoffDelay": "PT10M"}, annotations=annotations)
+
+    gate = Gate()
+    set_up(max_in_flight="1")
+    bus.publish(range(10))
+    eventually(
+        lambda: len(bus.backlog("a")) == 9 and rig.pubsub.count("ModifyAckDeadline", bus.retry_queues["a"])
+    )
+    set_up(max_in_flight="1", delivery="paused")
+    eventually(lambda: not rig.pubsub.streams(bus.retry_queues["a"]))
+    gate.open = True
+    set_up(delivery="active")
+    bus.settle()
+    assert set(bus.ids("a")) == set("0123456789")
+
+
 def test_a_stuck_subscriber_is_held_to_its_limit_and_holds_up_nobody(bus, eventually):
     gate = Gate()
     bus.trigger("stuck", gate, annotations={"pilothouse.dev/max-in-flight": "30"})
@@ -352,6 +383,23 @@ def test_headers_arrive_as_they_were_sent_and_filters_see_them_decoded(bus):
     assert [each.headers["ce-subject"] for each in bus.got("decoded")] == subjects[:1]
 
 
+def test_a_branching_loop_through_another_spelling_of_the_brokers_address_ends(rig, bus):
+    for name in "ab":
+        bus.trigger(
+            name, subscriber={"uri": f"http://localhost:{rig.replica.address.partition(':')[2]}{bus.path}"}
+        )
+    bus.send()
+    bus.settle()
+    assert sum(bus.count(name, "delivered") for name in "ab") == 300
+    rig.wait("Trigger", bus.full("a"), type="Delivering", status="False", reason="ReplyLoop")
+
+
+def test_an_event_that_an_application_keeps_sending_back_is_refused_in_the_end(rig, bus):
+    headers = event_headers(knativearrivaltime="2024-05-01T12:00:00Z")
+    assert [bus.post(headers).status for _ in range(301)] == [202] * 300 + [422]
+    assert bus.post({**headers, "ce-id": "another"}).status == 202
+
+
 @pytest.mark.parametrize("through", ["replies", "its own Broker"])
 def test_a_loop_ends_when_its_hops_run_out(rig, bus, through):
     if through == "replies":
@@ -447,7 +495,7 @@ def test_the_replica_reports_its_config_and_traffic_without_credentials(rig, bus
     def reported():
         (lease,) = rig.api.list("Lease", rig.namespace, labelSelector="pilothouse.dev/replica=broker")
         replica = read_replica(convert(Lease, lease))
-        entry = {each.name: each for each in total([traffic_of(replica.report)]).triggers}[bus.full("a")]
+        entry = {each.name: each for each in total([traffic_of(replica.report)]).targets}[bus.full("a")]
         assert (entry.dead_lettered, entry.last_error) == (1, "HTTP 502")
         assert replica.report.config_version == rig.config().version
         return replica

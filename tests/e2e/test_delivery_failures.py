@@ -64,6 +64,26 @@ def test_with_its_watch_stalled_a_replica_serves_new_triggers_and_brokers_at_onc
     ]
 
 
+def test_a_replica_that_is_cut_off_keeps_what_a_new_trigger_is_owed(rig, eventually):
+    bus, ids = rig.new_bus(), sorted(map(str, range(100)))
+    bus.trigger("old")
+    with rig.sandbox.proxy() as proxy:
+        cut_off = rig.run_broker(
+            tuning="freshness.read_seconds=0.2", KUBECONFIG=str(rig.sandbox.kubeconfig_for(proxy=proxy))
+        )
+        bus.send("before")
+        bus.settle()
+        proxy.stall()
+        bus.trigger("new")
+        bus.publish(ids)
+        eventually(lambda: set(bus.ids("old")) == {"before", *ids})
+        eventually(lambda: all("pilothouse-progress" in each.attributes for each in bus.backlog()))
+        assert rig.request("POST", f"/{rig.namespace}/unknown", event_headers()).status == 503
+        rig.run_broker()
+        assert cut_off.stop() == 0
+    eventually(lambda: rig.pubsub.advance(5) or set(bus.ids("new")) == set(ids))
+
+
 def test_ten_thousand_events_survive_failing_subscribers_and_sigkill(rig, eventually):
     total = 10_000
     bus = rig.new_bus()
@@ -354,8 +374,8 @@ def test_an_event_that_kills_each_replica_is_set_aside_and_others_flow_again(rig
     assert bus.ids("a")[0] == "harmless"
 
 
-def test_copies_of_a_large_event_are_counted_or_avoided(rig):
-    """Forty copies of it would be 200 MB, and three times that on their way through gRPC."""
+def test_a_large_event_that_fails_for_many_triggers_is_retried_soon_and_in_bounded_memory(rig):
+    """Sixty copies of it would be 300 MB, and three times that on their way through gRPC."""
     bus, tries = rig.new_bus(), Counter()
 
     def fail_once(name):
@@ -366,10 +386,8 @@ def test_copies_of_a_large_event_are_counted_or_avoided(rig):
 
         return answer
 
-    for name in map(str, range(40)):
-        bus.trigger(
-            name, fail_once(name), wait=False, delivery={**QUICK, "format": ("json", "binary")[int(name) % 2]}
-        )
+    for name in map(str, range(60)):
+        bus.trigger(name, fail_once(name), wait=False, delivery={"format": ("json", "binary")[int(name) % 2]})
     for name in bus.retry_queues:
         rig.wait("Trigger", bus.full(name))
     replica = rig.run_broker()

@@ -8,6 +8,9 @@ from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Filter
 
 Attributes = Mapping[str, str]
+# Before an attribute's name: the text of its header, where that was percent-encoded. Knative's filters see only that
+# text, so comparisons accept either form. CloudEvents SQL cannot name it.
+AS_SENT = "%"
 # Puts the reason for a miss into words. Delivery never calls it, and so does not pay for the text.
 _Miss = Callable[[], str]
 _Test = Callable[[Attributes, Meter], _Miss | None]
@@ -86,13 +89,15 @@ def _compile(entry: Filter) -> _Test:
 
 
 def _compare(name: str, how: str, wanted: str) -> _Test:
-    holds = _COMPARISONS[how]
+    holds, as_sent = _COMPARISONS[how], AS_SENT + name
 
     def test(attributes: Attributes, _: Meter) -> _Miss | None:
         value = attributes.get(name)
         if value is None:
             return lambda: f'{name} must {how} "{wanted}", and the event has none'
-        return None if holds(value, wanted) else lambda: f'{name} must {how} "{wanted}", and is "{value}"'
+        if holds(value, wanted) or (as_sent in attributes and holds(attributes[as_sent], wanted)):
+            return None
+        return lambda: f'{name} must {how} "{wanted}", and is "{value}"'
 
     return test
 

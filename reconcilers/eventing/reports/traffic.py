@@ -1,6 +1,7 @@
-"""What data-plane replicas report about the events that they handle, and its sum over the replicas.
+"""What data-plane replicas count of the events that they handle, and its sum over the replicas.
 
-Counts are totals since a replica started. Rates are per second, over its last few reports.
+Counts are totals since a replica started. Rates are per second, over its last few reports. A counter is declared only
+here: the data plane's stats, its metrics and its reports all take their fields from these structs.
 """
 
 from collections.abc import Iterable
@@ -14,62 +15,74 @@ from reconcilers.api import ReplicaReport, Value
 TRAFFIC = "traffic"
 
 
-class BrokerTraffic(Value, frozen=True):
-    namespace: str
-    name: str
+class InletCounts(msgspec.Struct, rename="camel", omit_defaults=True):
+    # From senders and sources.
     accepted: int = 0
     refused: int = 0
-    # Matched no Trigger.
+    # From targets: replies, and events that were passed on.
+    replies: int = 0
+    # Matched no target.
     unmatched: int = 0
     # Found in the queue, but no CloudEvent.
     malformed: int = 0
-    rate: float = 0
+    # Made dead letters before any target had them.
+    set_aside: int = 0
 
 
-class TriggerTraffic(Value, frozen=True):
-    namespace: str
-    name: str
-    broker: str
+class EventCounts(msgspec.Struct, rename="camel", omit_defaults=True):
+    """What became of a target's events. Each name is a value of the metrics' label `outcome`."""
+
     delivered: int = 0
     # Attempts that failed, and those of them that were queued for another.
     failed: int = 0
     retried: int = 0
-    dead_lettered: int = 0
-    dropped: int = 0
-    # Queued without an attempt, because the Trigger was not ready, paused or at a limit.
+    # Queued without an attempt, because the target was not ready, paused or at a limit.
     parked: int = 0
-    in_flight: int = 0
-    rate: float = 0
-    failure_rate: float = 0
-    # A moving average of the subscriber's time to answer.
-    latency_seconds: float = 0
-    last_error: str = ""
-    last_error_time: str = ""
-    # Dead letters that were put back in its retry queue.
+    # Published again, so that its queue would not forget it.
+    renewed: int = 0
+    dead_lettered: int = 0
+    # Dead letters that came back for another try.
     replayed: int = 0
-    # Accepted before it had a retry queue. They never reach it.
+    # Gone for good.
+    dropped: int = 0
+    # Accepted before the target had a queue. They never reach it.
     missed: int = 0
 
 
-class SourceTraffic(Value, frozen=True):
+class TargetCounts(EventCounts):
+    replies: int = 0
+    loops_ended: int = 0
+    in_flight: int = 0
+
+
+class InletTraffic(InletCounts, kw_only=True):
+    kind: str
     namespace: str
     name: str
+    rate: float = 0
+
+
+class TargetTraffic(TargetCounts, kw_only=True):
+    """Of a Trigger, or of a source's sink, which has the source's kind and name and no `inlet`."""
+
     kind: str
-    delivered: int = 0
-    failed: int = 0
-    # Ticks that grew too old to send.
-    dropped: int = 0
+    namespace: str
+    name: str
+    inlet: str = ""
     rate: float = 0
     failure_rate: float = 0
+    # A moving average of the time to answer.
+    latency_seconds: float = 0
+    last_error: str = ""
+    last_error_time: str = ""
 
 
 class Traffic(Value, frozen=True):
     """A Lease holds the failing and the busiest. `GET /detail/traffic?namespace=` on the replica gives all."""
 
-    brokers: tuple[BrokerTraffic, ...] = ()
-    triggers: tuple[TriggerTraffic, ...] = ()
+    inlets: tuple[InletTraffic, ...] = ()
+    targets: tuple[TargetTraffic, ...] = ()
     omitted: int = 0
-    sources: tuple[SourceTraffic, ...] = ()
 
 
 def traffic_of(report: ReplicaReport) -> Traffic:
@@ -79,24 +92,22 @@ def traffic_of(report: ReplicaReport) -> Traffic:
         return Traffic()
 
 
-def total(parts: Iterable[Traffic]) -> Traffic:
-    """One entry for each Broker, Trigger and source, sorted by namespace and name."""
-    parts = list(parts)
+def total(replicas: Iterable[Traffic]) -> Traffic:
+    parts = list(replicas)
     return Traffic(
-        _merged(each for part in parts for each in part.brokers),
-        _merged(each for part in parts for each in part.triggers),
+        _merged(each for part in parts for each in part.inlets),
+        _merged(each for part in parts for each in part.targets),
         sum(part.omitted for part in parts),
-        _merged(each for part in parts for each in part.sources),
     )
 
 
-Entry = TypeVar("Entry", BrokerTraffic, TriggerTraffic, SourceTraffic)
+Entry = TypeVar("Entry", InletTraffic, TargetTraffic)
 
 
 def _merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     merged: dict[tuple[str, str, str], Entry] = {}
     for entry in entries:
-        key = entry.namespace, entry.name, getattr(entry, "kind", "")
+        key = entry.namespace, entry.name, entry.kind
         merged[key] = _sum(merged[key], entry) if key in merged else entry
     return tuple(merged[key] for key in sorted(merged))
 
@@ -106,7 +117,7 @@ def _sum(one: Entry, other: Entry) -> Entry:
     sums = {
         name: value + getattr(other, name) for name, value in fields.items() if not isinstance(value, str)
     }
-    if isinstance(one, TriggerTraffic) and isinstance(other, TriggerTraffic):
+    if isinstance(one, TargetTraffic) and isinstance(other, TargetTraffic):
         weights = one.delivered + one.failed, other.delivered + other.failed
         seconds = one.latency_seconds * weights[0] + other.latency_seconds * weights[1]
         latest = max(one, other, key=lambda each: each.last_error_time)

@@ -19,11 +19,12 @@ NEXT_STEPS: dict[str, str] = {
     "SubscriptionReconcileFailed": _PUBSUB,
     "SubscriptionDeletionFailed": _PUBSUB,
     "IdentityIgnored": "Give Pilothouse's own Google accounts access to the topic. Nothing else is needed.",
-    Reason.SINK_REFUSING: "Mend the sink. Ticks wait for an hour, and messages for their retentionDuration.",
+    Reason.SINK_REFUSING: "Mend the sink, and the next retry gets through.",
     Reason.SUBSCRIBER_HANGING: "Find out why the sink does not answer.",
-    Reason.TICKS_DROPPED: "Mend the sink, or start the data plane. Ticks that are over an hour old are not sent.",
+    Reason.TICKS_LATE: "If it does not catch up, look at the data plane's restarts and its CPU.",
+    Reason.TICKS_DROPPED: "Run by hand what the dropped ticks would have started, if it is still needed.",
     Reason.MESSAGE_TOO_LARGE: (
-        "The message stays in the subscription, and blocks no other. Point spec.sink at a service that takes it, "
+        "The message blocks no other, but its retentionDuration ends it. Point spec.sink at a service that takes it, "
         "or take it out with gcloud pubsub subscriptions pull."
     ),
     Reason.CANNOT_PULL: "Give the data plane's Google account roles/pubsub.subscriber in the topic's project.",

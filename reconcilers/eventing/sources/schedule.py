@@ -45,6 +45,8 @@ class Schedule:
         *seconds, minute, hour, day, month, weekday = fields
         # For Knative, a day field with a step is a restriction. Either of two restricted day fields is enough.
         day, weekday = re.sub(r"^\*/(?!1$)", "1-31/", day), re.sub(r"^\*/(?!1$)", "0-6/", weekday)
+        # Its weekdays end with Saturday, where cronsim's end with a second Sunday.
+        weekday = re.sub(r"(^|,)(\w+)/", r"\1\2-6/", weekday)
         # The seconds are kept apart, since with six fields cronsim would skip or repeat a tick as the clock changes.
         self._minutes = " ".join((minute, hour, day, month, weekday))
         try:

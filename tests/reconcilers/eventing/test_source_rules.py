@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -60,6 +60,17 @@ def ticks(schedule, zone, start, count):
 )
 def test_ticks(schedule, zone, start, expected):
     assert ticks(schedule, zone, start, len(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("weekdays", "days"), [("MON/2", "Mon Wed Fri Mon"), ("sun/3,4/2", "Sun Wed Thu Sat Sun")]
+)
+def test_a_step_from_a_weekday_ends_with_saturday(weekdays, days):
+    moment, found = datetime.fromisoformat("2026-03-28T22:00Z").timestamp(), []
+    for _ in days.split():
+        moment = schedule_of(f"0 0 * * {weekdays}", "").tick_after(moment)
+        found.append(datetime.fromtimestamp(moment, UTC).strftime("%a"))
+    assert found == days.split()
 
 
 @pytest.mark.parametrize("day", ["2026-03-28", "2026-10-24"])

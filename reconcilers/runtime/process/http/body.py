@@ -14,6 +14,15 @@ _MAX_STREAMS = 1024
 class HttpError(Exception):
     """The exchange failed. The message quotes neither the URL, which may hold a credential, nor the peer."""
 
+    def __init__(self, message: str = "", errno: int | None = None) -> None:
+        super().__init__(message)
+        # Of the system call that failed, if one did.
+        self.errno = errno
+
+
+class UnknownEncoding(HttpError):
+    pass
+
 
 class Body:
     __slots__ = (
@@ -97,7 +106,10 @@ class Body:
             self._wake()
 
     async def _read_into(self, pieces: list[bytes], charge: Callable[[int], None]) -> None:
-        inflater = _Inflater() if self._encoding.lower() in ("gzip", "deflate") else None
+        codings = [each for each in self._encoding.lower().replace(",", " ").split() if each != "identity"]
+        if codings not in ([], ["gzip"], ["x-gzip"], ["deflate"]):
+            raise UnknownEncoding("the Content-Encoding must be gzip or deflate, or be left out")
+        inflater = _Inflater() if codings else None
         while self._pieces or not self.complete:
             if not self._pieces:
                 await self._wait()

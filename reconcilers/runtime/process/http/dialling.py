@@ -72,7 +72,7 @@ class Dialler:
         except OSError as error:
             refused = isinstance(error, ConnectionError) and error.errno
             reason = os.strerror(error.errno or 0) if refused else error.strerror or error
-            raise HttpError(f"cannot connect to {origin.host}:{origin.port}: {reason}") from None
+            raise HttpError(f"cannot connect to {origin.host}:{origin.port}: {reason}", error.errno) from None
 
     def forget_old_answers(self) -> None:
         old = time.monotonic() - DNS_SECONDS

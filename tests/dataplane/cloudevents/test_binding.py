@@ -20,8 +20,8 @@ def decode(fields, body):
 
 
 def through_queue(event):
-    message = messages.encode_retry(event, Attempts(1, 2, 3, 4))
-    assert messages.attempts_in(message.attributes, 0) == Attempts(1, 2, 3, 4)
+    message = messages.encode_retry(event, Attempts(1, 2, 3, 4, key="k"))
+    assert messages.attempts_in(message) == Attempts(1, 2, 3, 4, key="k")
     assert (
         len(message.attributes) <= 100
         and max(len(each.encode()) for each in message.attributes.values()) <= 1024
@@ -30,7 +30,7 @@ def through_queue(event):
 
 
 def sent(event, as_json=False):
-    lines, body = binding.Parcel(event).encoded(as_json)
+    lines, body = binding.EncodedEvent(event).request(as_json)
     return dict(line.split(": ", 1) for line in lines.decode().split("\r\n")[:-1]), b"".join(body)
 
 

@@ -1,36 +1,40 @@
 """One POST of one event, and what came of it."""
 
 import asyncio
+import errno
 import functools
 import re
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from email.utils import parsedate_to_datetime
 
 from dataplane.cloudevents import binding
-from dataplane.cloudevents.binding import Parcel
-from dataplane.cloudevents.event import Event, InvalidEvent, TooLarge
+from dataplane.cloudevents.binding import EncodedEvent
+from dataplane.cloudevents.event import MAX_BYTES, Event, InvalidEvent
+from dataplane.delivery import policy
 from dataplane.delivery.addresses import guarded_sockets
 from dataplane.delivery.deadlines import Deadline, Deadlines
-from dataplane.delivery.result import Answer, Interrupted
-from dataplane.limits.budget import Budget, Overloaded, Reservation
-from dataplane.routing.routes import BrokerRoutes, Route
+from dataplane.delivery.policy import DeliveryResult, Interrupted, Postponed
+from dataplane.limits import tuning
+from dataplane.limits.budget import Budget, Overloaded, Reservation, TooLarge
+from dataplane.routing.routes import Route
+from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.http.body import HttpError
 from reconcilers.runtime.process.http.client import Client, Response
 
-# As base64, this is the 1,024 characters that an attribute can hold.
-_ERROR_BODY_BYTES = 768
-_ACCEPTED = Answer(202)
+_ACCEPTED = DeliveryResult(202)
+# The replica is out of descriptors, ports or memory.
+_OUR_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
-# Gets the Trigger, the reply, the event that was replied to and the answer's status, and gives the delivery's result.
-OnReply = Callable[[Route, Event, Event, int], Awaitable[Answer]]
+# Gets the target, the reply, the event that was replied to and the answer's status, and gives the delivery's result.
+OnReply = Callable[[Route, Event, Event, int], Awaitable[DeliveryResult]]
 
 
-class Sender:
-    def __init__(self, allow_loopback: bool, replies: Budget) -> None:
+class HttpTransport:
+    def __init__(self, allow_loopback: bool, replies: Budget, numbers: tuning.Delivery) -> None:
+        self.deadlines = Deadlines(numbers.deadline_tick_seconds)
         self._replies = replies
-        self._deadlines = Deadlines()
         self._closed = False
         # Reading the system's CAs takes tens of milliseconds, and a bundle that fails is not read again either.
         self._trust = functools.lru_cache(256)(
@@ -44,33 +48,28 @@ class Sender:
     def interrupt(self) -> None:
         """Gives up on every request, now and later."""
         self._closed = True
-        self._deadlines.interrupt_all()
-
-    def interrupt_slow(self, broker: BrokerRoutes, seconds: float) -> None:
-        """Gives up on the Broker's interruptible requests that have taken that long."""
-        self._deadlines.interrupt_slow(broker, seconds)
+        self.deadlines.interrupt()
 
     async def post(
         self,
         route: Route,
         url: str,
-        parcel: Parcel,
+        encoded: EncodedEvent,
         *,
         authorities: str,
-        timeout: float,
-        as_json: bool,
-        interruptible: bool,
+        group: Hashable,
         on_reply: OnReply | None,
-    ) -> Answer:
+    ) -> DeliveryResult:
         """Raises Interrupted. Without `on_reply`, no reply is asked for."""
         if self._closed:
             raise Interrupted
-        fields, body = parcel.encoded(as_json)
+        delivery, reservation = route.target.delivery, None
+        timeout = delivery.timeout_seconds or policy.DEFAULT_TIMEOUT
+        fields, body = encoded.request(delivery.structured)
         if on_reply:
             fields += b"Prefer: reply\r\n"
-        reservation = None
         try:
-            with Deadline(self._deadlines, timeout, route.broker if interruptible else None):
+            with Deadline(self.deadlines, timeout, route, group):
                 tls = await asyncio.shield(self._trust(authorities)) if authorities else None
                 with await self._client.post(
                     url, fields, body, namespace=route.namespace, tls=tls
@@ -79,22 +78,26 @@ class Sender:
                     if response.status == 202:
                         return _ACCEPTED
                     if not 200 <= response.status < 300:
-                        return await _failure(response)
+                        return await _refusal(route, response)
                     if not on_reply or not binding.is_event(response.headers):
-                        return Answer(response.status)
-                    reservation = Reservation(self._replies.share(route.namespace, route.broker))
+                        return DeliveryResult(response.status)
+                    reservation = Reservation(self._replies.share(route.namespace, route.parent), MAX_BYTES)
                     data = await response.body.read(reservation.grow)
             reply = binding.decode(response.fields, response.headers, data)
-            return await on_reply(route, reply, parcel.event, response.status)
-        except (InvalidEvent, TooLarge, Overloaded) as error:
-            return Answer(error=f"its reply cannot be taken: {error}")
+            return await on_reply(route, reply, encoded.event, response.status)
+        except Overloaded:
+            raise Postponed(Reason.REPLICA_FAILING, "it has no memory free for the reply") from None
+        except (InvalidEvent, TooLarge) as error:
+            return DeliveryResult(error=f"its reply cannot be taken: {error}")
         except TimeoutError:
-            return Answer(error=f"no answer within {timeout:g} s")
+            return DeliveryResult(error=f"no answer within {timeout:g} s")
         except HttpError as error:
-            return Answer(error=str(error))
+            if error.errno in _OUR_ERRORS:
+                raise Postponed(Reason.REPLICA_FAILING, str(error)) from None
+            return DeliveryResult(error=str(error))
         except (OSError, ValueError) as error:
             reason = getattr(error, "reason", None) or error
-            return Answer(error=f"TLS failed, or CACerts is not valid PEM: {reason}")
+            return DeliveryResult(error=f"TLS failed, or CACerts is not valid PEM: {reason}")
         finally:
             if reservation:
                 reservation.release()
@@ -109,11 +112,15 @@ def seconds_to_wait(retry_after: str, now: float) -> float:
         return 0
 
 
-async def _failure(response: Response) -> Answer:
-    body = await response.body.read_start(_ERROR_BODY_BYTES, 1)
-    asks_to_wait = response.status in (429, 503)
-    wait = seconds_to_wait(response.headers.get("retry-after", ""), time.time()) if asks_to_wait else 0
-    return Answer(response.status, f"HTTP {response.status}", body, wait)
+async def _refusal(route: Route, response: Response) -> DeliveryResult:
+    body, status = await response.body.read_start(policy.ERROR_BODY_BYTES, 1), response.status
+    if binding.LOOP_HEADER in response.headers:
+        route.stats.loops_ended += 1
+        return DeliveryResult(status, f"HTTP {status}; look for a loop", body, loops=True)
+    wait = (
+        seconds_to_wait(response.headers.get("retry-after", ""), time.time()) if status in (429, 503) else 0
+    )
+    return DeliveryResult(status, f"HTTP {status}", body, wait)
 
 
 def _trusting(authorities: str) -> ssl.SSLContext:

@@ -3,16 +3,19 @@ import asyncio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from dataplane.cloudevents.event import Event
+from dataplane.limits.tuning import Tuning
 from dataplane.routing.filters import Filters
-from dataplane.routing.index import Index
-from dataplane.routing.index_terms import clauses_for
-from dataplane.routing.routes import BrokerRoutes, Routes
+from dataplane.routing.index import Index, clauses_for
+from dataplane.routing.routes import Inlet, Routes
+from dataplane.telemetry.stats import Stats
 from reconcilers.eventing.filters.matching import explain
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 from reconcilers.eventing.types import Filter
 from reconcilers.runtime.process.fairness import CpuThrottle
+from tests.dataplane.simulation import event, simulated
 
 names = st.sampled_from("xy")
 values = st.sampled_from(["a", "ab", "b", "1", "01", "true"])
@@ -70,7 +73,7 @@ def entry(*targets, id="uid"):
 
 def matching(broker, events):
     async def match():
-        filters = Filters(CpuThrottle(lambda: 0))
+        filters = Filters(CpuThrottle(lambda: 0), Tuning().filters)
         return [(await filters.match(broker, Event(each))).routes for each in events]
 
     return asyncio.run(match())
@@ -80,10 +83,10 @@ def matching(broker, events):
 @given(st.lists(specs, min_size=1, max_size=5))
 def test_the_index_finds_exactly_what_trying_every_filter_finds(drawn):
     targets = [target(number, **spec) for number, spec in enumerate(drawn)]
-    broker = BrokerRoutes(entry(*targets))
-    for event, routes in zip(EVENTS, matching(broker, EVENTS), strict=True):
+    broker = Inlet(entry(*targets), Stats(60))
+    for attributes, routes in zip(EVENTS, matching(broker, EVENTS), strict=True):
         found = sorted(route.target.name for route in routes)
-        assert found == [each.name for each in targets if explain(each, event) is None]
+        assert found == [each.name for each in targets if explain(each, attributes) is None]
 
 
 @pytest.mark.parametrize(
@@ -103,14 +106,28 @@ def test_triggers_that_do_not_match_are_not_even_tried(make):
 
 
 def test_a_new_config_keeps_a_triggers_counts_unless_it_is_a_new_object():
-    routes = Routes()
+    routes = Routes(Stats(60))
     routes.update(TargetsConfig({"ns/b": entry(target("kept"), target("replaced"), target("deleted"))}))
     kept, replaced, deleted = routes
-    kept.tally.delivered = replaced.tally.delivered = 3
+    kept.stats.delivered = replaced.stats.delivered = 3
     changed = target("kept", filter_attributes={"type": "a"}, max_in_flight=2)
     routes.update(TargetsConfig({"ns/b": entry(changed, target("replaced", id="other"))}))
-    assert [route.tally.delivered for route in routes] == [3, 0]
-    assert (kept.gone, replaced.gone, deleted.gone, kept.lane.limit) == (False, True, True, 2)
-    assert kept not in matching(routes.brokers["ns/b"], [{"type": "b"}])[0]
+    assert [route.stats.delivered for route in routes] == [3, 0]
+    assert (kept.gone, replaced.gone, deleted.gone, kept.target.max_in_flight) == (False, True, True, 2)
+    assert kept not in matching(routes.inlets["ns/b"], [{"type": "b"}])[0]
     routes.update(TargetsConfig({"ns/b": entry(changed, id="other")}))
     assert kept.gone
+
+
+@pytest.mark.parametrize(("raw", "passing"), [(False, {"a/b", "a%2Fb"}), (True, {"a%2Fb"})])
+@simulated
+async def test_a_comparison_passes_either_form_of_an_encoded_header(world, raw, passing):
+    for text in ("a/b", "a%2Fb", "a%2fb"):
+        world.trigger(f"attributes {text}", filter_attributes={"subject": text})
+        for dialect in ("exact", "prefix", "suffix"):
+            world.trigger(f"{dialect} {text}", filters=(Filter(**{dialect: {"subject": text}}),))
+    world.start(raw=raw)
+    world.send(replace(event(subject="a/b"), as_sent={"subject": "a%2Fb"}))
+    await asyncio.sleep(1)
+    dialects = ("attributes", "exact", "prefix", "suffix")
+    assert set(world.subscribers.posts) == {f"{dialect} {text}" for dialect in dialects for text in passing}

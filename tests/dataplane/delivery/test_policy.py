@@ -2,9 +2,8 @@ import pytest
 
 from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery.addresses import refusal
-from dataplane.delivery.policy import next_attempt, next_sink_attempt
-from dataplane.delivery.result import Answer
-from dataplane.delivery.webhook import seconds_to_wait
+from dataplane.delivery.http import seconds_to_wait
+from dataplane.delivery.policy import DeliveryResult, next_attempt, next_sink_attempt
 from reconcilers.eventing.targets.model import Delivery
 
 WEEK = 7 * 86400
@@ -12,7 +11,7 @@ WEEK = 7 * 86400
 
 def test_which_statuses_are_retried():
     statuses = [0, *range(300, 700)]
-    retried = [each for each in statuses if next_attempt(Delivery(), Attempts(0), Answer(each), 0)]
+    retried = [each for each in statuses if next_attempt(Delivery(), Attempts(0), DeliveryResult(each), 0)]
     assert retried == [0, 404, 408, 409, 429, *range(500, 600)]
 
 
@@ -27,19 +26,23 @@ def test_which_statuses_are_retried():
 )
 def test_the_waits_between_attempts(delivery, waits):
     attempts, found = Attempts(0), []
-    while attempts := next_attempt(delivery, attempts, Answer(500), 0):
+    while attempts := next_attempt(delivery, attempts, DeliveryResult(500), 0):
         found.append(attempts.not_before)
     assert found == waits
 
 
 def test_without_a_count_retries_go_on_for_a_week_and_never_spin():
-    assert next_attempt(Delivery(), Attempts(0, 5000), Answer(500), WEEK - 1).not_before == WEEK + 599
-    assert next_attempt(Delivery(), Attempts(0, 5000), Answer(500), WEEK) is None
-    assert next_attempt(Delivery(backoff_seconds=0), Attempts(0), Answer(500), 0).not_before > 0
+    assert next_attempt(Delivery(), Attempts(0, 5000), DeliveryResult(500), WEEK - 1).not_before == WEEK + 599
+    assert next_attempt(Delivery(), Attempts(0, 5000), DeliveryResult(500), WEEK) is None
+    assert next_attempt(Delivery(backoff_seconds=0), Attempts(0), DeliveryResult(500), 0).not_before > 0
+
+
+def test_the_week_of_retries_starts_with_the_first_attempt():
+    assert next_attempt(Delivery(), Attempts(0), DeliveryResult(500), 3 * WEEK).first_seen == 3 * WEEK
 
 
 def test_a_sink_is_retried_whatever_it_answers_and_however_long():
-    later = next_sink_attempt(Delivery(retry=0), Attempts(0, 1, 0, 2), Answer(400), 2 * WEEK)
+    later = next_sink_attempt(Delivery(retry=0), Attempts(0, 1, 0, 2), DeliveryResult(400), 2 * WEEK)
     assert later == Attempts(0, 1, 2 * WEEK + 4, 3)
 
 
@@ -49,7 +52,7 @@ def test_a_sink_is_retried_whatever_it_answers_and_however_long():
     ids=lambda each: str(each)[:10],
 )
 def test_retry_after_lengthens_the_wait_within_the_cap(header, wait):
-    answer = Answer(503, retry_after=seconds_to_wait(header, 0))
+    answer = DeliveryResult(503, retry_after=seconds_to_wait(header, 0))
     assert next_attempt(Delivery(), Attempts(0), answer, 0).not_before == wait
 
 

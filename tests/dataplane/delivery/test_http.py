@@ -1,4 +1,5 @@
 import asyncio
+import resource
 import ssl
 from types import SimpleNamespace
 
@@ -7,14 +8,18 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from controlplane.sandbox.authority import Authority
-from dataplane.cloudevents.binding import Parcel
+from controlplane.sandbox.process import free_port
+from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import Event
 from dataplane.delivery.deadlines import Deadline, Deadlines
-from dataplane.delivery.result import Interrupted
-from dataplane.delivery.webhook import Sender
-from dataplane.limits.budget import MIB, Budget
+from dataplane.delivery.http import HttpTransport
+from dataplane.delivery.policy import Interrupted, Postponed
+from dataplane.limits.budget import Budget
+from dataplane.limits.tuning import MIB, Tuning
+from reconcilers.eventing.targets.model import Target
 
 AUTHORITY = Authority()
+ROUTE = SimpleNamespace(namespace="n", target=Target("", "", "", ""))
 
 
 @pytest.mark.parametrize(
@@ -38,18 +43,16 @@ def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery
         return web.Response(status=202)
 
     async def post():
-        server, sender = RawTestServer(accept), Sender(True, Budget(MIB))
+        server, sender = RawTestServer(accept), HttpTransport(True, Budget(MIB), Tuning().delivery)
         await server.start_server(ssl=tls)
         try:
             return await sender.post(
-                SimpleNamespace(namespace="n"),
+                ROUTE,
                 f"https://localhost:{server.port}/",
-                Parcel(Event({"id": "1"})),
+                EncodedEvent(Event({"id": "1"})),
                 authorities=authorities,
-                timeout=30,
-                as_json=False,
                 on_reply=None,
-                interruptible=False,
+                group=None,
             )
         finally:
             sender.close()
@@ -59,14 +62,31 @@ def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery
     assert (answer.status, answer.error.partition(":")[0]) == (0 if error else 202, error)
 
 
+async def test_running_out_of_descriptors_is_the_replicas_fault_and_a_refused_connection_is_not():
+    async def post():
+        url, event = f"http://127.0.0.1:{port}/", EncodedEvent(Event({"id": "1"}))
+        return await http.post(ROUTE, url, event, authorities="", group=None, on_reply=None)
+
+    http, port = HttpTransport(True, Budget(MIB), Tuning().delivery), free_port()
+    assert "Connection refused" in (await post()).error
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(Postponed, match="Too many open files"):
+            await post()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        http.close()
+
+
 @pytest.mark.parametrize(
     ("end", "raised"), [("time", TimeoutError), ("cut", Interrupted), ("both", asyncio.CancelledError)]
 )
 async def test_a_deadline_ends_its_block_and_lets_a_real_cancellation_through(end, raised):
-    deadlines = Deadlines()
+    deadlines = Deadlines(0.05)
 
     async def hang():
-        with Deadline(deadlines, 0.01 if end == "time" else 60, "group"):
+        with Deadline(deadlines, 0.01 if end == "time" else 60, "route", "group"):
             await asyncio.Event().wait()
 
     task = asyncio.create_task(hang())
