@@ -9,13 +9,13 @@ from dataplane.cloudevents.event import MAX_BYTES, Event, InvalidEvent
 from dataplane.delivery.policy import DeliveryResult
 from dataplane.limits.budget import Budget, Overloaded, Reservation, TooLarge, check_length
 from dataplane.parts import Parts
+from dataplane.routing.authentication import Denied
+from dataplane.routing.authorization import Authorizer
 from dataplane.routing.filters import attributes_of
 from dataplane.routing.routes import Inlet
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
 from reconcilers.eventing.reports.observations import Reason
-from reconcilers.kube.errors import ApiError
-from reconcilers.kube.reviews import Reviewer
 from reconcilers.runtime.process.http.body import HttpError, UnknownEncoding
 from reconcilers.runtime.process.http.server import Request, Response, text_response
 from reconcilers.runtime.sdk.settings import Settings
@@ -41,15 +41,12 @@ class _Refused(Exception):
 
 
 class Ingress:
-    def __init__(
-        self, parts: Parts, memory: Budget, reviewer: Reviewer | None, tracer: Tracer | None
-    ) -> None:
-        """With a `reviewer`, senders must show a token."""
+    def __init__(self, parts: Parts, memory: Budget, authorizer: Authorizer, tracer: Tracer | None) -> None:
         self._routes = parts.routes
         self._parts = parts
         self._numbers = parts.tuning.ingress
         self._memory = memory
-        self._reviewer = reviewer
+        self._authorizer = authorizer
         self._tracer = tracer
 
     async def handle(self, request: Request) -> Response:
@@ -66,6 +63,8 @@ class Ingress:
             stats = (await self._accept(request, key, reservation)).stats
         except _Refused as refusal:
             return self._refuse(key, refusal)
+        except Denied as denial:
+            return self._refuse(key, _Refused(denial.status, str(denial)))
         except InvalidEvent as error:
             return self._refuse(key, _Refused(400, f"not a valid CloudEvent: {error}"))
         except TooLarge as error:
@@ -97,12 +96,13 @@ class Ingress:
             raise _Refused(404, "send events to /NAMESPACE/BROKER")
         if request.method != "POST":
             raise _Refused(405, "send events with POST")
-        if self._reviewer:
-            await _authorize(self._reviewer, request, key.partition("/")[0])
         inlet = self._routes.inlets.get(key)
         if inlet is None or not inlet.entry.decouple_queue.ready:
             inlet = await self._find(key)
+        check = await self._authorizer.admit(request, key)
         event = await self._read(request, inlet, reservation)
+        if check:
+            await check(event)
         cause = binding.cause_of(event, request.headers)
         if self._tracer is None:
             result = await self._parts.transport.publish(inlet, event, cause)
@@ -167,19 +167,3 @@ def attributes_for_matching(
     except TooLarge as error:
         raise InvalidEvent(str(error)) from None
     return attributes_of(event, raw=settings[RAW_FILTERS])
-
-
-async def _authorize(reviewer: Reviewer, request: Request, namespace: str) -> None:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    try:
-        user = (
-            await reviewer.authenticate(token.strip())
-            if scheme.lower() == "bearer" and token.isascii()
-            else None
-        )
-    except ApiError:
-        raise _Refused(503, "the token cannot be checked right now") from None
-    if user is None:
-        raise _Refused(401, "send a ServiceAccount's token as Authorization: Bearer")
-    if not user.username.startswith(f"system:serviceaccount:{namespace}:"):
-        raise _Refused(403, "the token is not of a ServiceAccount in the Broker's namespace")

@@ -24,6 +24,8 @@ from dataplane.pubsub.receiver import PubSubQueues
 from dataplane.retry.peers import ROLE, Peers
 from dataplane.retry.renewal import Renewal
 from dataplane.retry.streams import RetryStreams
+from dataplane.routing.authentication import Authenticator
+from dataplane.routing.authorization import Authorizer
 from dataplane.routing.filters import Filters
 from dataplane.routing.freshness import Freshness
 from dataplane.routing.routes import Routes
@@ -44,7 +46,7 @@ from reconcilers.eventing.data_plane_settings import (
     REQUIRE_TOKEN,
     TUNING,
 )
-from reconcilers.eventing.reports import dead_letters
+from reconcilers.eventing.reports import dead_letters, senders
 from reconcilers.eventing.reports.observations import OBSERVATIONS
 from reconcilers.eventing.reports.traffic import TRAFFIC
 from reconcilers.eventing.sources.types import RUNS_SOURCES
@@ -53,7 +55,6 @@ from reconcilers.eventing.targets.reader import TargetsReader
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import Client
 from reconcilers.kube.objects import Key
-from reconcilers.kube.reviews import Reviewer
 from reconcilers.runtime.process.election import LeaseLock
 from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.http.server import Request, Response, Server, json_response, text_response
@@ -102,10 +103,9 @@ class DataPlane:
         )
         self._memory = {name: Budget(settings[BUFFER] // 8 * eighths) for name, eighths in _EIGHTHS.items()}
         self._queues = PubSubQueues(pubsub, self._services, tuning.pubsub)
-        self._parts = parts = self._build_parts(tracer)
+        self._parts = parts = self._build_parts(client, tracer)
 
-        reviewer = Reviewer(client) if settings[REQUIRE_TOKEN] else None
-        self._ingress = Ingress(parts, self._memory["ingress"], reviewer, tracer)
+        self._ingress = Ingress(parts, self._memory["ingress"], self._authorizer, tracer)
         self._retry_streams = RetryStreams(parts, self._memory["retry"], self._memory["slow retry"])
         self._dead_letters = DeadLetterRoutes(routes, self._queues, self._retry_streams.wake)
         if "fanout" in roles:
@@ -114,15 +114,25 @@ class DataPlane:
             self._add_retry()
         unready = "it is draining, or has not read the targets-config yet"
         self._probes = Probes(
-            self._metrics_registry(), ready={"serving": lambda: "" if self._serving else unready}
+            self._metrics_registry(),
+            ready={"serving": lambda: "" if self._serving else unready, "identity": self._authorizer.unready},
         )
 
-    def _build_parts(self, tracer: Tracer | None) -> Parts:
+    def _build_parts(self, client: Client, tracer: Tracer | None) -> Parts:
         settings, tuning, queues = self._settings, self._tuning, self._queues
         event_log, cpu = EventLog(tuning.reports), CpuThrottle()
         http = HttpTransport(settings[ALLOW_LOOPBACK], self._memory["replies"], tuning.delivery)
         loops = LoopBudget(settings[REPLY_BUDGET], tuning.delivery.max_chains)
-        transport = Transport(self._routes, http, queues, loops, tracer)
+        authenticator = None
+        if "ingress" in self._roles:
+            authenticator = Authenticator(
+                client,
+                tuning.identity,
+                require_token=settings[REQUIRE_TOKEN],
+                allow_loopback=settings[ALLOW_LOOPBACK],
+            )
+        self._authorizer = Authorizer(client, authenticator, cpu, tuning.identity, raw=settings[RAW_FILTERS])
+        transport = Transport(self._routes, http, queues, loops, self._authorizer.admit_own, tracer)
         return Parts(
             tuning=tuning,
             routes=self._routes,
@@ -173,7 +183,7 @@ class DataPlane:
 
     async def _serve(self, server: Server, stop: asyncio.Event) -> None:
         drain_seconds, loop = self._settings[DRAIN_SECONDS], asyncio.get_running_loop()
-        services = [self._reader.run, self._parts.freshness.run, self._heartbeat.run]
+        services = [self._reader.run, self._parts.freshness.run, self._heartbeat.run, self._authorizer.run]
         services += [self._peers.run] if self._runs else []
         running = [self._services.create_task(run()) for run in services]
         with suppress(TimeoutError):
@@ -218,6 +228,7 @@ class DataPlane:
             extra={
                 OBSERVATIONS: self._reporter.observations(),
                 RUNS_SOURCES: self._serving and "fanout" in self._roles,
+                senders.REFUSED: self._authorizer.refusals.summary(),
                 TRAFFIC: self._reporter.summary(),
                 HANDLING: self._parts.poison.for_report(),
             },
@@ -231,6 +242,11 @@ class DataPlane:
             if request.path == "/detail/traffic":
                 namespace = request.query.get("namespace", "")
                 return self._heartbeat.refusal(request) or json_response(self._reporter.detail(namespace))
+            if request.path == senders.ROUTE:
+                refused = self._authorizer.refusals.detail
+                return self._heartbeat.refusal(request) or json_response(
+                    refused(request.query.get("namespace", ""))
+                )
             if answer := self._probes.answer(request):
                 return answer
         if "ingress" not in self._roles:
@@ -259,4 +275,5 @@ class DataPlane:
             ),
         }
         registry.register(Metrics(self._routes.stats, gauges))
+        registry.register(self._authorizer.refusals)
         return registry

@@ -13,6 +13,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
+from benchmarks.delivery.identity import BY_ADDRESS, BY_TOKEN, NOBODY, api_calls, known_senders
 from benchmarks.delivery.load import BODY_BYTES, SENDERS, at_once
 from benchmarks.delivery.rounds import (
     ALONE,
@@ -43,6 +44,8 @@ APART = "four installs at once"
 TARGETS = {(ONE, CPU): 0.6, (TEN, CPU): 0.4, (ONE, ALONE): 0.2, (ONE, MEMORY): 1.0, (TEN, MEMORY): 1.0}
 # The most CPU an event with several replicas, as a multiple of that with one.
 LEVEL = 1.25
+# The most that knowing the sender may take: CPU as a multiple, and memory on top.
+IDENTITY_CPU, IDENTITY_MIB = 1.1, 15
 
 
 def ratio(figures: Figures, side: str, peer: str, measured: str) -> float:
@@ -110,7 +113,50 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--unmatched", type=int, default=1000, help="Triggers that do not match")
+    parser.add_argument(
+        "--identity", action="store_true", help="instead, measure what knowing the sender costs"
+    )
+    parser.add_argument("--pods", type=int, default=5000, help="for --identity; 1,000 or more")
+    parser.add_argument("--policies", type=int, default=1000, help="for --identity; 200 or more")
     flags = parser.parse_args(argv)
+    lines = with_identity(flags) if flags.identity else with_peers(flags)
+    print(
+        f"{flags.events:,} events of {BODY_BYTES:,} bytes from {SENDERS} senders, {flags.rounds} rounds, "
+        f"{os.cpu_count()} cores, Pub/Sub emulated.\n"
+    )
+    print("\n".join(lines))
+    if misses := sum("MISSED" in line for line in lines):
+        sys.exit(f"missed: {misses}")
+
+
+def with_identity(flags: argparse.Namespace) -> list[str]:
+    """Pods and policies are watched across a cluster, so the peer has one of its own."""
+    with ExitStack() as stack:
+        empty, full = (
+            stack.enter_context(Sandbox(stack.enter_context(tempfile.TemporaryDirectory()))) for _ in range(2)
+        )
+        sink = f"http://127.0.0.1:{(port := free_port())}/"
+        sides = {NOBODY: Stage(empty, stack, sink).data_plane("nobody")}
+        sides |= known_senders(full, Stage(full, stack, sink), flags.pods, flags.policies)
+        pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        calls = api_calls(full)
+        figures = pool.submit(run_rounds, sides, port, flags.events, flags.rounds).result()
+        calls = api_calls(full) - calls
+    lines = [
+        "| Sender known | CPU µs an event | Ratio | Target | | More memory, MiB | Target | |",
+        "|---|--:|--:|--:|---|--:|--:|---|",
+    ]
+    for name in sides:
+        cpu, measured = ratio(figures, name, NOBODY, CPU), name in (BY_ADDRESS, BY_TOKEN)
+        memory = statistics.median(figures[name, MEMORY]) - statistics.median(figures[NOBODY, MEMORY])
+        cells = f"{cpu:.2f} | {verdict(cpu, IDENTITY_CPU if measured else None)} | {memory:.1f}"
+        cells += f" | {verdict(memory, IDENTITY_MIB if measured else None)}"
+        lines.append(f"| {name} | {shown(figures[name, CPU])} | {cells} |")
+    events = 2 * flags.rounds * flags.events
+    return [*lines, "", f"{events:,} events cost {calls:,.0f} API calls, with {SENDERS} tokens to review."]
+
+
+def with_peers(flags: argparse.Namespace) -> list[str]:
     with ExitStack() as stack:
         sandbox, port = (
             stack.enter_context(Sandbox(stack.enter_context(tempfile.TemporaryDirectory()))),
@@ -133,14 +179,7 @@ def main(argv: list[str]) -> None:
         # The emulator runs in this process, so the load gets one of its own.
         pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         figures = pool.submit(run_rounds, sides, port, flags.events, flags.rounds).result()
-    print(
-        f"{flags.events:,} events of {BODY_BYTES:,} bytes from {SENDERS} senders, {flags.rounds} rounds, "
-        f"{os.cpu_count()} cores, Pub/Sub emulated.\n"
-    )
-    lines = beside_loops(figures) + (["", *beside_commit(figures, flags.against)] if flags.against else [])
-    print("\n".join(lines))
-    if misses := sum("MISSED" in line for line in lines):
-        sys.exit(f"missed: {misses}")
+    return beside_loops(figures) + (["", *beside_commit(figures, flags.against)] if flags.against else [])
 
 
 if __name__ == "__main__":

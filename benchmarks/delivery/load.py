@@ -30,6 +30,9 @@ class Side(NamedTuple):
     # How many times each event arrives.
     copies: int = 1
     senders: int = SENDERS
+    # For each sender: the loopback address that it sends from, and its token.
+    sources: tuple[str, ...] = ()
+    tokens: tuple[str, ...] = ()
 
 
 def at_once(sides: list[Side]) -> Side:
@@ -152,10 +155,13 @@ class _Connection(NamedTuple):
             "Content-Type": "application/json",
             "Content-Length": BODY_BYTES,
         }
+        if side.tokens:
+            headers["Authorization"] = f"Bearer {side.tokens[number]}"
+        source = (side.sources[number], 0) if side.sources else None
         head = f"POST {side.paths[number % len(side.paths)]} HTTP/1.1\r\n" + "".join(
             f"{name}: {value}\r\n" for name, value in headers.items()
         )
-        return cls(*await asyncio.open_connection(*address.split(":")), head.encode())
+        return cls(*await asyncio.open_connection(*address.split(":"), local_addr=source), head.encode())
 
     async def post(self, id: int) -> None:
         self.writer.write(b"%bce-id: %d\r\n\r\n%b" % (self.head, id, body_of(id)))

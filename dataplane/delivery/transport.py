@@ -1,6 +1,6 @@
 """Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It publishes replies too."""
 
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -9,16 +9,22 @@ from dataplane.cloudevents import messages
 from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import Event
 from dataplane.delivery.http import HttpTransport, OnReply
-from dataplane.delivery.policy import DeliveryResult
+from dataplane.delivery.policy import DeliveryResult, Postponed
 from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import Queues
+from dataplane.routing.authentication import Denied
 from dataplane.routing.routes import Inlet, Route, Routes
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.eventing.queues.specs import OUR_PREFIX
+from reconcilers.eventing.reports.observations import Reason
+from reconcilers.eventing.reports.senders import EVENT_NOT_ALLOWED
 
 _TOPIC_SCHEME = "pubsub://"
 _PUBLISHED = DeliveryResult(202)
+
+# Takes the sender's namespace, the inlet's key and the event. Raises Denied.
+Admit = Callable[[str, str, Event], Awaitable[None]]
 
 
 class LoopBudget:
@@ -51,12 +57,14 @@ class Transport:
         http: HttpTransport,
         queues: Queues,
         loops: LoopBudget,
+        admit: Admit,
         tracer: Tracer | None = None,
     ) -> None:
         self.http = http
         self._routes = routes
         self._queues = queues
         self._loops = loops
+        self._admit = admit
         self._tracer = tracer
 
     def send(
@@ -113,10 +121,19 @@ class Transport:
         group: Hashable,
         on_reply: OnReply | None,
     ) -> Awaitable[DeliveryResult]:
-        inlet = self._routes.by_address.get(url.rstrip("/"))
-        if inlet and inlet.namespace == route.namespace:
-            return self._to_inlet(route, inlet, encoded.event, encoded.event)
+        if inlet := self._routes.by_address.get(url.rstrip("/")):
+            return self._pass_on(route, inlet, encoded.event)
         return self.http.post(route, url, encoded, authorities=authorities, group=group, on_reply=on_reply)
+
+    async def _pass_on(self, route: Route, inlet: Inlet, event: Event) -> DeliveryResult:
+        """A sender that may not send waits for its grant. An event that a policy filters out would wait in vain."""
+        try:
+            await self._admit(route.namespace, inlet.entry.key, event)
+        except Denied as denial:
+            if denial.reason == EVENT_NOT_ALLOWED:
+                return DeliveryResult(denial.status, f"HTTP {denial.status}", str(denial).encode())
+            raise Postponed(Reason.SENDER_NOT_ALLOWED, str(denial)) from None
+        return await self._to_inlet(route, inlet, event, event)
 
     async def _publish_reply(self, route: Route, reply: Event, cause: Event, status: int) -> DeliveryResult:
         assert route.inlet

@@ -42,6 +42,30 @@ class Ingress(Struct, frozen=True):
     heavy_bytes: int = 256 * KIB
 
 
+class Identity(Struct, frozen=True):
+    # A watch that has died in silence is noticed after about this long.
+    watch_seconds: int = 20
+    new_pod_seconds: Annotated[float, Limit("The wait for a new pod's address to be reported", "401")] = 3
+    # How long a token's review stands, how long its holder waits for the next, and the pause after a bad one.
+    token_seconds: float = 60
+    patience_seconds: float = 1
+    retry_seconds: float = 10
+    max_tokens: int = 20_000
+    max_new_tokens: Annotated[
+        int, Limit("Tokens from one address that are bad, or wait for a review", "429")
+    ] = 32
+    # Of the addresses and tokens that are known not to be anyone's.
+    max_strangers: int = 4096
+    refused_senders: Annotated[int, Limit("Refused senders that a Broker lists", "The oldest go")] = 20
+    compiled_bytes: int = 16 * MIB
+    # Of `cesql.Meter`. Filters that take more wait for their namespace's turn.
+    steps_at_once: int = 5000
+
+    @property
+    def watch_range(self) -> tuple[int, int]:
+        return int(self.watch_seconds), int(self.watch_seconds * 1.5)
+
+
 class Filters(Struct, frozen=True):
     # Of `cesql.Meter`. About half a millisecond.
     steps_a_turn: int = 5000
@@ -281,6 +305,7 @@ class Reports(Struct, frozen=True):
 class Tuning(Struct, frozen=True):
     turns: Turns = Turns()
     ingress: Ingress = Ingress()
+    identity: Identity = Identity()
     filters: Filters = Filters()
     freshness: Freshness = Freshness()
     fanout: Fanout = Fanout()

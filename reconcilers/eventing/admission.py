@@ -92,8 +92,7 @@ def validate_trigger(review: Review[Trigger]) -> Faults:
         yield from validate_destination(review, spec.subscriber, "spec.subscriber")
     for name in spec.filter.attributes if spec.filter else ():
         yield from _attribute_name(name, "spec.filter.attributes")
-    for index, entry in enumerate(spec.filters):
-        yield from _filter(entry, f"spec.filters[{index}]", 1)
+    yield from validate_filters(spec.filters)
     yield from _delivery(review, spec.delivery)
     yield from _annotations(trigger)
 
@@ -226,6 +225,11 @@ def _attribute_name(name: str, path: str) -> Faults:
         yield FieldError(
             f"{path}[{name}]", "is no attribute name; use lower-case letters and digits, a letter first"
         )
+
+
+def validate_filters(filters: tuple[Filter, ...]) -> Faults:
+    for index, entry in enumerate(filters):
+        yield from _filter(entry, f"spec.filters[{index}]", 1)
 
 
 def _filter(entry: Filter, path: str, depth: int) -> Faults:

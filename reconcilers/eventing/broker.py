@@ -17,6 +17,12 @@ from reconcilers.eventing.annotations import keeps_dead_letters
 from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
 from reconcilers.eventing.entries import queue_entry
 from reconcilers.eventing.next_steps import NEXT_STEPS
+from reconcilers.eventing.policies.controller import (
+    POLICIES_READY,
+    POLICY_READS,
+    policy_references,
+    report_policies,
+)
 from reconcilers.eventing.queues.admin import PERMISSIONS
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.retention import (
@@ -45,7 +51,13 @@ from reconcilers.eventing.reports.delivery_health import (
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
 from reconcilers.eventing.settings import SETTINGS, broker_address
 from reconcilers.eventing.targets.model import Queue
-from reconcilers.eventing.types import BROKER_CLASS_ANNOTATION, BROKER_FINALIZER, DEAD_LETTERS_READY, Broker
+from reconcilers.eventing.types import (
+    BROKER_CLASS_ANNOTATION,
+    BROKER_FINALIZER,
+    DEAD_LETTERS_READY,
+    Broker,
+    audience_of,
+)
 
 _NOT_KEPT = "DeadLettersNotKept"
 _DATA_PLANE_ROLES = ("ingress", "fanout", "retry")
@@ -72,7 +84,10 @@ async def reconcile(ctx: Context, broker: Broker) -> None:
         if pending := config.put_broker(broker, queue, dead_letters):
             await ctx.park(pending)
     async with ctx.step("Addressable"):
-        ctx.set_status(address=Address(broker_address(ctx.settings, broker.key)))
+        ctx.set_status(
+            address=Address(broker_address(ctx.settings, broker.key), audience=audience_of(broker.key))
+        )
+    await report_policies(ctx, broker)
     async with ctx.step("BrokerCellReady"):
         await _check_data_plane(ctx)
 
@@ -139,7 +154,7 @@ def _not_claimed(broker: Broker) -> tuple[str, str] | None:
 
 def refers_to(broker: Broker) -> list[Reference]:
     sink = broker.spec.delivery.dead_letter_sink if broker.spec.delivery else None
-    return reference_to(sink, broker.metadata.namespace, "DeadLetterSinkResolved")
+    return reference_to(sink, broker.metadata.namespace, "DeadLetterSinkResolved") + policy_references(broker)
 
 
 BROKER = Descriptor(
@@ -161,8 +176,8 @@ BROKER = Descriptor(
         "Addressable",
     ),
     # These stay out of Ready, or else a restart of the data plane would rewrite every Trigger.
-    advisory_conditions=("BrokerCellReady", ACCEPTING, DEAD_LETTERS_READY),
-    health_conditions=(ACCEPTING, DEAD_LETTERS_READY),
+    advisory_conditions=("BrokerCellReady", POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY),
+    health_conditions=(POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY),
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
@@ -170,6 +185,7 @@ BROKER = Descriptor(
         *ROUTING_READS,
         *RETENTION_READS,
         *DESTINATION_READS,
+        *POLICY_READS,
         *DATA_PLANE_READS,
     ),
     reads_any=True,

@@ -26,12 +26,15 @@ TUNING = Setting(
     _numbers,
 )
 ALLOW_LOOPBACK = Setting(
-    "PILOTHOUSE_ALLOW_LOOPBACK", "false", "Whether events may be sent to loopback addresses.", parse_bool
+    "PILOTHOUSE_ALLOW_LOOPBACK",
+    "false",
+    "Whether events may be sent to loopback addresses, and taken from them.",
+    parse_bool,
 )
 REQUIRE_TOKEN = Setting(
     "PILOTHOUSE_BROKER_REQUIRE_TOKEN",
     "false",
-    "Whether a sender must show the token of a ServiceAccount in the Broker's namespace.",
+    "Whether a sender must show a token. Otherwise it may also be known by its pod's address.",
     parse_bool,
 )
 BUFFER = Setting(

@@ -2,18 +2,33 @@
 
 from pathlib import Path
 
-from reconcilers.api import Check, ConfigMap, Feature, Grant, Kind, Lease, Workload
+from reconcilers.api import (
+    CONTROL_PLANE_KEY,
+    Check,
+    ConfigMap,
+    ControlPlane,
+    Feature,
+    Grant,
+    Kind,
+    Lease,
+    Workload,
+)
 from reconcilers.eventing import data_plane_settings
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.data_plane_settings import BUFFER, DRAIN_SECONDS
 from reconcilers.eventing.migration_check import check_knative_gcp, check_what_a_move_stops
+from reconcilers.eventing.policies.controller import EVENT_POLICY
+from reconcilers.eventing.policies.types import EventPolicy
+from reconcilers.eventing.policies.upgrade import check_senders
 from reconcilers.eventing.queues.orphans import PUBSUB_ORPHAN
 from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.sources.cloud_pubsub import CLOUD_PUBSUB_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
+from reconcilers.eventing.types import Broker
 
 _TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False)
+_POD = Kind("", "v1", "Pod", "pods")
 
 DATA_PLANE = Workload(
     role="broker",
@@ -30,7 +45,10 @@ DATA_PLANE = Workload(
     grants=(
         Grant(ConfigMap.KIND, ("get", "list", "watch"), own_namespace=True),
         Grant(Lease.KIND, ("create", "delete", "get", "list", "patch"), own_namespace=True),
+        # For who a sender is, and whether it may send.
         Grant(_TOKEN_REVIEW, ("create",)),
+        *(Grant(kind, ("list", "watch")) for kind in (_POD, EventPolicy.KIND, Broker.KIND)),
+        Grant(ControlPlane.KIND, ("list", "watch"), names=(CONTROL_PLANE_KEY.name,)),
     ),
     cloud_permissions={
         "pubsub.topics.publish": "roles/pubsub.publisher",
@@ -40,9 +58,13 @@ DATA_PLANE = Workload(
 
 EVENTING = Feature(
     name="eventing",
-    descriptors=(BROKER, TRIGGER, PING_SOURCE, CLOUD_PUBSUB_SOURCE, PUBSUB_ORPHAN),
+    descriptors=(BROKER, TRIGGER, EVENT_POLICY, PING_SOURCE, CLOUD_PUBSUB_SOURCE, PUBSUB_ORPHAN),
     workloads=(DATA_PLANE,),
-    checks=(Check("rivals", check_knative_gcp), Check("moving", check_what_a_move_stops)),
+    checks=(
+        Check("rivals", check_knative_gcp),
+        Check("moving", check_what_a_move_stops),
+        Check("upgrade", check_senders),
+    ),
     commands={"events": "controlplane.events.command:Command"},
     pages="dashboard.eventing.pages:PAGES",
     alerts=Path(__file__).with_name("alerts.yaml"),

@@ -75,6 +75,8 @@ NEXT_STEPS: dict[str, str] = {
     Reason.RETRY_QUEUE_FAILING: _PUBLISHING,
     Reason.REPLY_LOOP: f"Give the Trigger a filter that its subscriber's own replies do not pass: {_EDIT}",
     Reason.EVENT_LOOP: "Find the subscriber that sends this Broker's events back, and filter those out of its Trigger.",
+    Reason.SENDER_NOT_ALLOWED: "Ask the Broker's team for the EventPolicy that the message describes. The events wait.",
+    "EventPoliciesNotReady": "Mend the policies that the message names: kubectl get eventpolicies -n {namespace}",
     Reason.REPLICA_FAILING: "Add data-plane replicas, or give them more memory or descriptors. No attempt was spent.",
     Reason.MATCHING_BUDGET: f"Use fewer or simpler filters, and the parked events are matched again: {_EDIT}",
     Reason.SET_ASIDE: "Look at the event: pilothouse events list broker/{name} -n {namespace}",

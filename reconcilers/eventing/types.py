@@ -1,7 +1,7 @@
 """Brokers and Triggers, `eventing.knative.dev/v1`. A spec field that is not listed here is refused by name."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -16,6 +16,16 @@ DEPENDENCY_ANNOTATION = "knative.dev/dependency"
 MAX_IN_FLIGHT_ANNOTATION = "pilothouse.dev/max-in-flight"
 LARGEST_SPEC = 64 * 1024
 DEAD_LETTERS_READY = "DeadLettersReady"
+# The ServiceAccount as which the Triggers and sources of a namespace send.
+SENDER_ACCOUNT = "pilothouse-sender"
+
+# Who may send to a Broker that no EventPolicy applies to.
+Mode = Literal["allow-same-namespace", "deny-all", "allow-all"]
+DEFAULT_MODE: Mode = "allow-same-namespace"
+
+
+def audience_of(broker: Key) -> str:
+    return f"eventing.knative.dev/broker/{broker.namespace}/{broker.name}".lower()
 
 
 def _kind(name: str, plural: str) -> Kind:
@@ -63,7 +73,13 @@ class BrokerSpec(Value, frozen=True, forbid_unknown_fields=True):
     delivery: DeliverySpec | None = None
 
 
+class PolicyName(Value, frozen=True):
+    api_version: str = ""
+    name: str = ""
+
+
 class BrokerStatus(Status, frozen=True):
+    policies: tuple[PolicyName, ...] = ()
     address: Address | None = None
     dead_letter_sink_uri: str = ""
     annotations: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any
 
 import msgspec
@@ -27,10 +27,17 @@ class _Verdict(Value, frozen=True):
     authenticated: bool = False
     allowed: bool = False
     user: User = User()
+    audiences: tuple[str, ...] = ()
 
 
 class _Review(Value, frozen=True):
     status: _Verdict = _Verdict()
+
+
+async def review_token(client: Client, token: str, audiences: Sequence[str] = ()) -> User | None:
+    """Who holds the token, if it is for one of the audiences. With none, it must be for the API server itself."""
+    verdict = await _review(client, "authentication", "TokenReview", {"token": token, "audiences": audiences})
+    return verdict.user if verdict.authenticated and set(audiences) <= set(verdict.audiences) else None
 
 
 class Reviewer:
@@ -45,7 +52,7 @@ class Reviewer:
             return None
         verdict = await self._shared(
             hashlib.sha256(token.encode(errors="replace")).digest(),
-            lambda: self._review("authentication", "TokenReview", {"token": token}),
+            lambda: _review(self._client, "authentication", "TokenReview", {"token": token}),
         )
         return verdict.user if verdict.authenticated else None
 
@@ -65,7 +72,8 @@ class Reviewer:
             },
         }
         verdict = await self._shared(
-            msgspec.json.encode(spec), lambda: self._review("authorization", "SubjectAccessReview", spec)
+            msgspec.json.encode(spec),
+            lambda: _review(self._client, "authorization", "SubjectAccessReview", spec),
         )
         return verdict.allowed
 
@@ -79,12 +87,13 @@ class Reviewer:
         if task.cancelled() or task.exception() is not None:
             self._answers.pop(question, None)
 
-    async def _review(self, group: str, kind: str, spec: dict[str, Any]) -> _Verdict:
-        api_version = f"{group}.k8s.io/v1"
-        body = await self._client.request(
-            "POST",
-            f"/apis/{api_version}/{kind.lower()}s",
-            body={"apiVersion": api_version, "kind": kind, "spec": spec},
-            timeout=_REVIEW_SECONDS,
-        )
-        return msgspec.json.decode(body, type=_Review).status
+
+async def _review(client: Client, group: str, kind: str, spec: dict[str, Any]) -> _Verdict:
+    api_version = f"{group}.k8s.io/v1"
+    body = await client.request(
+        "POST",
+        f"/apis/{api_version}/{kind.lower()}s",
+        body={"apiVersion": api_version, "kind": kind, "spec": spec},
+        timeout=_REVIEW_SECONDS,
+    )
+    return msgspec.json.decode(body, type=_Review).status

@@ -48,6 +48,10 @@ START = 1_800_000_000.0
 RETENTION = 7 * 86400
 
 
+async def admit_all(namespace, broker, event):
+    pass
+
+
 class _SkippingSelector(selectors.DefaultSelector):
     now = 1000.0
 
@@ -269,7 +273,7 @@ class SimulatedReplica:
             CpuThrottle(time.monotonic),
         )
         self.memory = {"fanout": Budget(64 * MIB), "retry": Budget(64 * MIB), "slow": Budget(32 * MIB)}
-        transport = Transport(self.routes, world.subscribers, queues, LoopBudget(replies, 1000))
+        transport = Transport(self.routes, world.subscribers, queues, LoopBudget(replies, 1000), admit_all)
         self.parts = parts = Parts(
             tuning,
             self.routes,

@@ -71,6 +71,11 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     url: {type: string}
+                    audience: {type: string, description: What a sender's token must be for.}
+                policies:
+                  type: array
+                  description: The EventPolicies that apply.
+                  items: {type: object, properties: {apiVersion: {type: string}, name: {type: string}}}
                 observedGeneration: {type: integer, format: int64}
                 deadLetterSinkUri: {type: string}
                 annotations: {type: object, additionalProperties: {type: string}}

@@ -24,7 +24,7 @@ from reconcilers.api import (
 from reconcilers.eventing.annotations import DELETION_POLICY, retains
 from reconcilers.eventing.queues import specs as queues
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import DEFAULT_MODE, Broker, Mode, Trigger
 
 log = structlog.get_logger()
 
@@ -33,6 +33,9 @@ _NO_NAMESPACES = "cannot read Namespaces, so their deletion policy is ignored; a
 
 
 class EventingPolicy(Value, frozen=True):
+    default_authorization_mode: Annotated[
+        Mode, Meta(description="Who may send to a Broker that no EventPolicy applies to.")
+    ] = DEFAULT_MODE
     inherit_queues_from: Annotated[
         tuple[str, ...],
         Meta(

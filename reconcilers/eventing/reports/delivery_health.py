@@ -41,6 +41,7 @@ _MEANINGS: dict[str, str] = {
     Reason.RETRY_QUEUE_FAILING: "Events cannot be put in the retry queue",
     Reason.REPLY_LOOP: "Events for {subscriber} go round in a loop",
     Reason.MATCHING_BUDGET: "The filters take too long to match an event",
+    Reason.SENDER_NOT_ALLOWED: "The Broker that it sends to does not let it, and its events wait",
     Reason.REPLICA_FAILING: "A data-plane replica cannot make deliveries, and its events wait",
     Reason.SET_ASIDE: "An event was set aside as a dead letter, before any Trigger got it",
     Reason.TICKS_LATE: "Ticks are sent late",

@@ -37,6 +37,8 @@ class Reason(enum.StrEnum):
     RETRY_QUEUE_FAILING = "RetryQueueFailing"
     REPLY_LOOP = "ReplyLoop"
     MATCHING_BUDGET = "MatchingBudgetExceeded"
+    # The destination is one of our Brokers, which does not let this namespace send. The events wait.
+    SENDER_NOT_ALLOWED = "SenderNotAllowed"
     # The replica itself could not make the attempt.
     REPLICA_FAILING = "ReplicaFailing"
 

@@ -37,6 +37,8 @@ class Address(Value, frozen=True):
 
     url: str = ""
     ca_certs: str = msgspec.field(default="", name="CACerts")
+    # What a sender's token must be for.
+    audience: str = ""
 
 
 class _AddressableStatus(Status, frozen=True):

@@ -1,0 +1,1 @@
+"""EventPolicies: who may send to a Broker. The data plane watches and enforces them itself."""
