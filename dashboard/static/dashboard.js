@@ -152,13 +152,15 @@ function toast(text) {
   toastTimer = setTimeout(() => (byId("toast").textContent = ""), 8000);
 }
 
-let acting = false;
+const acting = new Set(); // the actions that wait for their answer
 async function act(button) {
   const { done, then } = button.dataset;
-  acting = true;
+  const action = button.getAttribute("formaction");
+  if (acting.has(action)) return;
+  acting.add(action);
   toast("Working…");
   try {
-    const url = `${prefix}/api/v1${button.getAttribute("formaction").slice(prefix.length)}`;
+    const url = `${prefix}/api/v1${action.slice(prefix.length)}`;
     const answer = await (await fetch(url, { method: "POST", headers: { "X-CSRFToken": csrfToken() } })).json();
     const notes = [done.replace("{count}", answer.count)];
     if (answer.eventRecorded === false) notes.push("No Event was left: you may not create one.");
@@ -171,7 +173,7 @@ async function act(button) {
   } catch {
     toast("The server did not answer. Check the object before you try again.");
   } finally {
-    acting = false;
+    acting.delete(action);
   }
 }
 
@@ -180,7 +182,7 @@ document.addEventListener("click", (event) => {
   if (button?.dataset.done) {
     event.preventDefault();
     // By the second click of a double click, Pause may have turned into Resume.
-    if (!acting && event.detail < 2) act(button);
+    if (event.detail < 2) act(button);
   } else if (button?.hasAttribute("data-copy")) {
     // Over plain HTTP there is no clipboard, and the selection is left for Ctrl+C.
     const code = button.previousElementSibling;

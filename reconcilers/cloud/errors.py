@@ -37,8 +37,8 @@ def google_step(message: str, service: str, role: str = "manager") -> str:
         code and code[0] in ("PERMISSION_DENIED", "UNAUTHENTICATED")
     ):
         return (
-            f"Pilothouse's Google account cannot sign in, or lacks a permission. To see which, run in its {role} pod: "
-            f"pilothouse doctor --checks=google-{role}"
+            f"The Google account of pilothouse-{role} cannot sign in, or lacks a permission. To see which role to "
+            f"give it, run in its pod: pilothouse doctor --checks=google-{role}"
         )
     if code and code[0] == "RESOURCE_EXHAUSTED":
         return f"A quota of {service} is used up. Free some of it or have it raised, and the call is tried again."

@@ -1,19 +1,12 @@
 """What to do about each reason that a Broker or a Trigger can show."""
 
+from reconcilers.api import Fault, NextStep, Object
+from reconcilers.cloud.errors import google_step
 from reconcilers.eventing.annotations import DEAD_LETTERS, DELIVERY
 from reconcilers.eventing.reports.delivery_health import DELIVERY_PAUSED
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.types import BROKER_CLASS, BROKER_CLASS_ANNOTATION
 
-_PUBSUB = (
-    "Read Google's message. For PERMISSION_DENIED, give the manager's Google account roles/pubsub.editor in the "
-    "project; for RESOURCE_EXHAUSTED, delete unused topics or lower PILOTHOUSE_PUBSUB_ADMIN_RATE; for UNAVAILABLE, "
-    "check the manager's network path to Pub/Sub. It is retried by itself."
-)
-_PUBLISHING = (
-    "Read Google's message. For PERMISSION_DENIED, give the data plane's Google account roles/pubsub.publisher. "
-    "To check its permissions: pilothouse doctor --checks=google-broker"
-)
 _EDIT = "kubectl edit {kind} {name} -n {namespace}"
 NEW_BROKER = f"""-n {{namespace}} -f - <<'EOF'
 apiVersion: eventing.knative.dev/v1
@@ -24,7 +17,34 @@ metadata:
     {BROKER_CLASS_ANNOTATION}: {BROKER_CLASS}
 EOF"""
 
-NEXT_STEPS: dict[str, str] = {
+
+def missing_destination(field: str) -> NextStep:
+    """For a reference whose target does not exist. What creates that depends on its kind."""
+
+    def step(fault: Fault[Object]) -> str:
+        # Only here is it known that the target belongs in the object's own namespace.
+        is_near = fault.subject_namespace == fault.object.metadata.namespace
+        if is_near and fault.subject_kind == "Broker" and fault.subject_name != fault.object.metadata.name:
+            return f"Create the Broker, unless {field} is misspelt: kubectl create {NEW_BROKER}"
+        if is_near and fault.subject_kind == "Service":
+            return (
+                f"Create the Service, unless {field} is misspelt. This one is for port 8080 of the pods with the label "
+                "app={subject}: kubectl create service clusterip {subject} --tcp=80:8080 -n {namespace}"
+            )
+        return f"Create what the message names, or correct {field}: {_EDIT}"
+
+    return step
+
+
+def pubsub_step(role: str) -> NextStep:
+    """For a call that the manager, or with `broker` the data plane, made to Pub/Sub."""
+    otherwise = "Mend what Google's message names. It is tried again by itself."
+    return lambda fault: google_step(fault.message, "Pub/Sub", role) or otherwise
+
+
+_PUBSUB, _PUBLISHING = pubsub_step("manager"), pubsub_step("broker")
+
+NEXT_STEPS: dict[str, NextStep] = {
     **{
         f"{kind}{action}Failed": _PUBSUB
         for kind in ("Topic", "Subscription")
@@ -38,12 +58,9 @@ NEXT_STEPS: dict[str, str] = {
     ),
     "OtherBrokerClass": f"Start the controller of that class. Pilothouse reconciles only the class {BROKER_CLASS}.",
     "BrokerNotConfigured": "The Broker has no status yet. See why: pilothouse why broker/{subject} -n {namespace}",
-    "SubscriberNotFound": (
-        "Create the subscriber, or correct spec.subscriber.ref. For a Service in front of the pods with the label "
-        "app={subject}: kubectl create service clusterip {subject} --tcp=80:8080 -n {namespace}"
-    ),
+    "SubscriberNotFound": missing_destination("spec.subscriber.ref"),
     "SubscriberNotAddressable": f"Give the subscriber an address, or write it in spec.subscriber.uri: {_EDIT}",
-    "DeadLetterSinkNotFound": f"Create the sink, or correct spec.delivery.deadLetterSink.ref: {_EDIT}",
+    "DeadLetterSinkNotFound": missing_destination("spec.delivery.deadLetterSink.ref"),
     "DeadLetterSinkNotAddressable": f"Give the sink an address, or write it in deadLetterSink.uri: {_EDIT}",
     "DependencyDoesNotExist": (
         "Create the object that the message names, or stop waiting for it: "
@@ -81,10 +98,7 @@ NEXT_STEPS: dict[str, str] = {
     Reason.MATCHING_BUDGET: f"Use fewer or simpler filters, and the parked events are matched again: {_EDIT}",
     Reason.SET_ASIDE: "Look at the event: pilothouse events list broker/{name} -n {namespace}",
     Reason.PUBLISH_FAILING: _PUBLISHING,
-    Reason.CANNOT_PULL: (
-        "Its events wait in Pub/Sub. For PERMISSION_DENIED, give the data plane's Google account "
-        "roles/pubsub.subscriber. To check its sign-in, run in its pod: pilothouse doctor --checks=google-broker"
-    ),
+    Reason.CANNOT_PULL: _PUBLISHING,
     Reason.QUEUE_NOT_READY: "Send the refused events again once the Broker is Ready.",
     Reason.OVERLOADED: "Slow the senders down, add data-plane replicas, or raise PILOTHOUSE_BROKER_BUFFER_MIB.",
 }

@@ -27,6 +27,8 @@ PAGES = {
     "/resources/CloudPubSubSource/shop/invoices/": "TopicNotFound",
     "/dead-letters/shop/billing/": "Looking removes nothing",
     "/resources/Trigger/shop/absent/": "does not exist",
+    "/resources/ControlPlane/-/cluster/": "Available",
+    "/nowhere/": "Not found",
     "/conditions/?q=billing": "this manager owns all of it",
     "/targets/?namespace=shop": "type = order.paid",
     "/targets/shop/default/?event=specversion:1.0%0Aid:1%0Asource:/%0Atype:order.paid": "It would match 2 of 2",
@@ -38,6 +40,15 @@ PAGES = {
     "/api/": "/api/v1/resources/",
     "/sign-in/": "Use a Kubernetes token",
 }
+
+BROKEN_WORDS = """() => [...document.querySelectorAll("td.name, td.name a, .traits .chip")]
+    .flatMap((cell) => [...cell.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE))
+    .flatMap((text) => [...text.data.matchAll(/\\w+/g)].filter((word) => {
+      const range = new Range();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      return range.getClientRects().length > 1;
+    }).map((word) => word[0]))"""
 
 
 class Subscriber(BaseHTTPRequestHandler):
@@ -84,6 +95,7 @@ def test_every_page_shows_its_content_fits_the_screen_and_passes_axe(visit, sche
         page.goto(path)
         expect(page.locator("body")).to_contain_text(words)
         problems += flaws(page)
+        problems += [(path, word) for word in page.evaluate(BROKEN_WORDS) if width == 1280]
     assert problems == []
     page.goto("/admission/")
     expect(page.locator(".side [aria-current=page]")).to_have_text("Admission")
@@ -218,6 +230,7 @@ def test_diagram_shows_deliveries_and_failures_as_they_happen(world, visit):
         assert world.user("default").json("overview/")["traffic"] == []
 
 
+@pytest.mark.slow
 def test_stale_cache_and_lost_connection_show_and_heal(world, visit):
     namespace, proxy = world.namespace(), world.sandbox.proxy()
     web = world.start_web(proxy=proxy)
@@ -265,6 +278,7 @@ def test_double_click_pauses_once(world, visit):
     assert [each.split("/")[-2] for each in posts] == ["pause", "reconcile"]
 
 
+@pytest.mark.slow
 def test_long_event_is_tested_whole_survives_a_search_and_leaves_the_page_live(world, visit):
     namespace = world.namespace()
     world.broker(namespace)
@@ -327,18 +341,3 @@ def test_causes_come_first_and_a_solved_one_goes_or_says_so(world, visit):
     )
     page.locator("#theme").focus()
     expect(card).to_have_count(0)
-
-
-def test_no_name_breaks_within_a_word_at_1280_pixels(visit):
-    broken_words = """() => [...document.querySelectorAll("td.name, td.name a, .traits .chip")]
-        .flatMap((cell) => [...cell.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE))
-        .flatMap((text) => [...text.data.matchAll(/\\w+/g)].filter((word) => {
-          const range = new Range();
-          range.setStart(text, word.index);
-          range.setEnd(text, word.index + word[0].length);
-          return range.getClientRects().length > 1;
-        }).map((word) => word[0]))"""
-    page = visit("/", viewport={"width": 1280, "height": 800})
-    for path in (*PAGES, "/resources/ControlPlane/-/cluster/"):
-        page.goto(path)
-        assert page.evaluate(broken_words) == [], path

@@ -13,6 +13,8 @@ from reconcilers import registry
 from reconcilers.kube.decoding import decode
 from tests.dashboard.world import READ, TENANT_GROUPS, Visitor, World, receive_until
 
+pytestmark = pytest.mark.slow
+
 NAMESPACES = [f"team-{number}" for number in range(80)]
 KINDS = len(list(Kinds(registry.load())))
 

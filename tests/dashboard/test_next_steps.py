@@ -36,7 +36,13 @@ STAGED = []
 def world(module_new_sandbox, module_manage):
     sandbox = module_new_sandbox(controller_manager=True)
     sandbox.alloydb.operations.seconds = 0.05
-    return World(sandbox, module_manage).open()
+    world = World(sandbox, module_manage).open()
+    world.data_plane = world.run(
+        "runbroker",
+        f"--address={sandbox.broker_address}",
+        PILOTHOUSE_BROKER_TUNING="reports.window_seconds=3",
+    )
+    return world
 
 
 def staged(reason, ends="Ready"):
@@ -218,7 +224,8 @@ def test_a_running_users_missing_secret_keeps_its_password(world):
 def test_a_cluster_is_restored_each_time_that_it_is_lost_and_a_typo_does_not_hide_the_loss(world):
     at = Tenant(world.sandbox)
     with_a_backup(at)
-    at.cloud.seed(at.backup_path("of-an-earlier-tenant"), cluster_name=at.path(), cluster_uid="another")
+    at.cloud.seed(at.backup_path("of-an-earlier-tenant"), cluster_name=at.path())
+    at.cloud.resources[at.backup_path("of-an-earlier-tenant")]["cluster_uid"] = "another"
     for typo in (True, False):
         lose(at, CLUSTER, "db", at.path())
         if typo:
@@ -251,7 +258,9 @@ def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not
 
     def card():
         groups = world.admin.json("overview/")["causes"]
-        (group,) = [each for each in groups if any(ref["namespace"] == at.name for ref in each["examples"])]
+        cards = [each for each in groups if any(ref["namespace"] == at.name for ref in each["examples"])]
+        assert len(cards) == 1
+        (group,) = cards
         assert "Gone so far: AlloyDBCluster scratch" in group["cause"]["message"]
         return group
 
@@ -284,4 +293,4 @@ def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not
 )
 def test_a_step_follows_the_case_and_not_only_the_reason(reason, message, words):
     step = next(each.next_steps[reason] for each in built_in().descriptors if reason in each.next_steps)
-    assert words in step(Fault(ControlPlane(), message, "", ""))
+    assert words in step(Fault(ControlPlane(), message, "", "", ""))

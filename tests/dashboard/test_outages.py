@@ -10,6 +10,8 @@ from controlplane.sandbox.process import free_port
 from tests.dashboard.browsing import live
 from tests.dashboard.world import World
 
+pytestmark = pytest.mark.slow
+
 HALF_A_MINUTE = 30_000
 # Every green mark that is shown, by its colour and not by its class.
 GREEN = """() => [...document.querySelectorAll('#view *')]

@@ -144,6 +144,7 @@ def test_sign_out_ends_the_sessions_sockets_on_every_replica_and_no_others(world
         assert other.get("/", headers=copied).status_code == 401
 
 
+@pytest.mark.slow
 def test_renewed_certificate_is_served_and_a_half_written_pair_is_not(world, tmp_path):
     old, new = (Authority().issue("localhost") for _ in range(2))
     certificate, key = tmp_path / "tls.crt", tmp_path / "tls.key"
@@ -163,6 +164,7 @@ def test_renewed_certificate_is_served_and_a_half_written_pair_is_not(world, tmp
     assert replica.stop() == 0
 
 
+@pytest.mark.slow
 def test_wrong_set_up_is_one_line(world):
     started = {
         "--tls-private-key-file": world.run("runweb", "--tls-cert-file=/absent"),
@@ -225,6 +227,7 @@ def test_socket_follows_rbac_and_ends_with_the_token(world):
         assert closed.value.rcvd.code == 4401
 
 
+@pytest.mark.slow
 def test_client_that_stops_reading_is_dropped_while_the_others_go_on(world):
     namespace = world.namespace()
     route = f"/api/v1/resources/Trigger/{namespace}/large/"
@@ -251,6 +254,7 @@ def test_client_that_stops_reading_is_dropped_while_the_others_go_on(world):
         eventually(lambda: '"status":404' in healthy.recv(60))
 
 
+@pytest.mark.slow
 def test_without_the_api_server_nothing_is_served_until_it_is_back(world):
     proxy = world.sandbox.proxy()
     visitor = Visitor(world.start_web(proxy=proxy).url, world.sandbox.token)

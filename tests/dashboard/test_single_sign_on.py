@@ -121,6 +121,7 @@ def test_bad_answer_from_the_provider_signs_nobody_in(world, provider, fault):
     assert user_of(visitor) is None
 
 
+@pytest.mark.slow
 def test_another_replica_finishes_the_sign_in_and_takes_a_long_token(world, provider):
     provider.more_claims = {"groups": [f"group-{number:030}" for number in range(90)]}
     visitor = Visitor(world.web.url)
@@ -165,6 +166,7 @@ def test_tabs_that_start_together_all_finish_and_leave_few_cookies(world):
     assert user_of(visitor) == "sso:reader"
 
 
+@pytest.mark.slow
 def test_a_provider_that_hangs_is_named_and_the_page_heals(world, provider, visit):
     provider.token_seconds = 3
     page = visit(f"{PREFIX}/sign-in/provider/", token="", ignore_https_errors=True)

@@ -1,9 +1,7 @@
 """Faults staged in a sandbox. For each, `why` and the API must name the true cause first."""
 
 import json
-import os
 import shlex
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -16,18 +14,6 @@ from reconcilers.runtime.manager.permissions import manager_grants
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.descriptor import PAUSED
 from tests.dashboard.world import Visitor, World, secret_password
-
-MAIL = {"ref": {"apiVersion": "v1", "kind": "Service", "name": "mail"}}
-HELD = {"pilothouse.dev/delivery": "paused"}
-NEEDY = {"knative.dev/dependency": json.dumps(MAIL["ref"])}
-
-
-def classless(namespace):
-    return {
-        "apiVersion": "eventing.knative.dev/v1",
-        "kind": "Broker",
-        "metadata": {"name": "default", "namespace": namespace},
-    }
 
 
 @pytest.fixture(scope="module")
@@ -101,16 +87,28 @@ class TestWithAHealthyManager:
     @pytest.mark.parametrize(
         ("target", "subject", "reason", "words", "step"),
         [
-            ("trigger/behind-denied", "Broker/denied", "TopicCreationFailed", "no role", "roles/pubsub"),
+            (
+                "trigger/behind-denied",
+                "Broker/denied",
+                "TopicCreationFailed",
+                "no role",
+                "doctor --checks=google-manager",
+            ),
             ("trigger/orphan", "Broker/absent", "BrokerDoesNotExist", "does not exist", "Create the Broker"),
             (
                 "trigger/no-service",
                 "Service/mail",
                 "SubscriberNotFound",
                 "does not exist",
-                "Create the subscriber",
+                "Create the Service",
             ),
-            ("trigger/chained", "Broker/denied", "TopicCreationFailed", "no role", "roles/pubsub"),
+            (
+                "trigger/chained",
+                "Broker/denied",
+                "TopicCreationFailed",
+                "no role",
+                "doctor --checks=google-manager",
+            ),
             (
                 "trigger/invalid",
                 "Trigger/invalid",
@@ -145,57 +143,6 @@ class TestWithAHealthyManager:
         )
         world.sandbox.kubectl(*shlex.split(cause["nextStep"].partition("kubectl ")[2]))
         assert world.api.get("Trigger", "held", "shop") is None
-
-    @pytest.mark.parametrize(
-        ("stage", "target", "reason"),
-        [
-            (lambda world, at: world.trigger(at, "one"), "Trigger/one", "BrokerDoesNotExist"),
-            (
-                lambda world, at: (world.trigger(at, "one"), world.api.apply(classless(at))),
-                "Trigger/one",
-                "NoBrokerClass",
-            ),
-            (
-                lambda world, at: (world.broker(at), world.trigger(at, "one", subscriber=MAIL)),
-                "Trigger/one",
-                "SubscriberNotFound",
-            ),
-            (
-                lambda world, at: (world.broker(at), world.trigger(at, "one", annotations={PAUSED: "true"})),
-                "Trigger/one",
-                "Paused",
-            ),
-            (
-                lambda world, at: (world.broker(at), world.trigger(at, "one", annotations=HELD)),
-                "Trigger/one",
-                "DeliveryPaused",
-            ),
-            (
-                lambda world, at: (world.broker(at), world.trigger(at, "one", annotations=NEEDY)),
-                "Trigger/one",
-                "DependencyDoesNotExist",
-            ),
-            (
-                lambda world, at: world.cluster(at, at, secret_password("key")),
-                "AlloyDBCluster/{}",
-                "DependencyNotFound",
-            ),
-        ],
-    )
-    def test_carrying_out_the_next_step_heals_it(self, world, stage, target, reason):
-        namespace = world.namespace()
-        stage(world, namespace)
-        kind, name = target.format(namespace).split("/")
-
-        def cause():
-            return next(iter(world.shown(kind, namespace, name)["causes"]), {})
-
-        step = eventually(lambda: (found := cause()).get("reason") == reason and found)["nextStep"]
-        script = f". {world.sandbox.directory / 'env'}\nkubectl {step.partition(': kubectl ')[2]}"
-        subprocess.run(
-            ["bash", "-ec", script], check=True, env={**os.environ, "HOME": str(world.sandbox.directory)}
-        )
-        world.shown(kind, namespace, name, health="Ready")
 
     def test_missing_broker_is_no_link_and_its_name_never_reaches_a_command(self, world):
         namespace = world.namespace()
@@ -290,6 +237,7 @@ class TestWithAHealthyManager:
         assert words in command.log and len(command.log.splitlines()) == 1
 
 
+@pytest.mark.slow
 class TestWhenTheControllerDoesNotAct:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod

@@ -25,6 +25,8 @@ from tests.reconcilers.alloydb.tenant import (
     secondary_of,
 )
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "alloydb"
 

@@ -14,6 +14,8 @@ from controlplane.sandbox.sandbox import KubectlFailed
 from reconcilers import api
 from tests.e2e.packages import install, run
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 
 

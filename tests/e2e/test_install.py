@@ -17,6 +17,8 @@ from tests.dataplane.rig import Subscribers, event_headers
 from tests.e2e.pods import APPLY, ROOT, install_wheel, publish_tokens, start_containers
 from tests.reconcilers.eventing.sources import ping_source
 
+pytestmark = pytest.mark.slow
+
 CLASS = "eventing.knative.dev/broker.class"
 DATABASES = [("AlloyDBCluster", "orders"), ("AlloyDBInstance", "orders-primary")]
 

@@ -123,6 +123,7 @@ def test_a_broken_plugin_is_a_failed_controller_and_its_flags_are_tolerated(tmp_
     assert cause in failed["reason"]
 
 
+@pytest.mark.slow
 def test_a_broken_plugin_keeps_its_conditions_and_rules_until_it_is_uninstalled(
     cluster, working, manage, eventually, tmp_path
 ):

@@ -92,6 +92,7 @@ def test_controllers_command_needs_no_cluster(offline):
     ]
 
 
+@pytest.mark.slow
 def test_standby_is_ready_and_takes_over_on_sigterm_and_from_a_frozen_leader(
     sandbox, namespace, manage, eventually
 ):
@@ -177,6 +178,7 @@ def test_probes_and_metrics(sandbox, namespace, manage, eventually):
     assert len(e.manager.records()) == len(e.manager.log.splitlines()), "every line is JSON"
 
 
+@pytest.mark.slow
 def test_each_controller_writes_under_its_own_identity_and_no_further(
     new_sandbox, manage, offline, eventually
 ):

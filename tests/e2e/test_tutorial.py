@@ -16,6 +16,8 @@ from controlplane.sandbox.sandbox import KubectlFailed
 from tests.e2e.packages import install, run
 from tests.releases import first_release
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -25,7 +27,7 @@ def files_in(checkout):
     return dict(zip(("greeter.py", "pyproject.toml", "test_greeter.py"), blocks, strict=True))
 
 
-@pytest.fixture(scope="module", params=["today", pytest.param("first-release", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["today", "first-release"])
 def package(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("greeter")
     for name, text in files_in(ROOT if request.param == "today" else first_release()).items():

@@ -5,6 +5,8 @@ import pytest
 from tests.faults import faults
 from tests.faults.run import started
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600)
 def test_nothing_is_lost_under_any_fault(tmp_path):

@@ -117,7 +117,7 @@ def advice(entry: Entry, advisers: Sequence[Descriptor[Any]], reason: str, messa
             if isinstance(step := each.next_steps.get(key), str):
                 return step
             try:
-                if step and (made := step(Fault(entry.typed(each), message, subject.kind, subject.name))):
+                if step and (made := step(Fault(entry.typed(each), message, subject.kind, *subject.key))):
                     return made
             except Exception:
                 # An object that trips its controller's code is one that users will want to see.

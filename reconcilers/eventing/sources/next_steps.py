@@ -1,17 +1,15 @@
 """What to do about each reason that a source can show. The reasons that Triggers have too keep their advice."""
 
+from reconcilers.api import NextStep
 from reconcilers.eventing import next_steps
 from reconcilers.eventing.reports.observations import Reason
 
 _EDIT = "kubectl edit {kind} {name} -n {namespace}"
-_PUBSUB = "Read Google's message, and check the manager's Google permissions: pilothouse doctor"
+_PUBSUB = next_steps.pubsub_step("manager")
 
-NEXT_STEPS: dict[str, str] = {
+NEXT_STEPS: dict[str, NextStep] = {
     **next_steps.NEXT_STEPS,
-    "SinkNotFound": f"Create the sink, or correct spec.sink.ref: {_EDIT}",
-    "SinkNotFound/Broker": (
-        f"Create the Broker, unless spec.sink.ref is misspelt: kubectl create {next_steps.NEW_BROKER}"
-    ),
+    "SinkNotFound": next_steps.missing_destination("spec.sink.ref"),
     "SinkNotAddressable": f"Give the sink an address, or write it in spec.sink.uri: {_EDIT}",
     "TopicNotFound": "Create the topic that the message names, or recreate the source with the right spec.topic.",
     "TopicDenied": "Give the manager's Google account roles/pubsub.editor in the topic's project.",

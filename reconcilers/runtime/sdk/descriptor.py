@@ -111,8 +111,9 @@ class Fault(Generic[T]):
 
     object: T
     message: str
-    # The kind and the name of what is at fault: the object itself, or one that it refers to.
+    # What is at fault: the object itself, or one that it refers to.
     subject_kind: str
+    subject_namespace: str
     subject_name: str
 
 

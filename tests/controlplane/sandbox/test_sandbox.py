@@ -74,6 +74,7 @@ def test_restart_compaction_audit_and_garbage_collection(new_sandbox, eventually
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.sandbox
+@pytest.mark.slow
 def test_command_writes_env_and_leaves_no_process(tmp_path, eventually, number):
     directory = tmp_path / "with space"
     with Command(["sandbox", "--dir", str(directory)], tmp_path / "log") as command:

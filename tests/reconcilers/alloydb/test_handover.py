@@ -11,6 +11,7 @@ def start(world, manage):
     return lambda: manage(*MANAGER, sandbox=world)
 
 
+@pytest.mark.slow
 def test_a_manager_killed_during_any_mutation_repeats_none_and_leaks_nothing(world, start):
     manager, cloud = start(), world.alloydb
     settled = Tenant(world)

@@ -21,6 +21,7 @@ FROM_SECRET = {
     [(INSTANCE, instance.FIELDS, INSTANCE_EDITS), (CLUSTER, cluster.FIELDS, CLUSTER_EDITS)],
     ids=["instance", "cluster"],
 )
+@pytest.mark.slow
 def test_each_mutable_field_sends_exactly_its_mask_path_and_its_drift_is_repaired(
     world, manager, kind, table, edits
 ):

@@ -368,6 +368,7 @@ def test_stands_down_while_serving_runs_and_starts_when_its_lease_runs_out(clust
     tenant.wait("Unknown", "IngressNotConfigured")
 
 
+@pytest.mark.slow
 def test_leftovers_are_reported_and_cleanup_removes_only_them(cluster, tenant, manage):
     def cleanup(*flags):
         command = manage("cleanup", *flags, sandbox=cluster)

@@ -40,6 +40,7 @@ def passes(e):
     )
 
 
+@pytest.mark.slow
 def test_config_past_one_configmap_is_sharded_repaired_kept_over_a_restart_and_folded_back(e, eventually):
     e.start().broker()
     names = {f"t{number}" for number in range(24)}
@@ -79,6 +80,7 @@ def test_past_the_limit_the_triggers_that_do_not_fit_say_so_and_the_rest_work(e)
     assert set(e.entry().targets) == {"fits", "small"}
 
 
+@pytest.mark.slow
 def test_start_drops_what_vanished_and_never_stores_a_broker_without_its_triggers(e, eventually):
     e.start().broker()
     for name in ("kept", "paused", "vanished"):
@@ -183,6 +185,7 @@ def test_orphans_are_reported_and_deleted_only_when_told_and_after_the_grace_per
     assert e.pubsub.topic(foreign)
 
 
+@pytest.mark.slow
 def test_trigger_that_vanishes_with_its_finalizer_on_leaves_nothing(new_sandbox, manage, eventually):
     """A delete that races the finalizer does this. A watch gap looks the same, and can be staged."""
     sandbox = new_sandbox()
@@ -202,6 +205,7 @@ def test_trigger_that_vanishes_with_its_finalizer_on_leaves_nothing(new_sandbox,
     assert e.entry().targets == {}
 
 
+@pytest.mark.slow
 def test_standby_cleans_up_after_a_trigger_that_vanished_as_the_leader_died(new_sandbox, manage, eventually):
     sandbox = new_sandbox()
     e, proxy = Eventing(sandbox, sandbox.namespace, manage), sandbox.proxy()

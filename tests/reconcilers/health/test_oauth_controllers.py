@@ -14,6 +14,8 @@ from controlplane.sandbox.waiting import eventually
 from reconcilers.registry import load
 from reconcilers.runtime.manager.selection import select
 
+pytestmark = pytest.mark.slow
+
 NINE = [each for each in load().descriptors if any(gate.name == "OAuthServerHealth" for gate in each.gates)]
 THEIRS = {type for each in NINE for type in each.operator_conditions}
 INGRESS = "networking.k8s.io/v1/Ingress"

@@ -266,6 +266,7 @@ def test_backlogs_are_metrics_and_are_absent_without_the_permission(e, eventuall
         e.pubsub.denied_permissions.clear()
 
 
+@pytest.mark.slow
 def test_restart_keeps_inherited_queues_lingering_routes_and_a_failing_condition(e, eventually):
     inherited = queue_id(ready(e, "heir", annotations=RETAIN))
     e.delete("Trigger", "heir")

@@ -67,6 +67,7 @@ def operator(name, *conditions, reconcile=fine, **fields):
     return descriptor(reconcile, name, ControlPlane, conditions=conditions, **fields)
 
 
+@pytest.mark.slow
 async def test_twenty_controllers_apply_a_thousand_changes_without_conflict_or_loss(sandbox, plane):
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(str(sandbox.kubeconfig)))
