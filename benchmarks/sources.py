@@ -50,7 +50,7 @@ def main(argv: list[str]) -> None:
         sinks, processes = Subscribers(stage), [stage.start("runcontrollers"), stage.start("runbroker")]
         without = idle_costs(processes)
         for number in range(flags.topics):
-            stage.sandbox.pubsub.create_topic(f"topic-{number}")
+            stage.sandbox.pubsub.create_topic(f"topic-{number}", labels={"pilothouse-namespace": QUIET})
         pings = [
             source("sources.knative.dev/v1", "PingSource", f"p{n}", f"{sinks.url}/ok/{n}")
             for n in range(flags.pings)

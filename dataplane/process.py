@@ -9,7 +9,6 @@ from typing import Any
 import structlog
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from dataplane.deadletters.api import DeadLetterRoutes
 from dataplane.deadletters.poison import HANDLING, PoisonMessages
 from dataplane.delivery.dispatcher import Dispatcher
 from dataplane.delivery.http import HttpTransport
@@ -46,7 +45,7 @@ from reconcilers.eventing.data_plane_settings import (
     REQUIRE_TOKEN,
     TUNING,
 )
-from reconcilers.eventing.reports import dead_letters, senders
+from reconcilers.eventing.reports import senders
 from reconcilers.eventing.reports.observations import OBSERVATIONS
 from reconcilers.eventing.reports.traffic import TRAFFIC
 from reconcilers.eventing.sources.types import RUNS_SOURCES
@@ -107,7 +106,6 @@ class DataPlane:
 
         self._ingress = Ingress(parts, self._memory["ingress"], self._authorizer, tracer)
         self._retry_streams = RetryStreams(parts, self._memory["retry"], self._memory["slow retry"])
-        self._dead_letters = DeadLetterRoutes(routes, self._queues, self._retry_streams.wake)
         if "fanout" in roles:
             self._add_fanout(client)
         if "retry" in roles:
@@ -235,9 +233,7 @@ class DataPlane:
         )
 
     async def _handle(self, request: Request) -> Response:
-        # These paths are no Broker's: only GET is taken, or the path has more than two parts.
-        if request.path.startswith(f"{dead_letters.ROUTE}/") and request.path.strip("/").count("/") > 1:
-            return self._heartbeat.refusal(request) or await self._dead_letters.handle(request)
+        # These paths are no Broker's: only GET is taken.
         if request.method == "GET":
             if request.path == "/detail/traffic":
                 namespace = request.query.get("namespace", "")

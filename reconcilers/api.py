@@ -59,6 +59,7 @@ from reconcilers.runtime.sdk.destinations import (
     resolve_destination,
 )
 from reconcilers.runtime.sdk.environment import Environment, Shared, Telemetry
+from reconcilers.runtime.sdk.events import leave_event
 from reconcilers.runtime.sdk.feature import (
     Check,
     Export,
@@ -167,6 +168,7 @@ __all__ = [
     "convert",
     "http_port",
     "is_http_url",
+    "leave_event",
     "mask_credentials",
     "micro_timestamp",
     "now",

@@ -1,10 +1,8 @@
 import argparse
 import asyncio
-import contextlib
-import math
 import os
 import sys
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 from typing import TypeVar
 
 import msgspec
@@ -12,28 +10,31 @@ from django.core.management.base import CommandError, CommandParser
 
 from controlplane.command import AsyncCommand, stop_on_signals
 from controlplane.events import printing
-from controlplane.events.printing import counted
-from controlplane.events.subject import Subject, find_subject, parse_reference, record, replay_topics
-from dataplane.deadletters.reader import DeadLetters, Limits, Unreadable
-from dataplane.limits.budget import Budget
-from dataplane.limits.tuning import MIB, Tuning
-from dataplane.pubsub.receiver import PubSubQueues
+from controlplane.events.subject import Subject, find_subject, kept_queues, parse_reference, user_name
 from reconcilers.cloud.credentials import find_project
+from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import open_pubsub
-from reconcilers.eventing.reports.dead_letters import Listing, Result, Selection
+from reconcilers.eventing.deadletters.letters import (
+    Listing,
+    Result,
+    Selection,
+    counted,
+    parse_age,
+    parse_time,
+)
+from reconcilers.eventing.deadletters.reader import Disposal, LetterReader, Refused, dispose
+from reconcilers.eventing.queues.admin import PubSubAdmin
+from reconcilers.eventing.queues.browser import Limits
 from reconcilers.kube.client import Client, connect
-from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key
-from reconcilers.runtime.sdk.settings import Settings, parse_duration
+from reconcilers.runtime.sdk.settings import Settings
 
 T = TypeVar("T")
-
-_MAX_LETTERS = 500_000
 
 
 class Command(AsyncCommand):
     help = (
-        "List, show, replay or purge the events that were given up. "
+        "List, show, replay or purge the events that were given up, or that wait in the queue of a deleted object. "
         "It uses your own kubeconfig and Google credentials. Exits 1 if it could not finish."
     )
     default_log_level = "error"
@@ -41,14 +42,26 @@ class Command(AsyncCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         add = parser.add_argument
-        add("action", choices=("list", "show", "replay", "purge"), help="list and show remove nothing")
-        add("object", metavar="KIND/NAME", help="trigger/NAME, or broker/NAME for all its Triggers")
+        add(
+            "action",
+            choices=("list", "show", "replay", "purge", "kept"),
+            help="list and show remove nothing; kept lists the queues of deleted objects",
+        )
+        add(
+            "object",
+            metavar="KIND/NAME",
+            nargs="?",
+            default="",
+            help="trigger/NAME, broker/NAME for all its Triggers, a source such as pingsource/NAME, or queue/ID",
+        )
         add("-n", "--namespace", help="default: the context's")
+        add("-A", "--all-namespaces", action="store_true", help="for kept")
         add("-o", "--output", choices=("text", "json"), default="text")
-        add("--id", type=_text, default=None, help="only events with this id")
-        add("--type", type=_text, default=None, help="only events of this type")
-        add("--source", type=_text, default=None, help="only events from this source")
-        add("--key", type=_text, default=None, help="only the letter with this key, which `show` prints")
+        add("--trigger", type=_text, help="of a Broker's letters, only this Trigger's, which may be deleted")
+        add("--id", type=_text, help="only events with this id")
+        add("--type", type=_text, help="only events of this type")
+        add("--source", type=_text, help="only events from this source")
+        add("--key", type=_text, help="only the letter with this key, which `show` prints")
         add(
             "--older-than",
             type=_age,
@@ -56,6 +69,13 @@ class Command(AsyncCommand):
             help="only those given up before then, such as 2h or 1d12h",
         )
         add("--newer-than", type=_age, metavar="AGE", help="only those given up since then")
+        add(
+            "--before",
+            type=_time,
+            metavar="TIME",
+            help="only those given up before this time, from which ages count",
+        )
+        add("--digest", type=_text, help="act only if the selection is still what a list or purge counted")
         add(
             "--limit",
             type=_positive,
@@ -66,100 +86,97 @@ class Command(AsyncCommand):
         add("--project", help="default: GOOGLE_CLOUD_PROJECT, else the default credentials' project")
 
     async def run(self, flags: argparse.Namespace) -> None:
-        kind, name = parse_reference(flags.object)
+        kind, name = ("", "") if flags.action == "kept" else parse_reference(flags.object)
         if flags.limit and flags.action in ("replay", "purge"):
             raise CommandError(
                 f"{flags.action} takes all that is selected, so leave out --limit", returncode=2
             )
-        given = {each: getattr(flags, each) for each in Selection.__struct_fields__}
-        selection = Selection(**{field: value for field, value in given.items() if value is not None})
+        if flags.trigger and kind != "broker":
+            raise CommandError("--trigger goes with broker/NAME", returncode=2)
         async with connect(flags.kubeconfig, context=flags.context) as client:
-            subject = await find_subject(
-                client, kind, Key(flags.namespace or client.connection.namespace, name)
-            )
-            topics = await replay_topics(client, subject) if flags.action == "replay" else {}
+            namespace = flags.namespace or client.connection.namespace
             settings = Settings(os.environ, await asyncio.to_thread(find_project, flags.project, os.environ))
-            limits = Limits(Budget(1024 * MIB).share("", ""), _MAX_LETTERS, math.inf)
-            async with open_pubsub(settings) as pubsub, asyncio.TaskGroup() as tasks:
-                trigger = name if subject.trigger else None
-                letters = DeadLetters(
-                    PubSubQueues(pubsub, tasks, Tuning().pubsub),
-                    subject.dead_letter_queue,
-                    trigger,
-                    selection,
-                    limits,
-                )
+            async with open_pubsub(settings) as pubsub:
+                admin = PubSubAdmin(pubsub)
                 try:
-                    outcome: Listing | Result | Unreadable = await self._act(flags, letters, topics)
-                except Unreadable as error:
-                    outcome = error
-            await self._record(client, flags.action, subject, letters.removed)
-        self._report(flags, subject, letters, outcome)
+                    if flags.action == "kept":
+                        kept = await kept_queues(client, admin, "" if flags.all_namespaces else namespace)
+                        return self._print(flags, kept, "\n".join(printing.kept_table(kept)))
+                    subject = await find_subject(client, admin, kind, Key(namespace, name), flags.trigger)
+                    outcome = await self._act(flags, client, admin, subject)
+                except Missing:
+                    raise CommandError(
+                        f"{flags.object} keeps no dead letters, or its queues are in another project"
+                    ) from None
+                except (PubSubError, Refused) as error:
+                    raise CommandError(f"{flags.object}: {error}".removeprefix(": ")) from None
+        return self._report(flags, subject, outcome)
 
     async def _act(
-        self, flags: argparse.Namespace, letters: DeadLetters, topics: dict[str, str]
+        self, flags: argparse.Namespace, client: Client, admin: PubSubAdmin, subject: Subject
     ) -> Listing | Result:
-        if flags.action == "replay":
-            return await self._watched(letters, letters.replay(lambda name: topics.get(name, "")), "replayed")
-        if flags.action == "purge" and flags.yes:
-            return await self._watched(letters, letters.purge(), "purged")
-        limit = flags.limit or {"list": 100, "show": 10, "purge": 0}[flags.action]
-        return await self._watched(letters, letters.list(limit, content=flags.action == "show"), "")
+        selection = Selection(
+            **{name: value for name in Selection.__struct_fields__ if (value := getattr(flags, name))}
+        )
+        reader, topics = (
+            LetterReader(admin, subject.queue, subject.owner, selection, Limits()),
+            subject.topics,
+        )
+        if flags.action in ("list", "show") or (flags.action == "purge" and not flags.yes):
+            limit = flags.limit or {"list": 100, "show": 10, "purge": 0}[flags.action]
+            return await self._watched(reader, reader.list(limit, content=flags.action == "show"))
+        action = Disposal(flags.action)
+        if action is Disposal.REPLAY and (
+            not topics or (subject.owner is not None and subject.owner not in topics)
+        ):
+            raise CommandError(
+                f"{subject.name} has no queue to replay into; create its object, or see `pilothouse why`"
+            )
 
-    async def _watched(self, letters: DeadLetters, work: Awaitable[T], verb: str) -> T:
+        def act() -> Awaitable[Result]:
+            if action is Disposal.PURGE:
+                return self._watched(reader, reader.purge(flags.digest or ""), action)
+            work = reader.replay(
+                lambda owner: topics.get(owner, topics.get(None, "")),
+                flags.digest or "",
+                as_is=None in topics,
+            )
+            return self._watched(reader, work, action)
+
+        return await dispose(action, await user_name(client), selection, subject.record, act, subject.noun)
+
+    async def _watched(self, reader: LetterReader, work: Awaitable[T], action: Disposal | None = None) -> T:
         """Shows progress. A signal ends the work in good order, so that all other letters are back at once."""
         stop, task, shown = stop_on_signals(), asyncio.ensure_future(work), 0
         while not (await asyncio.wait([task], timeout=0.25))[0]:
             if stop.is_set():
-                letters.end_early()
-            if verb and letters.removed != shown:
-                shown = letters.removed
-                print(f"{verb} {shown:,} so far", file=sys.stderr, end="\r" if sys.stderr.isatty() else "\n")
+                reader.browser.end_early()
+            if action and len(reader.browser.removed) != shown:
+                shown = len(reader.browser.removed)
+                print(
+                    f"{action.done} {shown:,} so far",
+                    file=sys.stderr,
+                    end="\r" if sys.stderr.isatty() else "\n",
+                )
         return task.result()
 
-    async def _record(self, client: Client, action: str, subject: Subject, count: int) -> None:
-        if count:
-            verb = f"{action.removesuffix('e')}ed"
-            try:
-                await record(client, subject, f"DeadLetters{verb.title()}", f"{verb} {counted(count)}")
-            except ApiError as error:
-                print(f"No Event records this: {error}", file=sys.stderr)
-
-    def _report(
-        self,
-        flags: argparse.Namespace,
-        subject: Subject,
-        letters: DeadLetters,
-        outcome: Listing | Result | Unreadable,
-    ) -> None:
-        if isinstance(outcome, Unreadable):
-            raise CommandError(f"{subject}: {outcome}")
-        if flags.action == "purge" and isinstance(outcome, Listing) and outcome.total:
-            number = f"{'' if outcome.complete else 'at least '}{counted(outcome.total)}"
-            raise CommandError(f"this would destroy {number} of {subject}; add --yes to do so")
+    def _report(self, flags: argparse.Namespace, subject: Subject, outcome: Listing | Result) -> None:
         if flags.action == "purge" and isinstance(outcome, Listing):
-            outcome = Result(0, outcome.complete)
-        if flags.output == "json":
-            self.stdout.write(msgspec.json.format(msgspec.json.encode(outcome)).decode())
-        else:
-            self.stdout.write("\n".join(_lines(flags.action, subject, outcome)))
+            if outcome.total:
+                number = f"{'' if outcome.complete else 'at least '}{counted(outcome.total, subject.noun)}"
+                exactly = f" --before {outcome.read} --digest {outcome.digest}" if outcome.complete else ""
+                raise CommandError(
+                    f"this would destroy {number} of {subject.name}; to do so, add --yes{exactly}"
+                )
+            outcome = Result(0, outcome.complete, outcome.problem)
+        self._print(flags, outcome, "\n".join(printing.lines(flags.action, subject, outcome)))
         if not outcome.complete:
-            raise CommandError("the dead letters were not read to their end, and the others are still kept")
-        if isinstance(outcome, Result) and (left := letters.matched - outcome.count):
-            raise CommandError(f"{counted(left)} stayed, because their Trigger is gone or has no queue")
+            raise CommandError(f"not complete: {outcome.problem}")
 
-
-def _lines(action: str, subject: Subject, outcome: Listing | Result) -> Iterable[str]:
-    if isinstance(outcome, Result):
-        return [f"{'Replayed' if action == 'replay' else 'Destroyed'} {counted(outcome.count)} of {subject}."]
-    if not outcome.total:
-        return [f"{subject} has no such dead letters."]
-    if action == "list":
-        lines = [*printing.table(outcome, with_trigger=subject.trigger is None), ""]
-    else:
-        lines = [line for letter in outcome.letters for line in (*printing.whole(letter), "")]
-    shown = f"The newest {len(outcome.letters):,} of " if len(outcome.letters) < outcome.total else ""
-    return [*lines, f"{shown}{counted(outcome.total)}."]
+    def _print(self, flags: argparse.Namespace, value: object, text: str) -> None:
+        self.stdout.write(
+            msgspec.json.format(msgspec.json.encode(value)).decode() if flags.output == "json" else text
+        )
 
 
 def _text(text: str) -> str:
@@ -170,12 +187,22 @@ def _text(text: str) -> str:
 
 
 def _age(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if not text[-1:].isdigit() and (seconds := parse_duration(text.lower())) > 0:
+    try:
+        if text[-1:].isalpha() and (seconds := parse_age(text)):
             return seconds
+    except ValueError:
+        pass
     raise argparse.ArgumentTypeError(
         f"{text!r} is no age; write one above zero, such as 90s, 15m, 2h or 1d12h"
     )
+
+
+def _time(text: str) -> str:
+    try:
+        parse_time(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def _positive(text: str) -> int:

@@ -1,27 +1,64 @@
 """Pure: dead letters as lines of text. Senders and subscribers wrote that text, so it must not steer the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
-from reconcilers.eventing.reports.dead_letters import DeadLetter, Listing
+from controlplane.events.subject import Subject
+from reconcilers.eventing.deadletters.letters import DeadLetter, Listing, Result, counted
+from reconcilers.eventing.queues.specs import holds_dead_letters, namespace_in
+from reconcilers.eventing.reports.backlogs import KeptQueue
+from reconcilers.runtime.process.clock import timestamp
 
 _MAX_SHOWN = 64 * 1024
 
 
-def counted(number: int) -> str:
-    return f"{number:,} dead letter{'' if number == 1 else 's'}"
+def lines(action: str, subject: Subject, outcome: Listing | Result) -> Iterator[str]:
+    if isinstance(outcome, Result):
+        verb = "Replayed" if action == "replay" else "Destroyed"
+        yield f"{verb} {counted(outcome.count, subject.noun)} of {subject.name}."
+    elif not outcome.total:
+        has = "has no such" if outcome.complete else "showed no such"
+        yield f"{subject.name[:1].upper()}{subject.name[1:]} {has} {subject.noun}s."
+    else:
+        for block in [_letter_table(outcome, subject)] if action == "list" else map(whole, outcome.letters):
+            yield from (*block, "")
+        shown = f"The newest {len(outcome.letters):,} of " if len(outcome.letters) < outcome.total else ""
+        yield f"{shown}{counted(outcome.total, subject.noun)}{'' if outcome.complete else ' or more'}."
 
 
-def table(listing: Listing, with_trigger: bool) -> Iterator[str]:
+def kept_table(queues: Sequence[KeptQueue]) -> Iterator[str]:
     rows = [
-        ("GIVEN UP", "TRIGGER", "ID", "TYPE", "ATTEMPTS", "ERROR"),
+        (
+            namespace_in(each.id),
+            each.resource,
+            each.name,
+            timestamp(datetime.fromtimestamp(each.until, UTC)),
+            f"queue/{each.id}",
+        )
+        for each in queues
+    ]
+    return (
+        _table([("NAMESPACE", "OF", "NAME", "KEPT UNTIL", "QUEUE"), *rows])
+        if rows
+        else iter(["No queue is kept."])
+    )
+
+
+def _letter_table(listing: Listing, subject: Subject) -> Iterator[str]:
+    dead = holds_dead_letters(subject.queue)
+    rows = [
+        ("GIVEN UP" if dead else "QUEUED", "TRIGGER", "ID", "TYPE", "ATTEMPTS", "ERROR"),
         *(
             (each.time, each.trigger or "<none>", each.id, each.type, str(each.attempts), each.error)
             for each in listing.letters
         ),
     ]
-    cells = [
-        [printable(cell) for place, cell in enumerate(row) if with_trigger or place != 1] for row in rows
-    ]
+    columns = (0, 2, 3) if not dead else (0, 2, 3, 4, 5) if subject.owner is not None else range(6)
+    return _table([[row[place] for place in columns] for row in rows])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    cells = [list(map(printable, row)) for row in rows]
     widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

@@ -90,6 +90,7 @@ class Sandbox:
             "PILOTHOUSE_NAMESPACE": self.namespace,
             "PILOTHOUSE_BROKER_URL": f"http://{self.broker_address}",
             "PILOTHOUSE_PUBSUB_ADMIN_RATE": "0",
+            "PILOTHOUSE_PUBSUB_QUOTA": str(self.pubsub.limits.topics or 0),
             "PILOTHOUSE_ALLOW_LOOPBACK": "true",
             **({CLOCK_FILE: str(self._clock_file)} if self._clock_file else {}),
         }

@@ -1,7 +1,6 @@
 """Reconcile now, pause and resume. Each is an annotation and an Event, both written with the user's own token."""
 
 import enum
-import secrets
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,12 +11,11 @@ from dashboard.model.access import Viewer
 from dashboard.model.objects.kinds import Document, ShownKind
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.kube.client import BearerToken, Client
-from reconcilers.kube.core import Event
 from reconcilers.kube.errors import ApiError
-from reconcilers.kube.objects import Key
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import PAUSED, RECONCILE_NOW
+from reconcilers.runtime.sdk.events import leave_event
 
 _COMPONENT = "pilothouse-dashboard"
 
@@ -104,22 +102,4 @@ def _annotations(kind: ShownKind, action: Action, part: str) -> dict[str, str | 
 
 async def record_event(viewer: Viewer, obj: Document, reason: str, message: str) -> None:
     """Leaves an Event on the object, with the user's own token. Raises ApiError."""
-    namespace, name = obj.key
-    event = {
-        "involvedObject": {
-            "apiVersion": obj.KIND.api_version,
-            "kind": obj.KIND.name,
-            "namespace": namespace,
-            "name": name,
-            "uid": obj.metadata.uid,
-        },
-        "type": "Normal",
-        "reason": reason,
-        "message": message[:1024],
-        "count": 1,
-        "firstTimestamp": clock.timestamp(),
-        "lastTimestamp": clock.timestamp(),
-        "source": {"component": _COMPONENT},
-    }
-    key = Key(namespace or "default", f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}")
-    await _client(viewer).create(Event, key, event)
+    await leave_event(_client(viewer), obj, reason, message, _COMPONENT)

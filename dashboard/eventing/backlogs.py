@@ -30,10 +30,14 @@ class Backlogs:
         return Backlog(found.events, found.oldest_seconds, sampled, "")
 
 
-async def backlogs_in(viewer: Viewer, namespace: str) -> Backlogs:
+async def backlog_report(viewer: Viewer, namespace: str) -> BacklogReport | None:
     model, path = viewer.model, f"shared/{BACKLOGS}?{urlencode({'namespace': namespace})}"
     acting = model.fleet().acting(BROKER.name)
-    report = await model.details.get(acting.replica, path, BacklogReport) if acting else None
+    return await model.details.get(acting.replica, path, BacklogReport) if acting else None
+
+
+async def backlogs_in(viewer: Viewer, namespace: str) -> Backlogs:
+    model, report = viewer.model, await backlog_report(viewer, namespace)
     report = report or BacklogReport(problem="the manager, which reads it, does not answer")
     # The same answer serves many requests, and may list ten thousand queues.
     return model.shared(("backlogs", id(report)), lambda: (report, Backlogs(report)))[1]

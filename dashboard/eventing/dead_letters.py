@@ -1,10 +1,8 @@
-"""A Trigger's dead letters: list, read, replay and purge. The data plane does the work, after RBAC has been asked."""
+"""Dead letters: list, read, replay and purge. The manager does the work, after RBAC has been asked."""
 
 import asyncio
-import contextlib
-import enum
-import hashlib
-from typing import Annotated, TypeVar
+from functools import partial
+from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -17,66 +15,77 @@ from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal, Shown
-from reconcilers.eventing.reports import dead_letters as wire
-from reconcilers.eventing.types import Trigger
-from reconcilers.kube.errors import ApiError
+from reconcilers.eventing.broker import BROKER
+from reconcilers.eventing.deadletters import letters as wire
+from reconcilers.eventing.deadletters import service
+from reconcilers.eventing.deadletters.reader import Disposal, Refused, dispose
+from reconcilers.eventing.feature import SOURCES
+from reconcilers.eventing.types import Broker, Trigger
 from reconcilers.kube.objects import Kind
-from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.masking import mask_text
 
 V = TypeVar("V")
 
-# Only RBAC knows this resource, and its names are those of Triggers. It is not in Knative's API group, because
+# Only RBAC knows this resource, and its names are those in the routes. It is not in Knative's API group, because
 # Knative lets every viewer of a namespace read all resources of that group.
 DEAD_LETTERS = Kind("pilothouse.dev", "v1alpha1", "DeadLetter", "deadletters")
-_CALL_SECONDS = 45
+# The verb that each needs on `deadletters`.
+VERBS = {Disposal.REPLAY: "update", Disposal.PURGE: "delete"}
+_KEEPERS = {each.kind.KIND.name: each for each in (BROKER, *SOURCES)}
+_CALL_SECONDS = service.WAIT_SECONDS + service.LIMITS.seconds + 30
 
 _Attribute = Annotated[
     str, Meta(max_length=1024, description="Only events with this value of the attribute.")
 ]
 _Age = Annotated[
-    float, Meta(ge=0, le=1e9, description="Seconds since the event was given up. 0 is no limit.")
+    str, Meta(max_length=40, description="The time since the event was given up, in seconds or such as 2h.")
 ]
 
 
-class Disposal(enum.StrEnum):
-    REPLAY = "replay"
-    PURGE = "purge"
-
-
-# The verb that each needs on `deadletters`, and what its Events say.
-VERBS = {Disposal.REPLAY: "update", Disposal.PURGE: "delete"}
-_DONE = {Disposal.REPLAY: "replayed", Disposal.PURGE: "purged"}
-
-
-class TriggerPath(Query, frozen=True):
+class OwnerPath(Query, frozen=True):
     namespace: str
-    trigger: str
+    trigger: Annotated[
+        str, Meta(description="A Trigger's name, or KIND:NAME for a source or for all of a Broker's letters.")
+    ]
 
 
-class LetterPath(TriggerPath, frozen=True):
+class LetterPath(OwnerPath, frozen=True):
     key: str
 
 
-class Selected(TriggerPath, frozen=True):
+class Selected(OwnerPath, frozen=True):
+    of: Annotated[
+        str,
+        Meta(max_length=253, description="Of a Broker's letters, only this Trigger's, which may be deleted."),
+    ] = ""
     id: _Attribute = ""
     type: _Attribute = ""
     source: _Attribute = ""
-    older_than: _Age = 0
-    newer_than: _Age = 0
-
-
-class LetterQuery(Selected, frozen=True):
-    limit: Annotated[int, Meta(ge=1, le=500, description="The most letters to list.")] = 50
-
-
-class DisposalQuery(Selected, frozen=True, kw_only=True):
-    key: Annotated[str, Meta(max_length=100, description="Only the letter with this key.")] = ""
+    older_than: _Age = ""
+    newer_than: _Age = ""
     before: Annotated[
         str,
         Meta(
             max_length=40,
-            description="Only letters given up before this RFC 3339 time, such as a list's `read`.",
+            description="Only letters given up before this RFC 3339 time, such as a list's `read`. Ages count from it.",
+        ),
+    ] = ""
+
+
+class LetterQuery(Selected, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=500, description="The most letters to list.")] = 50
+    after: Annotated[str, Meta(max_length=100, description="Where the page starts. Take it from `next`.")] = (
+        ""
+    )
+
+
+class DisposalQuery(Selected, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(max_length=100, description="Only the letter with this key.")] = ""
+    digest: Annotated[
+        str,
+        Meta(
+            max_length=64,
+            description="A list's `digest`. Nothing is done unless the same letters are selected.",
         ),
     ] = ""
 
@@ -85,6 +94,7 @@ class Letter(Shown, frozen=True):
     """`time` is when it was given up. `status` is the subscriber's last, or 0 if there was no answer."""
 
     key: str
+    trigger: str
     id: str
     source: str
     type: str
@@ -96,13 +106,16 @@ class Letter(Shown, frozen=True):
 
 
 class Letters(Shown, frozen=True):
-    """The newest of the `total` that are selected. If not `complete`, the queue was too long to read to its end."""
+    """The newest of the `total` that are selected. If not `complete`, there may be more, and `problem` says why."""
 
     resource: Ref
     letters: list[Letter]
     total: int
     complete: bool
+    problem: str
     read: str
+    digest: str
+    next: Annotated[str | None, Meta(description="The query string of the next page, or null on the last.")]
 
 
 class OpenLetter(Letter, frozen=True):
@@ -114,38 +127,64 @@ class OpenLetter(Letter, frozen=True):
 
 
 class Disposed(Shown, frozen=True):
-    """If not `complete`, time ran out: send the request again for the rest."""
+    """`count` is what Pub/Sub has confirmed. If not `complete`, `problem` says what is left and why."""
 
     resource: Ref
     action: Disposal
     count: int
     complete: bool
+    problem: str
+
+
+class _Subject(NamedTuple):
+    entry: Entry
+    controller: str
+    broker: str
+    owner: str | None
 
 
 async def list_dead_letters(viewer: Viewer, query: LetterQuery) -> Letters:
-    """List a Trigger's dead letters, newest first, without their data. Looking removes nothing."""
-    trigger = await _trigger(viewer, query)
-    listing, read = await _read(viewer, trigger, f"?{urlencode({**_selection(query), 'limit': query.limit})}")
+    """List dead letters, newest first, without their data. Looking removes nothing."""
+    subject = await _subject(viewer, query)
+    found = await _read(
+        viewer, subject, _selection(query), action="list", limit=query.limit, after=query.after
+    )
+    given = {
+        name: value
+        for name, value in msgspec.to_builtins(query).items()
+        if name not in ("namespace", "trigger")
+    }
+    following = f"?{urlencode({**given, 'before': found.read, 'after': found.next})}" if found.next else None
+    shown = [_letter(each) for each in found.letters]
     return Letters(
-        trigger.ref, [_letter(each) for each in listing.letters], listing.total, listing.complete, read
+        subject.entry.ref,
+        shown,
+        found.total,
+        found.complete,
+        found.problem,
+        found.read,
+        found.digest,
+        following,
     )
 
 
 async def get_dead_letter(viewer: Viewer, path: LetterPath) -> OpenLetter:
     """Show one dead letter with its data. You need `get` on `deadletters.pilothouse.dev`."""
-    trigger = await _trigger(viewer, path, "get")
-    listing, _ = await _read(viewer, trigger, f"/events?{urlencode({'key': path.key})}")
+    subject = await _subject(viewer, path, "get")
+    listing = await _read(viewer, subject, wire.Selection(key=path.key), action="show")
     for each in listing.letters:
         if each.content is not None:
             brief = msgspec.structs.asdict(_letter(each))
             return OpenLetter(**brief, **msgspec.structs.asdict(each.content))
+    if not listing.complete:
+        raise Refusal(502, f"the dead letter was not found, but {listing.problem}")
     raise Refusal(
-        404, f"{trigger.ref} has no dead letter {path.key[:100]!r}; it may have been replayed or purged"
+        404, f"{subject.entry.ref} has no dead letter {path.key[:100]!r}; it may have been replayed or purged"
     )
 
 
 async def replay_dead_letters(viewer: Viewer, query: DisposalQuery) -> Disposed:
-    """Deliver dead letters again, to this Trigger alone. You need `update` on `deadletters.pilothouse.dev`."""
+    """Deliver dead letters again, each to its own target. You need `update` on `deadletters.pilothouse.dev`."""
     return await _dispose(viewer, query, Disposal.REPLAY)
 
 
@@ -154,46 +193,57 @@ async def purge_dead_letters(viewer: Viewer, query: DisposalQuery) -> Disposed:
     return await _dispose(viewer, query, Disposal.PURGE)
 
 
+def owner_ref(path: OwnerPath) -> Ref:
+    kind, _, name = path.trigger.rpartition(":")
+    return Ref(kind or Trigger.KIND.name, path.namespace, name)
+
+
 async def _dispose(viewer: Viewer, query: DisposalQuery, action: Disposal) -> Disposed:
-    trigger = await _trigger(viewer, query, VERBS[action])
-    if query.before and not 0 <= clock.seconds_since(query.before) < 1e9:
-        raise Refusal(400, "before: write a time in the past, such as 2026-01-31T12:00:00Z")
-    selection = _selection(query) | ({"key": query.key} if query.key else {})
-    which = f" ({urlencode(selection)})" if selection else ""
-    user, reason = viewer.user.username, action.title()
+    subject = await _subject(viewer, query, VERBS[action])
+    selection = msgspec.structs.replace(_selection(query), key=query.key)
+    act = partial(_call, viewer, subject, selection, wire.Result, action=action, digest=query.digest)
+    record = partial(record_event, viewer, subject.entry.document)
     try:
-        # First, so that nothing is destroyed unseen if this process dies meanwhile.
-        await record_event(
-            viewer, trigger.document, f"{reason}Requested", f"{user} asked to {action} dead letters{which}"
-        )
-    except ApiError as error:
-        status = error.status if error.status in (401, 403) else 503
-        raise Refusal(
-            status, f"nothing was {_DONE[action]}, because no Event could be left: {error}"
-        ) from None
-    if query.before:
-        selection["olderThan"] = max(query.older_than, clock.seconds_since(query.before))
-    try:
-        result = await _call(viewer, trigger, "POST", f"/{action}?{urlencode(selection)}", wire.Result)
+        result = await dispose(action, viewer.user.username, selection, record, act)
+    except Refused as refusal:
+        raise Refusal(refusal.status, str(refusal)) from None
     finally:
-        eventing(viewer).forget_listings(trigger.ref)
-    with contextlib.suppress(ApiError):
-        message = (
-            f"{user} {_DONE[action]} {result.count} dead letter{'' if result.count == 1 else 's'}{which}"
-        )
-        await record_event(viewer, trigger.document, f"DeadLetters{_DONE[action].title()}", message)
-    return Disposed(trigger.ref, action, result.count, result.complete)
+        eventing(viewer).forget_listings(query.namespace)
+    return Disposed(subject.entry.ref, action, result.count, result.complete, result.problem)
 
 
-async def _trigger(viewer: Viewer, path: TriggerPath, verb: str = "") -> Entry:
+async def _subject(viewer: Viewer, path: OwnerPath, verb: str = "") -> _Subject:
     if verb and not await viewer.may(verb, DEAD_LETTERS, path.namespace, path.trigger):
         raise viewer.forbidden(verb, DEAD_LETTERS, path.namespace)
-    return await require_entry(viewer, ObjectPath(Trigger.KIND.resource, path.namespace, path.trigger))
+    ref = owner_ref(path)
+    kind, namespace, name = ref.kind, ref.namespace, ref.name
+    if ":" not in path.trigger:
+        try:
+            entry = await require_entry(viewer, ObjectPath(Trigger.KIND.resource, namespace, name))
+        except Refusal as refusal:
+            hint = "; the dead letters of a deleted Trigger are among its Broker's" * (refusal.status == 404)
+            raise Refusal(refusal.status, f"{refusal}{hint}") from None
+        return _Subject(entry, BROKER.name, eventing(viewer).broker_of(entry), name)
+    if (keeper := _KEEPERS.get(kind)) is None:
+        raise Refusal(
+            404, f"write a Trigger's name, or KIND:NAME with one of the kinds {', '.join(_KEEPERS)}"
+        )
+    entry = await require_entry(viewer, ObjectPath(keeper.kind.KIND.resource, namespace, name))
+    if keeper.kind is not Broker:
+        return _Subject(entry, keeper.name, "", f"{kind}/{name}")
+    if not await viewer.may("list", Trigger.KIND, namespace):
+        raise viewer.forbidden("list", Trigger.KIND, namespace)
+    return _Subject(entry, keeper.name, name, getattr(path, "of", "") or None)
 
 
-def _selection(query: Selected) -> dict[str, str | float]:
-    selection = wire.Selection("", query.id, query.type, query.source, query.older_than, query.newer_than)
-    return dict(msgspec.to_builtins(selection))
+def _selection(query: Selected) -> wire.Selection:
+    try:
+        if query.before:
+            wire.parse_time(query.before)
+        older, newer = wire.parse_age(query.older_than), wire.parse_age(query.newer_than)
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
+    return wire.Selection("", query.id, query.type, query.source, older, newer, query.before)
 
 
 def _letter(letter: wire.DeadLetter) -> Letter:
@@ -201,23 +251,28 @@ def _letter(letter: wire.DeadLetter) -> Letter:
     return Letter(**{**fields, "error": mask_text(letter.error)})
 
 
-async def _read(viewer: Viewer, trigger: Entry, rest: str) -> tuple[wire.Listing, str]:
-    """To list is to pull every letter of the Broker, so a socket shows the last reading and makes no new one."""
+async def _read(
+    viewer: Viewer, subject: _Subject, selection: wire.Selection, **more: str | int
+) -> wire.Listing:
+    """To list is to pull every letter of the queue, so a socket shows the last reading and makes no new one."""
+    read = partial(_call, viewer, subject, selection, wire.Listing, **more)
+    which = repr((subject.owner, selection, more))
+    return await asyncio.shield(
+        eventing(viewer).listing(subject.entry.ref, which, read, reuse=viewer.following)
+    )
 
-    async def read() -> tuple[wire.Listing, str]:
-        listing = await _call(viewer, trigger, "GET", rest, wire.Listing)
-        return listing, clock.micro_timestamp()
 
-    return await asyncio.shield(eventing(viewer).listing(trigger.ref, rest, read, reuse=viewer.following))
-
-
-async def _call(viewer: Viewer, trigger: Entry, method: str, rest: str, shape: type[V]) -> V:
-    namespace, name = trigger.key
-    broker = f"{namespace}/{eventing(viewer).broker_of(trigger)}"
-    replicas = [each for each in viewer.model.fleet().live("broker") if each.report.serving]
-    if not replicas:
-        raise Refusal(502, "no data-plane replica is serving; `pilothouse events` does the same without one")
-    # Every web replica picks the same one for a Broker, which lets the readers of its dead letters take turns.
-    replica = max(replicas, key=lambda each: hashlib.sha256(f"{broker} {each.identity}".encode()).digest())
-    path = f"{wire.ROUTE.removeprefix('/detail/')}/{namespace}/{name}{rest}"
-    return await viewer.model.details.call(replica, method, path, shape, _CALL_SECONDS)
+async def _call(
+    viewer: Viewer, subject: _Subject, selection: wire.Selection, shape: type[V], **more: str | int
+) -> V:
+    if (acting := viewer.model.fleet().acting(subject.controller)) is None:
+        raise Refusal(502, "no manager is running; `pilothouse events` does the same without one")
+    query = {
+        **msgspec.to_builtins(selection),
+        **more,
+        "namespace": subject.entry.ref.namespace,
+        "broker": subject.broker,
+    }
+    query |= {} if subject.owner is None else {"owner": subject.owner}
+    path = f"shared/{service.DEAD_LETTERS}?{urlencode(query)}"
+    return await viewer.model.details.call(acting.replica, "POST", path, shape, _CALL_SECONDS)

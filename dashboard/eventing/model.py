@@ -79,8 +79,8 @@ class EventingModel:
         self._listings[trigger, query] = last
         return last
 
-    def forget_listings(self, trigger: Ref) -> None:
-        for key in [key for key in self._listings if key[0] == trigger]:
+    def forget_listings(self, namespace: str) -> None:
+        for key in [key for key in self._listings if key[0].namespace == namespace]:
             del self._listings[key]
         self._core.notify()
 

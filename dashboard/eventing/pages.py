@@ -1,6 +1,6 @@
 """All that eventing adds to the dashboard."""
 
-from dashboard.eventing import dead_letters, flow, model, overview, screens, targets, tester
+from dashboard.eventing import dead_letters, flow, kept, model, overview, screens, targets, tester
 from dashboard.features import OBJECT_ROUTE, Link, Pages, View
 
 _FLOW = "targets/<namespace>/<broker>/"
@@ -24,6 +24,7 @@ PAGES = Pages(
         "targets/status/": targets.get_targets_status,
         _FLOW: flow.get_flow,
         f"{_FLOW}match/": tester.match_event,
+        "kept-queues/": kept.list_kept_queues,
         _LETTERS: dead_letters.list_dead_letters,
         f"{_LETTERS}letters/<key>/": dead_letters.get_dead_letter,
     },
@@ -36,6 +37,7 @@ PAGES = Pages(
         _FLOW: View(
             screens.flow_screen, "eventing/flow.html", View(screens.tester_screen, "eventing/tester.html")
         ),
+        "kept-queues/": View(kept.kept_screen, "eventing/kept.html"),
         _LETTERS: View(screens.letters_screen, "eventing/letters.html"),
         f"{_LETTERS}letters/<key>/": View(screens.letter_screen, "eventing/letter.html"),
     },

@@ -2,6 +2,7 @@
 
 import math
 from typing import Annotated
+from urllib.parse import quote
 
 from msgspec import Meta
 
@@ -20,6 +21,7 @@ _EXAMPLE_EVENT = "specversion: 1.0\nid: 1\nsource: /shop\ntype: order.created"
 
 class LettersView(dead_letters.LetterQuery, frozen=True):
     purge: Annotated[bool, Meta(description="Ask whether to purge them.")] = False
+    digest: Annotated[str, Meta(max_length=64, description="Of the list that the question is about.")] = ""
 
 
 async def targets_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
@@ -56,38 +58,40 @@ async def tester_screen(viewer: Viewer, query: tester.EventQuery) -> Screen:
 
 
 async def letters_screen(viewer: Viewer, query: LettersView) -> Screen:
-    selection = link(query, namespace="", trigger="", limit="", purge="")
+    only_selection = dict.fromkeys(
+        ("namespace", "trigger", "limit", "after", "purge", "before", "digest"), ""
+    )
     screen = {
-        "title": f"Dead letters of {query.trigger}",
-        "trigger": Ref("Trigger", query.namespace, query.trigger),
+        **await _letter_frame(viewer, query),
+        "title": f"Dead letters of {dead_letters.owner_ref(query).name}",
         "query": query,
-        "selection": selection,
-        "may": await _letter_rights(viewer, query),
+        "selection": link(query, **only_selection),
+        "first": link(query, **only_selection),
     }
     try:
-        return {**screen, "listing": await dead_letters.list_dead_letters(viewer, query)}
+        listing = await dead_letters.list_dead_letters(viewer, query)
     except Refusal as refusal:
-        if refusal.status not in (409, 429, 502):
+        if refusal.status not in (400, 409, 429, 502):
             raise
         return {**screen, "problem": str(refusal)}
+    # A button acts on the letters that this very reading counted, whatever comes or goes meanwhile.
+    exactly = link(query, **{**only_selection, "before": listing.read, "digest": listing.digest})
+    return {**screen, "listing": listing, "exactly": exactly, "changed": query.digest != listing.digest}
 
 
 async def letter_screen(viewer: Viewer, path: dead_letters.LetterPath) -> Screen:
     letter = await dead_letters.get_dead_letter(viewer, path)
-    return {
-        "title": f"Dead letter {letter.id}",
-        "trigger": Ref("Trigger", path.namespace, path.trigger),
-        "letter": letter,
-        "may": await _letter_rights(viewer, path),
-    }
+    return {**await _letter_frame(viewer, path), "title": f"Dead letter {letter.id}", "letter": letter}
 
 
-async def _letter_rights(viewer: Viewer, path: dead_letters.TriggerPath) -> dict[str, bool]:
+async def _letter_frame(viewer: Viewer, path: dead_letters.OwnerPath) -> Screen:
     verbs = {"read": "get", **{str(action): verb for action, verb in dead_letters.VERBS.items()}}
-    return {
+    may = {
         name: await viewer.may(verb, dead_letters.DEAD_LETTERS, path.namespace, path.trigger)
         for name, verb in verbs.items()
     }
+    route = f"/dead-letters/{quote(path.namespace)}/{quote(path.trigger, ':')}/"
+    return {"owner": dead_letters.owner_ref(path), "route": route, "may": may}
 
 
 async def overview_panel(viewer: Viewer, screen: Screen) -> Screen | None:
@@ -101,7 +105,13 @@ async def object_panel(viewer: Viewer, screen: Screen) -> Screen | None:
     since = min((each.started for each in viewer.model.fleet().live("broker")), default="")
     if source := model.targets.config.sources.get(source_key(detail.kind, detail.namespace, detail.name)):
         (figures,) = await source_flows(viewer, detail.namespace, [source])
-        return {"template": "eventing/source_panel.html", "source": figures, "since": since}
+        return {
+            "template": "eventing/source_panel.html",
+            "source": figures,
+            "since": since,
+            "actions": "eventing/object_actions.html",
+            "keeps_dead_letters": bool(source.dead_letter_queue.topic),
+        }
     entry = viewer.model.objects.entries.get(Ref(detail.kind, detail.namespace, detail.name))
     if entry is None or entry.kind.kind not in (Broker.KIND, Trigger.KIND):
         return None

@@ -164,7 +164,7 @@ async function act(button) {
     const answer = await (await fetch(url, { method: "POST", headers: { "X-CSRFToken": csrfToken() } })).json();
     const notes = [done.replace("{count}", answer.count)];
     if (answer.eventRecorded === false) notes.push("No Event was left: you may not create one.");
-    if (answer.complete === false) notes.push("Time ran out, so do it again for the rest.");
+    if (answer.complete === false) notes.push(`Not complete: ${answer.problem}.`);
     toast(answer.error?.message ?? notes.join(" "));
     if (then && !answer.error) {
       sessionStorage.toast = notes.join(" ");

@@ -10,7 +10,7 @@ from dataplane.limits import tuning
 from dataplane.limits.budget import Budget, Share
 from reconcilers.cloud.errors import PubSubError, pubsub_error
 from reconcilers.cloud.pubsub import PubSub, message_type
-from reconcilers.eventing.queues.specs import PREFIXES
+from reconcilers.eventing.queues.specs import INLET_PREFIX
 
 # Pub/Sub's limit on a request.
 _MAX_MESSAGES = 1000
@@ -42,7 +42,7 @@ class Publisher:
 
     def publish(self, topic: str, message: Message, namespace: str) -> "asyncio.Future[None]":
         if (outbox := self._outboxes.get(key := (namespace, topic))) is None:
-            budget = self._to_inlets if topic.startswith(PREFIXES["brokers"]) else self._to_others
+            budget = self._to_inlets if topic.startswith(INLET_PREFIX) else self._to_others
             outbox = self._outboxes[key] = _Outbox(topic, budget.share(namespace, key))
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         outbox.waiting.append((message, stored))

@@ -85,7 +85,7 @@ class PubSub:
         await self._endpoint.headers(math.inf)
 
     def topic(self, id: str) -> str:
-        return f"{self.project}/topics/{id}"
+        return id if id.startswith("projects/") else f"{self.project}/topics/{id}"
 
     def subscription(self, id: str) -> str:
         """A full name, which may be in another project, stays as it is."""

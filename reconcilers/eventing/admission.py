@@ -50,7 +50,6 @@ _BLANK_OR_CONTROL = re.compile(r"[\x00-\x20\x7f]")
 _DIALECTS = [(each.name, each.encode_name) for each in msgspec.structs.fields(Filter)]
 
 Faults = Iterator[FieldError]
-AnyReview = Review[Broker] | Review[Trigger]
 
 
 def default_broker(review: Review[Broker]) -> Iterator[Default]:
@@ -73,7 +72,7 @@ def validate_broker(review: Review[Broker]) -> Faults:
         )
     if old is not None and old.spec.config != broker.spec.config:
         yield FieldError("spec.config", "cannot be changed; delete and recreate the Broker")
-    yield from size_faults(review) or _delivery(review, broker.spec.delivery)
+    yield from size_faults(review) or validate_delivery(review, broker.spec.delivery)
     yield from validate_annotations(broker)
 
 
@@ -93,7 +92,7 @@ def validate_trigger(review: Review[Trigger]) -> Faults:
     for name in spec.filter.attributes if spec.filter else ():
         yield from _attribute_name(name, "spec.filter.attributes")
     yield from validate_filters(spec.filters)
-    yield from _delivery(review, spec.delivery)
+    yield from validate_delivery(review, spec.delivery)
     yield from _annotations(trigger)
 
 
@@ -140,7 +139,7 @@ def _delivery_defaults(delivery: DeliverySpec | None, namespace: str) -> Iterato
     yield from ref_default(delivery.dead_letter_sink, ("spec", "delivery", "deadLetterSink"), namespace)
 
 
-def _delivery(review: AnyReview, delivery: DeliverySpec | None) -> Faults:
+def validate_delivery(review: Review[Any], delivery: DeliverySpec | None) -> Faults:
     if delivery is None:
         return
     if delivery.retry is not None and not 0 <= delivery.retry <= MOST_RETRIES:

@@ -51,7 +51,7 @@ groups:
       - alert: PilothouseEventsWaiting
         expr: >-
           max by (namespace, exported_namespace, name, queue)
-          (pilothouse_queue_oldest_event_age_seconds{queue!="dead_letters"}) > 1800
+          (pilothouse_queue_oldest_event_age_seconds{queue!~"dead_letters|kept"}) > 1800
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -62,8 +62,8 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Broker {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} holds dead letters."
-          action: Mend the subscriber, then replay or purge them with `pilothouse events`. They are deleted after seven days.
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} holds dead letters."
+          action: Mend the subscriber, then replay or purge them with `pilothouse events`. They expire within a week.
       - alert: PilothouseBacklogUnknown
         expr: max(pilothouse_queue_backlog_unknown) > 0
         for: 30m

@@ -1,14 +1,18 @@
-"""Pure: the `pilothouse.dev/` annotations of Brokers and Triggers, what each means, and which values are valid."""
+"""Pure: the `pilothouse.dev/` annotations of Brokers, Triggers and sources, their meanings and valid values."""
 
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from reconcilers.api import FieldError, Object, Settings, Switch
 from reconcilers.eventing.settings import KEEP_DEAD_LETTERS
-from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, Trigger
+from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, DeliverySpec
 
 DELIVERY = "pilothouse.dev/delivery"
 DELIVERY_SWITCH = Switch("delivery", DELIVERY, "paused")
+# On a source, which has no `spec.delivery`: the same, as JSON.
+DELIVERY_SPEC = "pilothouse.dev/delivery-spec"
 MAX_PER_SECOND = "pilothouse.dev/max-per-second"
 DEAD_LETTERS = "pilothouse.dev/dead-letters"
 DELETION_POLICY = "pilothouse.dev/deletion-policy"
@@ -23,27 +27,35 @@ _CHOICES = {
 _ONLY_ON_TRIGGERS = (DELIVERY, MAX_PER_SECOND)
 
 
-def is_paused(trigger: Trigger) -> bool:
-    return _word(trigger, DELIVERY) == "paused"
+def is_paused(target: Object) -> bool:
+    return _word(target, DELIVERY) == "paused"
 
 
-def max_in_flight(trigger: Trigger) -> int:
-    """0 if the Trigger sets no limit."""
-    return int(trigger.metadata.annotations.get(MAX_IN_FLIGHT_ANNOTATION, 0))
+def max_in_flight(target: Object) -> int:
+    """0 if it sets no limit."""
+    return int(target.metadata.annotations.get(MAX_IN_FLIGHT_ANNOTATION, 0))
 
 
-def max_per_second(trigger: Trigger) -> float:
-    """0 if the Trigger sets no limit."""
-    return float(_word(trigger, MAX_PER_SECOND) or 0)
+def max_per_second(target: Object) -> float:
+    """0 if it sets no limit."""
+    return float(_word(target, MAX_PER_SECOND) or 0)
 
 
-def keeps_dead_letters(settings: Settings, broker: Broker, trigger: Trigger | None = None) -> bool:
-    """The Broker's annotation overrides the setting. A Trigger can only opt out, because the queue is the Broker's."""
+def keeps_dead_letters(settings: Settings, keeper: Object, trigger: Object | None = None) -> bool:
+    """A Broker's or a source's annotation overrides the setting. A Trigger can only opt out."""
     if trigger is not None and _word(trigger, DEAD_LETTERS) == "drop":
         return False
     return (
-        _word(broker, DEAD_LETTERS) != "drop" if _word(broker, DEAD_LETTERS) else settings[KEEP_DEAD_LETTERS]
+        _word(keeper, DEAD_LETTERS) != "drop" if _word(keeper, DEAD_LETTERS) else settings[KEEP_DEAD_LETTERS]
     )
+
+
+def delivery_spec_of(source: Object) -> DeliverySpec | None:
+    """None if the annotation is absent or malformed. Admission refuses the latter."""
+    try:
+        return msgspec.json.decode(source.metadata.annotations.get(DELIVERY_SPEC, ""), type=DeliverySpec)
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def retains(obj: Object) -> bool | None:
@@ -56,7 +68,7 @@ def annotation_path(name: str) -> str:
     return f"metadata.annotations[{name}]"
 
 
-def validate_annotations(owner: Broker | Trigger) -> Iterator[FieldError]:
+def validate_annotations(owner: Object) -> Iterator[FieldError]:
     annotations = owner.metadata.annotations
     for name, choices in _CHOICES.items():
         if name in annotations and _word(owner, name) not in choices:

@@ -13,9 +13,15 @@ from reconcilers.api import (
     read_replica,
 )
 from reconcilers.eventing.admission import BROKER_ADMISSION
-from reconcilers.eventing.annotations import keeps_dead_letters
-from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
-from reconcilers.eventing.entries import queue_entry
+from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
+from reconcilers.eventing.deadletters.service import dead_letter_service
+from reconcilers.eventing.destinations import (
+    NOT_KEPT,
+    missing_topic,
+    provide_dead_letters,
+    reference_to,
+    resolve_dead_letter,
+)
 from reconcilers.eventing.next_steps import NEXT_STEPS
 from reconcilers.eventing.policies.controller import (
     POLICIES_READY,
@@ -23,24 +29,10 @@ from reconcilers.eventing.policies.controller import (
     policy_references,
     report_policies,
 )
+from reconcilers.eventing.queues import specs
 from reconcilers.eventing.queues.admin import PERMISSIONS
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.queues.retention import (
-    POLICY,
-    RETENTION_READS,
-    find_queue,
-    is_retained,
-    is_retained_at_deletion,
-    release_queues,
-)
-from reconcilers.eventing.queues.specs import (
-    QueueSpec,
-    cloud_resources,
-    dead_letter_queue,
-    dead_letter_queue_id,
-    decoupling_queue,
-    queue_id,
-)
+from reconcilers.eventing.queues.retention import RETENTION_READS, provide, release, retention_of
 from reconcilers.eventing.reports.backlogs import backlogs
 from reconcilers.eventing.reports.delivery_health import (
     ACCEPTING,
@@ -48,9 +40,8 @@ from reconcilers.eventing.reports.delivery_health import (
     DATA_PLANE_READS,
     delivery_health,
 )
-from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
-from reconcilers.eventing.settings import SETTINGS, broker_address
-from reconcilers.eventing.targets.model import Queue
+from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing, stored
+from reconcilers.eventing.settings import POLICY, SETTINGS, broker_address
 from reconcilers.eventing.types import (
     BROKER_CLASS_ANNOTATION,
     BROKER_FINALIZER,
@@ -59,7 +50,6 @@ from reconcilers.eventing.types import (
     audience_of,
 )
 
-_NOT_KEPT = "DeadLettersNotKept"
 _DATA_PLANE_ROLES = ("ingress", "fanout", "retry")
 
 
@@ -69,11 +59,11 @@ async def claim(ctx: Context, broker: Broker) -> Claim:
 
 
 async def reconcile(ctx: Context, broker: Broker) -> None:
-    config, retain = ctx.use(routing), await is_retained(ctx, broker)
-    id = await find_queue(ctx, broker, retain)
-    spec = decoupling_queue(broker, id, retain) if id else None
-    queue = config.queue(broker, id, spec is not None and await ctx.use(provisioner).ensure(ctx, spec))
-    dead_letters = await _ensure_dead_letters(ctx, broker, spec) if spec else config.dead_letter_queue(broker)
+    config, retention = ctx.use(routing), await retention_of(ctx, broker)
+    queue = await provide(ctx, specs.inlet_queue(broker), retention, config.queue(broker))
+    routed = config.dead_letter_queue(broker.key)
+    dead_letters = await provide_dead_letters(ctx, specs.dead_letter_queue(broker), retention, routed)
+    ctx.use(dead_letter_census).report(ctx, dead_letters, "")
     sink = await resolve_dead_letter(
         ctx, broker.spec.delivery.dead_letter_sink if broker.spec.delivery else None
     )
@@ -81,8 +71,7 @@ async def reconcile(ctx: Context, broker: Broker) -> None:
         ctx.mark(DEAD_LETTERS_READY, "False", *trouble)
     ctx.use(delivery_health).report(ctx, ACCEPTING)
     async with ctx.step("TargetsConfigReady", keep_going=True):
-        if pending := config.put_broker(broker, queue, dead_letters):
-            await ctx.park(pending)
+        await stored(ctx, config.put_broker(broker, queue, dead_letters, retention.namespace_uid))
     async with ctx.step("Addressable"):
         ctx.set_status(
             address=Address(broker_address(ctx.settings, broker.key), audience=audience_of(broker.key))
@@ -93,33 +82,18 @@ async def reconcile(ctx: Context, broker: Broker) -> None:
 
 
 async def finalize(ctx: Context, broker: Broker) -> None:
-    retain = await is_retained_at_deletion(ctx, broker)
-    if pending := ctx.use(routing).remove_broker(broker):
-        await ctx.park(pending)
-    await release_queues(ctx, broker, retain)
-    ctx.use(delivery_health).forget(broker.metadata.uid)
-
-
-async def _ensure_dead_letters(ctx: Context, broker: Broker, decoupling: QueueSpec) -> Queue:
-    """Turning dead letters off makes no queue, but leaves an existing one, so that its letters can still be read."""
-    spec, provision = dead_letter_queue(decoupling), ctx.use(provisioner)
-    keep, routed = keeps_dead_letters(ctx.settings, broker), ctx.use(routing).dead_letter_queue(broker)
-    if not keep and not provision.exists(spec.id):
-        ctx.mark(
-            DEAD_LETTERS_READY,
-            "True",
-            _NOT_KEPT,
-            "Events that are given up are dropped, unless they have a sink",
-        )
-        return Queue()
-    ready = await provision.ensure(ctx, spec, (DEAD_LETTERS_READY, DEAD_LETTERS_READY))
-    return queue_entry(spec.id, ready or (routed.topic == spec.id and routed.ready))
+    retention = await retention_of(ctx, broker, fresh=True)
+    await stored(ctx, ctx.use(routing).remove_broker(broker))
+    for spec in (specs.dead_letter_queue(broker), specs.inlet_queue(broker)):
+        await release(ctx, spec, retention)
+    for health in (ctx.use(delivery_health), ctx.use(dead_letter_census)):
+        health.forget(broker.metadata.uid)
 
 
 def _cloud_resources(broker: Broker) -> list[CloudResource]:
-    id, kept = queue_id(broker), broker.status.condition(DEAD_LETTERS_READY)
-    ids = [id, dead_letter_queue_id(id)] if kept and kept.reason != _NOT_KEPT else [id]
-    return cloud_resources(*ids) if broker.ours else []
+    id, kept = specs.queue_id(broker), broker.status.condition(DEAD_LETTERS_READY)
+    ids = [id, specs.dead_letter_queue_id(broker)] if kept and kept.reason != NOT_KEPT else [id]
+    return specs.cloud_resources(*ids) if broker.ours else []
 
 
 def _serving(lease: Lease) -> tuple[str, ...]:
@@ -176,8 +150,14 @@ BROKER = Descriptor(
         "Addressable",
     ),
     # These stay out of Ready, or else a restart of the data plane would rewrite every Trigger.
-    advisory_conditions=("BrokerCellReady", POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY),
-    health_conditions=(POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY),
+    advisory_conditions=(
+        "BrokerCellReady",
+        POLICIES_READY,
+        ACCEPTING,
+        DEAD_LETTERS_READY,
+        DEAD_LETTERS_CLEARED,
+    ),
+    health_conditions=(POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY, DEAD_LETTERS_CLEARED),
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
@@ -190,7 +170,7 @@ BROKER = Descriptor(
     ),
     reads_any=True,
     writes=ROUTING_WRITES,
-    shared=(provisioner, routing, delivery_health, backlogs),
+    shared=(provisioner, routing, delivery_health, backlogs, dead_letter_census, dead_letter_service),
     sections=(POLICY,),
     settings=SETTINGS,
     admission=BROKER_ADMISSION,

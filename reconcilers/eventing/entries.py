@@ -1,17 +1,20 @@
-"""Pure: a Broker or a Trigger as its entry in the targets-config."""
+"""Pure: a Broker, a Trigger or a source's sink as its entry in the targets-config."""
 
 from datetime import datetime
 
-from reconcilers.api import Address, Settings
+from msgspec.structs import replace
+
+from reconcilers.api import Address, Object, Settings
 from reconcilers.eventing.annotations import is_paused, keeps_dead_letters, max_in_flight, max_per_second
-from reconcilers.eventing.queues.specs import own_queue_id
+from reconcilers.eventing.queues.index import StoredQueue
+from reconcilers.eventing.queues.specs import inlet_queue, name_in
 from reconcilers.eventing.settings import broker_address
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, Queue, Target
 from reconcilers.eventing.types import Broker, Trigger
 
 
 def entry_for(broker: Broker, settings: Settings, queue: Queue, dead_letters: Queue) -> BrokerEntry:
-    inherited = queue.topic != own_queue_id(broker)
+    created = datetime.fromisoformat(broker.metadata.creation_timestamp)
     return BrokerEntry(
         id=broker.metadata.uid,
         name=broker.metadata.name,
@@ -20,13 +23,32 @@ def entry_for(broker: Broker, settings: Settings, queue: Queue, dead_letters: Qu
         decouple_queue=queue,
         ready=queue.ready,
         dead_letter_queue=dead_letters,
-        inherited_at=int(datetime.fromisoformat(broker.metadata.creation_timestamp).timestamp())
-        if inherited
-        else 0,
+        inherited_at=int(created.timestamp()) if queue.topic != inlet_queue(broker).own_id else 0,
     )
 
 
 def target_for(
+    obj: Object, queue: Queue, address: Address | None, delivery: Delivery, *, keep_dead_letters: bool
+) -> Target:
+    """What Triggers and sources have in common. Without an `address` it is not ready, and its events wait."""
+    return Target(
+        id=obj.metadata.uid,
+        name=obj.metadata.name,
+        namespace=obj.metadata.namespace,
+        broker="",
+        address=address.url if address else "",
+        ca_certs=address.ca_certs if address else "",
+        retry_queue=queue,
+        ready=address is not None,
+        delivery=delivery,
+        max_in_flight=max_in_flight(obj),
+        paused=is_paused(obj),
+        max_per_second=max_per_second(obj),
+        drop_dead_letters=not keep_dead_letters,
+    )
+
+
+def trigger_target(
     trigger: Trigger,
     broker: Broker,
     settings: Settings,
@@ -34,30 +56,24 @@ def target_for(
     subscriber: Address | None = None,
     delivery: Delivery | None = None,
     *,
-    retain: bool = False,
+    retain: bool = True,
 ) -> Target:
-    """Without a `subscriber` the target is not ready, and the data plane parks its events."""
-    spec = trigger.spec
-    return Target(
-        id=trigger.metadata.uid,
-        name=trigger.metadata.name,
-        namespace=trigger.metadata.namespace,
+    spec, keep = trigger.spec, keeps_dead_letters(settings, broker, trigger)
+    return replace(
+        target_for(trigger, queue, subscriber, delivery or Delivery(), keep_dead_letters=keep),
         broker=spec.broker,
-        address=subscriber.url if subscriber else "",
-        filter_attributes=spec.filter.attributes if spec.filter else {},
-        retry_queue=queue,
         ready=queue.ready and subscriber is not None,
-        reply_address=broker_address(settings, broker.key),
+        filter_attributes=spec.filter.attributes if spec.filter else {},
         filters=spec.filters,
-        delivery=delivery or Delivery(),
-        ca_certs=subscriber.ca_certs if subscriber else "",
-        max_in_flight=max_in_flight(trigger),
-        paused=is_paused(trigger),
-        max_per_second=max_per_second(trigger),
-        drop_dead_letters=not keeps_dead_letters(settings, broker, trigger),
+        reply_address=broker_address(settings, broker.key),
         retain=retain,
     )
 
 
-def queue_entry(id: str, ready: bool) -> Queue:
-    return Queue(id, id, ready)
+def awaited_target(broker: Broker, queue: StoredQueue) -> Target:
+    """For a Trigger of which only the queue is left."""
+    namespace, name = broker.key
+    routed = Queue(queue.id, queue.id, True)
+    return Target(
+        queue.owner, name_in(queue.id), namespace, name, retry_queue=routed, retain=True, awaited=True
+    )

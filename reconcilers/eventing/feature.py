@@ -1,12 +1,14 @@
 """Eventing as the registry sees it: its controllers, the data plane, the checks and the alerts."""
 
 from pathlib import Path
+from typing import Any
 
 from reconcilers.api import (
     CONTROL_PLANE_KEY,
     Check,
     ConfigMap,
     ControlPlane,
+    Descriptor,
     Feature,
     Grant,
     Kind,
@@ -16,17 +18,18 @@ from reconcilers.api import (
 from reconcilers.eventing import data_plane_settings
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.data_plane_settings import BUFFER, DRAIN_SECONDS
-from reconcilers.eventing.migration_check import check_knative_gcp, check_what_a_move_stops
+from reconcilers.eventing.migration_check import check_knative_gcp, check_sink_topics, check_what_a_move_stops
 from reconcilers.eventing.policies.controller import EVENT_POLICY
 from reconcilers.eventing.policies.types import EventPolicy
 from reconcilers.eventing.policies.upgrade import check_senders
-from reconcilers.eventing.queues.orphans import PUBSUB_ORPHAN
+from reconcilers.eventing.queues.orphans import orphan_controller
 from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.sources.cloud_pubsub import CLOUD_PUBSUB_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
 from reconcilers.eventing.types import Broker
 
+SOURCES: tuple[Descriptor[Any], ...] = (PING_SOURCE, CLOUD_PUBSUB_SOURCE)
 _TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False)
 _POD = Kind("", "v1", "Pod", "pods")
 
@@ -58,12 +61,13 @@ DATA_PLANE = Workload(
 
 EVENTING = Feature(
     name="eventing",
-    descriptors=(BROKER, TRIGGER, EVENT_POLICY, PING_SOURCE, CLOUD_PUBSUB_SOURCE, PUBSUB_ORPHAN),
+    descriptors=(BROKER, TRIGGER, EVENT_POLICY, *SOURCES, orphan_controller([each.kind for each in SOURCES])),
     workloads=(DATA_PLANE,),
     checks=(
         Check("rivals", check_knative_gcp),
         Check("moving", check_what_a_move_stops),
         Check("upgrade", check_senders),
+        Check("upgrade", check_sink_topics),
     ),
     commands={"events": "controlplane.events.command:Command"},
     pages="dashboard.eventing.pages:PAGES",

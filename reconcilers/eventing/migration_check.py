@@ -1,7 +1,10 @@
-"""Checks for `doctor` on a move from knative-gcp: whether it still runs, and what would stop with it."""
+"""Checks for `doctor` before a move from knative-gcp or an upgrade: what still runs, and what would stop."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import ClassVar
+
+import msgspec
 
 from reconcilers.api import (
     CONTROL_PLANE_KEY,
@@ -15,10 +18,13 @@ from reconcilers.api import (
     Review,
     Settings,
 )
+from reconcilers.eventing.queues.specs import RETRY_QUEUE_READY
+from reconcilers.eventing.queues.user_topics import TOPIC_GIVEN, is_granted, rule_for
+from reconcilers.eventing.settings import POLICY, SOURCE_POLICY, EventingPolicy
 from reconcilers.eventing.sources.admission import validate_cloud_pubsub
 from reconcilers.eventing.sources.cloud_pubsub import PullSubscription
-from reconcilers.eventing.sources.policy import POLICY, SourcePolicy
 from reconcilers.eventing.sources.types import CloudPubSubSource
+from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
 
 _EVENTS = "events.cloud.google.com"
 
@@ -78,16 +84,44 @@ async def _refused_sources(client: Client, settings: Settings) -> AsyncIterator[
         sources, _ = await client.list(CloudPubSubSource)
     except NotFound:
         return
-    policy = POLICY.read(await client.get(ControlPlane, CONTROL_PLANE_KEY))[0] or SourcePolicy()
+    policy = SOURCE_POLICY.read(await client.get(ControlPlane, CONTROL_PLANE_KEY))[0]
+    rules = policy.allowed_topics if policy else None
     for source in sources:
         named, project = f"CloudPubSubSource {source.key}", source.spec.project or settings.project
+        asked = source.metadata.namespace, project, source.spec.topic, settings.project
+        goes_on = rules is None and project == settings.project and source.status.subscription_id
+        running = source.status.is_true("Deployed") and source.status.is_true(RETRY_QUEUE_READY)
         if faults := source.faults or tuple(validate_cloud_pubsub(Review(source, None, settings))):
             yield Finding("warning", f"{named} stops with knative-gcp: {faults[0]}", "correct or recreate it")
-        elif not policy.allows(source.metadata.namespace, project, source.spec.topic, settings.project):
+        elif not (goes_on or running or is_granted(rules, *asked)):
             message = (
-                f"{named} stops with knative-gcp, since it may not read {source.spec.topic} in {project}"
+                f"{named} stops with knative-gcp, unless {source.spec.topic} in {project} is given to it"
             )
-            yield Finding("warning", message, "add a rule to spec.sources.allowedTopics on the ControlPlane")
+            yield Finding(
+                "warning", message, SOURCE_POLICY.grant_command(policy, "allowedTopics", rule_for(*asked))
+            )
+
+
+async def check_sink_topics(client: Client, settings: Settings) -> AsyncIterator[Finding]:
+    """Names each `pubsub://` sink that no rule gives to its namespace, and that does not resolve by its label."""
+    policy = POLICY.read(await client.get(ControlPlane, CONTROL_PLANE_KEY))[0] or EventingPolicy()
+    owners: list[Broker | Trigger] = []
+    with suppress(NotFound):
+        owners += [each for each in (await client.list(Broker))[0] if each.ours]
+        triggers, _ = await client.list(Trigger)
+        owners += [each for each in triggers if TRIGGER_FINALIZER in each.metadata.finalizers]
+    for owner in owners:
+        sink = owner.spec.delivery.dead_letter_sink if owner.spec.delivery else None
+        if sink is None or not sink.uri.startswith("pubsub://"):
+            continue
+        topic, resolved = sink.uri.removeprefix("pubsub://"), owner.status.condition("DeadLetterSinkResolved")
+        asked = owner.metadata.namespace, settings.project, topic, settings.project
+        if not is_granted(policy.allowed_sink_topics, *asked) and not (
+            resolved and resolved.reason == TOPIC_GIVEN
+        ):
+            message = f"{owner.KIND.name} {owner.key} holds its events until it is given the topic {topic} of its sink"
+            rule = msgspec.to_builtins(rule_for(*asked))
+            yield Finding("warning", message, patch={"eventing": {"allowedSinkTopics": [rule]}})
 
 
 _NAMESPACES = ("cloud-run-events", "events-system")

@@ -3,6 +3,8 @@
 from reconcilers.api import Fault, NextStep, Object
 from reconcilers.cloud.errors import google_step
 from reconcilers.eventing.annotations import DEAD_LETTERS, DELIVERY
+from reconcilers.eventing.deadletters.census import EXPIRING, WAITING
+from reconcilers.eventing.queues.quota import QUEUE_SHARE_USED
 from reconcilers.eventing.reports.delivery_health import DELIVERY_PAUSED
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.types import BROKER_CLASS, BROKER_CLASS_ANNOTATION
@@ -76,15 +78,24 @@ NEXT_STEPS: dict[str, NextStep] = {
     "TargetsConfigFull": "Delete unused Triggers, or raise PILOTHOUSE_TARGETS_LIMIT on the manager.",
     "TargetsConfigNotStored": "Let the manager create and update ConfigMaps in its own namespace, which must exist.",
     "DataPlaneNotServing": "Start the data plane (runbroker), and look at its pods' logs.",
-    DELIVERY_PAUSED: f"Resume its deliveries: kubectl annotate trigger {{name}} -n {{namespace}} {DELIVERY}-",
+    DELIVERY_PAUSED: f"Resume its deliveries: kubectl annotate {{kind}} {{name}} -n {{namespace}} {DELIVERY}-",
     Reason.SUBSCRIBER_FAILING: (
         "Mend the subscriber, and the next retry gets through. To save the remaining attempts meanwhile: "
-        f"kubectl annotate trigger {{name}} -n {{namespace}} {DELIVERY}=paused"
+        f"kubectl annotate {{kind}} {{name}} -n {{namespace}} {DELIVERY}=paused"
     ),
     Reason.SUBSCRIBER_HANGING: f"Find out why the subscriber does not answer, or set spec.delivery.timeout: {_EDIT}",
     Reason.DEAD_LETTERED: (
         "Mend the subscriber. Unless the Trigger has a deadLetterSink, deliver its dead letters again: "
-        "pilothouse events replay trigger/{name} -n {namespace}"
+        "pilothouse events replay {kind}/{name} -n {namespace}"
+    ),
+    **dict.fromkeys(
+        (WAITING, EXPIRING),
+        "Mend what made them fail, and replay them. Write list instead of replay to look first, or purge to destroy "
+        "them: pilothouse events replay {kind}/{name} -n {namespace}",
+    ),
+    QUEUE_SHARE_USED: (
+        "Delete Triggers, Brokers or sources that the namespace does not need, with the deletion policy delete. "
+        "To see the kept queues that count too: pilothouse events kept -n {namespace}"
     ),
     Reason.DROPPED: f"Mend the subscriber. To keep such events from now on, set {DEAD_LETTERS} to keep on the Broker.",
     Reason.SINK_FAILING: "Mend the dead-letter sink. Until then, the events stay in the retry queue.",
@@ -95,7 +106,7 @@ NEXT_STEPS: dict[str, NextStep] = {
     Reason.SENDER_NOT_ALLOWED: "Ask the Broker's team for the EventPolicy that the message describes. The events wait.",
     "EventPoliciesNotReady": "Mend the policies that the message names: kubectl get eventpolicies -n {namespace}",
     Reason.REPLICA_FAILING: "Add data-plane replicas, or give them more memory or descriptors. No attempt was spent.",
-    Reason.MATCHING_BUDGET: f"Use fewer or simpler filters, and the parked events are matched again: {_EDIT}",
+    Reason.MATCHING_BUDGET: f"Use fewer or simpler filters, and the waiting events are matched again: {_EDIT}",
     Reason.SET_ASIDE: "Look at the event: pilothouse events list broker/{name} -n {namespace}",
     Reason.PUBLISH_FAILING: _PUBLISHING,
     Reason.CANNOT_PULL: _PUBLISHING,

@@ -1,7 +1,8 @@
-"""Keeps the targets-config's entries in step with the objects. Both controllers share one Routing.
+"""Keeps the targets-config's entries in step with the objects. The controllers share one Routing.
 
 Passes put in what they have worked out. This module adds what no pass would: a whole entry for a Broker that
-the config lacks, and the removal of entries whose object vanished without being finalized.
+the config lacks, the routes that outlive their Triggers, and the removal
+of entries whose object vanished without being finalized or whose controller is off.
 """
 
 import asyncio
@@ -9,11 +10,13 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, asynccontextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reconcilers.api import (
     ConfigMap,
+    Context,
     ControlPlane,
     Environment,
     Failed,
@@ -26,12 +29,18 @@ from reconcilers.api import (
     Watch,
     Write,
 )
+from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.admission import validate_trigger
 from reconcilers.eventing.annotations import keeps_dead_letters
-from reconcilers.eventing.entries import entry_for, queue_entry, target_for
-from reconcilers.eventing.queues.specs import dead_letter_queue_id, own_queue_id, queue_id
+from reconcilers.eventing.entries import awaited_target, entry_for, trigger_target
+from reconcilers.eventing.queues.browser import Limits, QueueBrowser
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.queues.retention import may_take_over
+from reconcilers.eventing.queues.specs import dead_letter_queue_id, queue_id
+from reconcilers.eventing.queues.sweeper import Sweeper
+from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
-from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target
+from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target, split_key
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
 from reconcilers.eventing.targets.storage import Shard, Storage
 from reconcilers.eventing.targets.writer import TargetsWriter
@@ -40,11 +49,27 @@ from reconcilers.eventing.types import DEAD_LETTERS_READY, TRIGGER_FINALIZER, Br
 ROUTING_READS = (Read(Broker), Read(Trigger), Read(ConfigMap, Watch.BY_NAME, own_namespace=True))
 ROUTING_WRITES = (Write(ConfigMap, ("create", "update", "delete"), own_namespace=True),)
 
-# The route of a retained Trigger outlives it this long, so that it misses no event while it is being replaced.
+# The route of a deleted Trigger outlives it this long, so that it misses no event while it is being replaced.
 LINGER_SECONDS = 600
 
 # None if the stored config has the change already.
 Pending = Awaitable[None] | None
+
+
+class _Lingering(NamedTuple):
+    broker: str
+    queue: str
+    # Unix seconds.
+    end: float
+
+
+async def stored(ctx: Context, pending: Pending) -> None:
+    if pending:
+        await ctx.park(pending)
+
+
+def controller_of(source_kind: str) -> str:
+    return f"{source_kind.lower()}-controller"
 
 
 class Routing:
@@ -55,37 +80,35 @@ class Routing:
         self.writer = writer
         self._brokers = brokers
         self._triggers = triggers
-        # The routes that outlive their Triggers: the Broker's key, and when the route ends on the monotonic clock.
-        self._lingering: dict[Key, tuple[str, float]] = {}
+        self._provision = env.use(provisioner)
+        # The routes that outlive their Triggers.
+        self._lingering: dict[Key, _Lingering] = {}
 
-    def queue(self, owner: Broker | Trigger, id: str | None, ready: bool) -> Queue:
-        """The queue to route to. One that cannot be checked right now still exists, so events keep flowing through it.
-
-        `id` is None while it is not known which queue is the object's.
-        """
-        if ready and id:
-            return queue_entry(id, True)
+    def queue(self, owner: Broker | Trigger) -> Queue:
+        """As the config has it now."""
         if isinstance(owner, Broker):
             header = self._header(owner)
-            routed = header.decouple_queue if header else None
-        else:
-            target = self.writer.target(str(broker_of(owner)), owner.metadata.name)
-            routed = target.retry_queue if target and target.id == owner.metadata.uid else None
-        return (
-            routed if routed and id in (None, routed.topic) else queue_entry(id or own_queue_id(owner), False)
-        )
+            return header.decouple_queue if header else Queue()
+        target = self.writer.target(str(broker_of(owner)), owner.metadata.name)
+        return target.retry_queue if target and target.id == owner.metadata.uid else Queue()
 
-    def dead_letter_queue(self, broker: Broker) -> Queue:
-        """As the config has it now."""
-        header = self._header(broker)
-        return header.dead_letter_queue if header else Queue()
+    def dead_letter_queue(self, broker_key: Key) -> Queue:
+        header = self.writer.header(str(broker_key))
+        broker = self._brokers.get(broker_key)
+        return header.dead_letter_queue if header and broker and header.id == broker.metadata.uid else Queue()
 
-    def put_broker(self, broker: Broker, queue: Queue, dead_letters: Queue) -> Pending:
+    def lingering_queues(self) -> set[str]:
+        return {each.queue for each in self._lingering.values()}
+
+    def put_broker(self, broker: Broker, queue: Queue, dead_letters: Queue, namespace_uid: str) -> Pending:
         if self._is_current(broker):
-            known = self.writer.has_header(str(broker.key))
-            self.writer.put_header(entry_for(broker, self._env.settings, queue, dead_letters))
-            if not known:
+            before = self._header(broker)
+            entry = entry_for(broker, self._env.settings, queue, dead_letters)
+            self.writer.put_header(entry)
+            if before is None:
                 self._add_missing_targets(broker)
+            if queue.ready and not (before and before.decouple_queue == queue):
+                self._await_triggers(broker, namespace_uid)
         return self.writer.pending(str(broker.key))
 
     def put_trigger(self, trigger: Trigger, broker: Broker, target: Target) -> Pending:
@@ -95,8 +118,8 @@ class Routing:
             raise Superseded
         if not self.writer.has_header(broker_key):
             self._add_broker(broker)
-        # A route that lingers parks the events until its successor has a queue.
-        lingers_here = trigger.key in self._lingering and self._lingering[trigger.key][0] == broker_key
+        # A route that lingers queues the events until its successor has a queue.
+        lingers_here = trigger.key in self._lingering and self._lingering[trigger.key].broker == broker_key
         if target.retry_queue.ready or not (lingers_here and self.writer.target(broker_key, target.name)):
             self.writer.put_target(broker_key, target)
             if lingers_here:
@@ -106,7 +129,7 @@ class Routing:
 
     def remove_broker(self, broker: Broker) -> Pending:
         if header := self._header(broker):
-            self.writer.remove_broker(header.key)
+            self._drop_broker(header.key)
         return self.writer.pending(str(broker.key))
 
     def remove_trigger(self, trigger: Trigger, *, retain: bool) -> Pending:
@@ -120,13 +143,30 @@ class Routing:
 
     async def end_lingering_routes(self) -> None:
         while True:
-            await asyncio.sleep(LINGER_SECONDS / 60)
-            for key in [key for key, (_, end) in self._lingering.items() if end < time.monotonic()]:
-                self._end_lingering(key)
+            await asyncio.sleep(min(self._env.settings[VERIFY_SECONDS], 10))
+            behind: dict[str, bool] = {}
+            for key, route in list(self._lingering.items()):
+                if route.end > time.time():
+                    continue
+                target, kept = (
+                    self.writer.target(route.broker, key.name),
+                    self._provision.index.get(route.queue),
+                )
+                if target and target.awaited and kept and not 0 < kept.until < time.time():
+                    if route.broker not in behind:
+                        behind[route.broker] = await self._holds_events_before(route.broker, route.end)
+                    if behind[route.broker]:
+                        continue
+                if self._lingering.get(key) == route:
+                    self._end_lingering(key)
 
     async def sync_with_cluster(self) -> None:
         """Before the first write: drop what has no object any more, and add what the stored config lacks."""
         limited_to = self._env.cache.namespaces
+        for source in self.writer.source_keys():
+            kind, namespace, _ = split_key(source)
+            if namespace in (limited_to or (namespace,)) and not self._env.is_enabled(controller_of(kind)):
+                self.writer.remove_source(source)
         for broker_key in self.writer.broker_keys():
             key = Key(*broker_key.partition("/")[::2])
             if limited_to and key.namespace not in limited_to:
@@ -141,7 +181,7 @@ class Routing:
                 own = Key(key.namespace, name)
                 trigger = self._triggers.get(own) or await self._env.client.get(Trigger, own)
                 target = self.writer.target(broker_key, name)
-                if target is not None and (trigger is None or _identity(trigger) != (target.id, key)):
+                if target and (target.awaited or trigger is None or _identity(trigger) != (target.id, key)):
                     self._retire(broker_key, target, target.retain)
         for broker in list(self._brokers.objects.values()):
             if broker.live and self.writer.has_header(str(broker.key)):
@@ -152,7 +192,7 @@ class Routing:
 
     def broker_changed(self, old: Broker | None, new: Broker | None) -> None:
         if old is not None and (new is None or not new.ours):
-            self.writer.remove_broker(str(old.key))
+            self._drop_broker(str(old.key))
 
     def trigger_changed(self, old: Trigger | None, new: Trigger | None) -> None:
         if old is not None and (new is None or new.spec.broker != old.spec.broker):
@@ -160,18 +200,47 @@ class Routing:
             if target := self.writer.target(broker_key, old.metadata.name):
                 self._retire(broker_key, target, target.retain and new is None)
 
+    async def _holds_events_before(self, broker_key: str, moment: float) -> bool:
+        if (header := self.writer.header(broker_key)) is None:
+            return False
+        try:
+            browser = QueueBrowser(self._provision.admin, header.decouple_queue.subscription, Limits())
+            return await browser.oldest() < moment
+        except PubSubError:
+            return True
+
+    def _await_triggers(self, broker: Broker, namespace_uid: str) -> None:
+        """A Broker may be restored before its Triggers. Their queues get its events until they are back too."""
+        broker_key, cluster = str(broker.key), self._provision.admin.cluster
+        listed = set(self.writer.target_names(broker_key))
+        queues = self._provision.index.of_inlet(*broker.key)
+        # Those of another cluster only if the Broker's own queue came from there.
+        clusters = {cluster, self._provision.inherited_from.pop(broker.metadata.uid, cluster)}
+        for queue in queues:
+            target = awaited_target(broker, queue)
+            mine = any(may_take_over(queue, each, namespace_uid) for each in clusters)
+            if mine and not queue.lost_topic and target.name not in listed:
+                with contextlib.suppress(Waiting):
+                    self._retire(broker_key, target, retain=True)
+
     def _retire(self, broker_key: str, target: Target, retain: bool) -> None:
         key = Key(target.namespace, target.name)
         if retain and target.retry_queue.ready:
-            self._lingering.setdefault(key, (broker_key, time.monotonic() + LINGER_SECONDS))
             self.writer.put_target(broker_key, replace(target, ready=False, address="", retain=True))
+            route = _Lingering(broker_key, target.retry_queue.topic, time.time() + LINGER_SECONDS)
+            if self._lingering.setdefault(key, route)[:2] != route[:2]:
+                self._lingering[key] = route
         else:
             self._lingering.pop(key, None)
             self.writer.remove_target(broker_key, target.name)
 
     def _end_lingering(self, key: Key) -> None:
-        if lingering := self._lingering.pop(key, None):
-            self.writer.remove_target(lingering[0], key.name)
+        if route := self._lingering.pop(key, None):
+            self.writer.remove_target(route.broker, key.name)
+
+    def _drop_broker(self, broker_key: str) -> None:
+        self.writer.remove_broker(broker_key)
+        self._lingering = {key: each for key, each in self._lingering.items() if each.broker != broker_key}
 
     def _header(self, broker: Broker) -> BrokerEntry | None:
         header = self.writer.header(str(broker.key))
@@ -186,13 +255,13 @@ class Routing:
         id, status, settings = queue_id(broker), broker.status, self._env.settings
         dead_letters = Queue()
         if keeps_dead_letters(settings, broker):
-            dead_letters = queue_entry(dead_letter_queue_id(id), status.is_true(DEAD_LETTERS_READY))
-        queue = queue_entry(id, status.is_true("SubscriptionReady"))
+            dead_letters = _queue(dead_letter_queue_id(broker), status.is_true(DEAD_LETTERS_READY))
+        queue = _queue(id, status.is_true("SubscriptionReady"))
         self.writer.put_header(entry_for(broker, settings, queue, dead_letters))
         self._add_missing_targets(broker)
 
     def _add_missing_targets(self, broker: Broker) -> None:
-        """Until its own pass, a Trigger whose queue exists is listed as not ready, so its events are parked."""
+        """Until its own pass, a Trigger whose queue exists is listed as not ready, so its events are queued."""
         broker_key, settings = str(broker.key), self._env.settings
         listed = set(self.writer.target_names(broker_key))
         for trigger in self._triggers.find(broker_of, broker.key):
@@ -202,8 +271,12 @@ class Routing:
             if not trigger.faults and not any(validate_trigger(Review(trigger, None, settings))):
                 # If the config is full, the Trigger's own pass will say so.
                 with contextlib.suppress(Waiting):
-                    queue = queue_entry(queue_id(trigger), True)
-                    self.writer.put_target(broker_key, target_for(trigger, broker, settings, queue))
+                    queue = _queue(queue_id(trigger), True)
+                    self.writer.put_target(broker_key, trigger_target(trigger, broker, settings, queue))
+
+
+def _queue(id: str, ready: bool) -> Queue:
+    return Queue(id, id, ready)
 
 
 def _identity(trigger: Trigger) -> tuple[str, Key]:
@@ -228,10 +301,14 @@ async def routing(env: Environment) -> AsyncIterator[Routing]:
         table = Routing(env, writer, brokers, triggers)
         stack.callback(brokers.subscribe(table.broker_changed))
         stack.callback(triggers.subscribe(table.trigger_changed))
+        for owners in (brokers, triggers):
+            stack.callback(owners.subscribe(env.use(provisioner).object_changed))
         for source in (root, shards, control_plane):
             stack.callback(source.subscribe(writer.check_storage))
         await table.sync_with_cluster()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(writer.run(paused=lambda: env.management_state != "Managed"))
             tasks.create_task(table.end_lingering_routes())
+            sweeper = Sweeper(env, env.use(provisioner), table.lingering_queues)
+            tasks.create_task(sweeper.run(env.settings[VERIFY_SECONDS]))
             yield table

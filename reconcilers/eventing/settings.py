@@ -1,10 +1,25 @@
-"""The settings of Brokers and Triggers."""
+"""The settings of Brokers, Triggers and sources, and their sections of the ControlPlane."""
 
+from collections.abc import Iterable, Iterator
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from reconcilers.api import Key, Setting, Settings, parse_bool, parse_count, parse_list
+from msgspec import Meta
+
+from reconcilers.api import (
+    FieldError,
+    Key,
+    Section,
+    Setting,
+    Settings,
+    Value,
+    parse_bool,
+    parse_count,
+    parse_list,
+)
 from reconcilers.cloud.endpoints import PUBSUB_SETTINGS
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
+from reconcilers.eventing.types import DEFAULT_MODE, Mode
 
 
 def _base_url(text: str) -> str:
@@ -34,8 +49,15 @@ ADMIN_RATE = Setting(
 VERIFY_SECONDS = Setting(
     "PILOTHOUSE_PUBSUB_VERIFY_SECONDS",
     "60",
-    "How often all topics and subscriptions are listed, to find drift.",
+    "How often all topics and subscriptions are listed, to find drift, and kept queues and dead letters are looked at.",
     _interval,
+)
+QUOTA = Setting(
+    "PILOTHOUSE_PUBSUB_QUOTA",
+    "10000",
+    "How many topics, and how many subscriptions, the project may have. The last tenth is for small namespaces. "
+    "0 holds nothing back.",
+    parse_count,
 )
 REGIONS = Setting(
     "PILOTHOUSE_PUBSUB_REGIONS",
@@ -52,7 +74,7 @@ CROSS_NAMESPACE = Setting(
 KEEP_DEAD_LETTERS = Setting(
     "PILOTHOUSE_KEEP_DEAD_LETTERS",
     "true",
-    "Whether a Broker keeps the events that are given up and have no sink. Its annotation overrides this.",
+    "Whether a Broker or a source keeps the events that are given up and have no sink. Its annotation overrides this.",
     parse_bool,
 )
 BACKLOG_SECONDS = Setting(
@@ -66,12 +88,68 @@ SETTINGS = (
     BROKER_URL,
     ADMIN_RATE,
     VERIFY_SECONDS,
+    QUOTA,
     REGIONS,
     CROSS_NAMESPACE,
     KEEP_DEAD_LETTERS,
     BACKLOG_SECONDS,
     SIZE_LIMIT,
     *PUBSUB_SETTINGS,
+)
+
+
+class TopicRule(Value, frozen=True, forbid_unknown_fields=True):
+    namespaces: Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
+    topics: Annotated[tuple[str, ...], Meta(description="Topic IDs, in which * stands for any text.")]
+    projects: Annotated[
+        tuple[str, ...], Meta(description="Project IDs, likewise. Default: Pilothouse's own.")
+    ] = ()
+
+
+class EventingPolicy(Value, frozen=True):
+    default_authorization_mode: Annotated[
+        Mode, Meta(description="Who may send to a Broker that no EventPolicy applies to.")
+    ] = DEFAULT_MODE
+    inherit_queues_from: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="Clusters whose retained queues may be taken over, each by the uid of its kube-system."
+        ),
+    ] = ()
+    allowed_sink_topics: Annotated[
+        tuple[TopicRule, ...] | None,
+        Meta(
+            description="Which namespaces may name which topics as a pubsub:// sink, beside those labelled for them."
+        ),
+    ] = None
+
+
+class SourcePolicy(Value, frozen=True, forbid_unknown_fields=True):
+    allowed_topics: Annotated[
+        tuple[TopicRule, ...] | None,
+        Meta(description="Which namespaces may read which topics, beside those labelled for them."),
+    ] = None
+
+
+def _topic_faults(field: str, rules: Iterable[TopicRule] | None) -> Iterator[FieldError]:
+    for index, rule in enumerate(rules or ()):
+        if any("/" in each for each in rule.topics):
+            fix = "takes bare IDs, such as uploads-*; the project goes in projects"
+            yield FieldError(f"{field}[{index}].topics", fix)
+
+
+def _validate_eventing(policy: EventingPolicy) -> Iterator[FieldError]:
+    yield from _topic_faults("allowedSinkTopics", policy.allowed_sink_topics)
+
+
+POLICY = Section(
+    "eventing", EventingPolicy, "What Brokers, Triggers and sources may reach.", _validate_eventing
+)
+SOURCE_POLICY = Section(
+    "sources",
+    SourcePolicy,
+    "Which topics CloudPubSubSources may read.",
+    lambda policy: _topic_faults("allowedTopics", policy.allowed_topics),
 )
 
 

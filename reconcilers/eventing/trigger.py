@@ -1,5 +1,7 @@
 """trigger-controller: a Trigger's retry queue, its subscriber, and its target in the targets-config."""
 
+from msgspec.structs import replace
+
 from reconcilers.api import (
     DESTINATION_READS,
     NOT_CHECKED,
@@ -20,38 +22,28 @@ from reconcilers.api import (
     resolve_destination,
 )
 from reconcilers.eventing.admission import TRIGGER_ADMISSION, dependency_of, validate_broker
-from reconcilers.eventing.annotations import (
-    DEAD_LETTERS,
-    DELETION_POLICY,
-    DELIVERY,
-    DELIVERY_SWITCH,
-    is_paused,
-)
-from reconcilers.eventing.destinations import missing_topic, reference_to, resolve_dead_letter
-from reconcilers.eventing.entries import target_for
+from reconcilers.eventing.annotations import DEAD_LETTERS, DELETION_POLICY, DELIVERY_SWITCH, retains
+from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
+from reconcilers.eventing.destinations import reference_to, report_delivery, resolve_dead_letter
+from reconcilers.eventing.entries import trigger_target
 from reconcilers.eventing.next_steps import NEXT_STEPS
 from reconcilers.eventing.queues.admin import PERMISSIONS
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.queues.retention import (
-    POLICY,
-    RETENTION_READS,
-    find_queue,
-    is_retained,
-    is_retained_at_deletion,
-    release_queues,
+from reconcilers.eventing.queues.retention import RETENTION_READS, provide, release, retention_of
+from reconcilers.eventing.queues.specs import (
+    Policy,
+    Retention,
+    cloud_resources,
+    dead_letter_queue_id,
+    inlet_queue,
+    queue_id,
+    retry_queue,
 )
-from reconcilers.eventing.queues.specs import cloud_resources, queue_id, retry_queue
-from reconcilers.eventing.reports.delivery_health import (
-    DATA_PLANE_READS,
-    DELIVERING,
-    DELIVERY_PAUSED,
-    delivery_health,
-)
-from reconcilers.eventing.reports.observations import Fault
-from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing
-from reconcilers.eventing.settings import SETTINGS
+from reconcilers.eventing.reports.delivery_health import DATA_PLANE_READS, DELIVERING, delivery_health
+from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing, stored
+from reconcilers.eventing.settings import POLICY, SETTINGS
 from reconcilers.eventing.targets.delivery import delivery_for
-from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
+from reconcilers.eventing.types import DEAD_LETTERS_READY, TRIGGER_FINALIZER, Broker, Trigger
 
 _CONDITIONS = (
     "BrokerReady",
@@ -75,6 +67,7 @@ def _what_triggers_see(broker: Broker) -> object:
         broker.faults,
         policies,
         ready and (ready.status, ready.reason),
+        broker.status.is_true(DEAD_LETTERS_READY) and dead_letter_queue_id(broker),
     )
 
 
@@ -119,49 +112,51 @@ async def reconcile(ctx: Context, trigger: Trigger) -> None:
             )
     spec = spec or broker.spec.delivery
 
-    config, retain = ctx.use(routing), await is_retained(ctx, trigger, broker)
-    id = await find_queue(ctx, trigger, retain)
-    wanted = retry_queue(trigger, id, retain, delivery_for(spec)) if id else None
-    queue = config.queue(trigger, id, wanted is not None and await ctx.use(provisioner).ensure(ctx, wanted))
+    config, retention = ctx.use(routing), await retention_of(ctx, trigger, broker)
+    queue = await provide(ctx, retry_queue(trigger, delivery_for(spec)), retention, config.queue(trigger))
     subscriber = await _resolve_subscriber(ctx, trigger)
     sink = spec.dead_letter_sink if spec else None
     dead_letter = await resolve_dead_letter(ctx, sink)
     async with ctx.step("DependencyReady", keep_going=True):
         await _check_dependency(ctx, trigger)
-    # While the sink does not resolve, park all events, so that none that runs out of retries misses the sink.
+    # While the sink does not resolve, queue all events, so that none that runs out of retries misses the sink.
     deliver_to = subscriber if sink is None or dead_letter else None
     async with ctx.step("TargetsConfigReady", keep_going=True):
-        target = target_for(
-            trigger, broker, ctx.settings, queue, deliver_to, delivery_for(spec, dead_letter), retain=retain
-        )
-        if pending := config.put_trigger(trigger, broker, target):
-            await ctx.park(pending)
-    await _report_delivery(ctx, trigger, subscriber, dead_letter)
+        delivery, retain = delivery_for(spec, dead_letter), retention.policy is not Policy.DELETE
+        target = trigger_target(trigger, broker, ctx.settings, queue, deliver_to, delivery, retain=retain)
+        target = replace(target, refilled_at=ctx.use(provisioner).refilled_at(queue.topic))
+        await stored(ctx, config.put_trigger(trigger, broker, target))
+    await report_delivery(ctx, trigger, subscriber, dead_letter, "the subscriber")
+    ctx.use(dead_letter_census).report(
+        ctx, config.dead_letter_queue(broker.key), trigger.metadata.name, queue.topic
+    )
     # Last, and read again: a Broker made together with its Triggers is Ready by now, which saves each a write.
     async with ctx.step("BrokerReady"):
         _follow(await _live_broker(ctx, trigger))
 
 
 async def finalize(ctx: Context, trigger: Trigger) -> None:
+    retention = await _retention_at_deletion(ctx, trigger)
+    await stored(ctx, ctx.use(routing).remove_trigger(trigger, retain=retention.policy is not Policy.DELETE))
+    await release(ctx, retry_queue(trigger), retention)
+    for health in (ctx.use(delivery_health), ctx.use(dead_letter_census)):
+        health.forget(trigger.metadata.uid)
+
+
+async def _retention_at_deletion(ctx: Context, trigger: Trigger) -> Retention:
     broker = await ctx.get(Broker, trigger.spec.broker, view=_what_triggers_see)
-    retain = await is_retained_at_deletion(ctx, trigger, broker)
-    if pending := ctx.use(routing).remove_trigger(trigger, retain=retain):
-        await ctx.park(pending)
-    await release_queues(ctx, trigger, retain)
-    ctx.use(delivery_health).forget(trigger.metadata.uid)
-
-
-async def _report_delivery(
-    ctx: Context, trigger: Trigger, subscriber: Address | None, sink: Address | None
-) -> None:
-    if is_paused(trigger):
-        message = f"The annotation {DELIVERY} holds its events in its retry queue"
-        known: Fault | None = Fault(DELIVERY_PAUSED, message)
-    else:
-        known = await missing_topic(ctx, sink)
-    # Without the query, which may hold a key.
-    address = mask_credentials(subscriber.url).partition("?")[0] if subscriber else "the subscriber"
-    ctx.use(delivery_health).report(ctx, DELIVERING, address, known)
+    retention, provision = await retention_of(ctx, trigger, broker, fresh=True), ctx.use(provisioner)
+    if broker is not None or retains(trigger) is not None:
+        return retention
+    # The Broker's policy went with the Broker. Its queue shows what it was, or else the Trigger's own does.
+    await provision.wait_listed(ctx)
+    gone = inlet_queue(Broker(replace(trigger.metadata, name=trigger.spec.broker)))
+    queues = provision.index.named_like(gone) + provision.index.held_by(retry_queue(trigger))
+    ours = (each for each in queues if each.cluster == provision.admin.cluster)
+    policy = next(
+        (each.policy for each in ours if each.namespace_uid == retention.namespace_uid), Policy.KEEP
+    )
+    return retention if policy is Policy.KEEP else replace(retention, policy=policy)
 
 
 async def _live_broker(ctx: Context, trigger: Trigger) -> Broker:
@@ -245,15 +240,15 @@ TRIGGER = Descriptor(
     finalizer=TRIGGER_FINALIZER,
     finalize_vanished=True,
     conditions=_CONDITIONS,
-    advisory_conditions=(DELIVERING,),
-    health_conditions=(DELIVERING,),
+    advisory_conditions=(DELIVERING, DEAD_LETTERS_CLEARED),
+    health_conditions=(DELIVERING, DEAD_LETTERS_CLEARED),
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
     reads=(*ROUTING_READS, *RETENTION_READS, *DESTINATION_READS, *DATA_PLANE_READS),
     reads_any=True,
     writes=ROUTING_WRITES,
-    shared=(provisioner, routing, delivery_health),
+    shared=(provisioner, routing, delivery_health, dead_letter_census),
     sections=(POLICY,),
     settings=SETTINGS,
     admission=TRIGGER_ADMISSION,

@@ -1,6 +1,5 @@
 import asyncio
 import time
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -17,8 +16,7 @@ DAY = 86400
 @pytest.fixture
 def admin(queues, target):
     """The manager's own way to Pub/Sub, so that the requests are those that it sends."""
-    leader = SimpleNamespace(settings=target.settings, check_leadership=lambda: target.seconds)
-    return PubSubAdmin(leader, queues.pubsub, "cluster")
+    return PubSubAdmin(queues.pubsub, "cluster")
 
 
 async def test_queue_comes_back_as_the_manager_made_it(admin, target):

@@ -220,7 +220,7 @@ def test_controllers_gates_and_replicas_follow_the_registry_and_the_reports(worl
     controllers = {each["name"]: each for each in world.admin.rows("controllers/")}
     assert set(controllers) == {each.name for each in registry.load().descriptors}
     assert controllers["trigger-controller"]["state"] == "Running"
-    assert "off by default" in controllers["pubsub-orphan-controller"]["reason"]
+    assert controllers["pubsub-orphan-controller"]["state"] == "Running"
     gate = next(each for each in world.admin.rows("feature-gates/") if each["name"] == "AlloyDB")
     assert (gate["enabled"], gate["stage"]) == (True, "Beta") and "alloydb-instance-controller" in gate[
         "controllers"

@@ -132,7 +132,7 @@ def test_each_thing_that_can_be_done_with_dead_letters_takes_a_right_of_its_own(
 def test_given_up_event_is_a_root_cause_on_the_overview_and_in_why(world):
     name = failing(world, "lost")
     cause = world.shown("Trigger", "shop", name, health="Failing")["causes"][0]
-    assert cause["reason"] == "DeadLettered" and "HTTP 400" in cause["message"]
+    assert cause["reason"] in ("DeadLettered", "DeadLettersWaiting") and "HTTP 400" in cause["message"]
     assert name in [each["cause"]["subject"]["name"] for each in world.admin.json("overview/")["causes"]]
     why = world.run("why", "trigger", name, "-n", "shop", "--exit-code")
     assert why.wait() == 3 and "is Failing" in why.log and "HTTP 400" in why.log
@@ -157,6 +157,42 @@ def test_purge_asks_first_and_spares_what_came_since(world, visit):
     expect(page.locator("#toast")).to_have_text("Purged 1.")
     page.get_by_role("link", name="new", exact=True).click()
     expect(page.locator("#data pre")).to_have_text("<b>the-payload</b>")
+    assert flaws(page) == []
+
+
+def test_confirmation_stays_what_it_was_whoever_reads_the_list_meanwhile(world, visit):
+    name = failing(world, "1", "2")
+    route = f"dead-letters/shop/{name}/"
+    page = live(visit(f"/{route}?newerThan=2h&source=/test"))
+    expect(page.get_by_label("Newer than")).to_have_value("2h")
+    expect(page.get_by_label("Source")).to_have_value("/test")
+    page.get_by_role("link", name="Purge").click()
+    purge = live(page).get_by_role("button", name="Purge 2").get_attribute("formaction")
+    assert world.admin.post(f"/api/v1/{route}replay/?id=1").json()["count"] == 1
+    expect(page.locator("#confirm")).to_contain_text("no longer the ones that you were shown")
+    refused = world.admin.post(f"/api/v1{purge}")
+    assert refused.status_code == 409 and world.admin.json(route)["total"] == 1
+    assert "is no age; write one such as" in world.admin.get(f"/{route}?newerThan=soon").text
+
+
+def test_deleted_triggers_letters_are_paged_under_its_broker_and_its_queue_shows_as_kept(world, visit):
+    name = failing(world, *map(str, range(3)))
+    world.api.delete("Trigger", name, "shop")
+    eventually(lambda: "among its Broker's" in world.admin.get(f"/api/v1/dead-letters/shop/{name}/").text)
+    page = live(visit(f"/dead-letters/shop/Broker:default/?of={name}&limit=2"))
+    expect(page.locator("#letters tbody tr")).to_have_count(2)
+    assert flaws(page) == []
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator("#letters tbody tr")).to_have_count(1)
+    route = f"/api/v1/dead-letters/shop/Broker:default/%s/?of={name}"
+    assert world.admin.post(route % "replay").status_code == 409
+    assert world.user("shop").post(route % "purge").status_code == 403
+    assert world.admin.post(route % "purge").json()["count"] == 3
+
+    assert eventually(lambda: world.user("shop").rows("kept-queues/"))[0]["name"] == name
+    assert world.user("default").rows("kept-queues/") == []
+    page = live(visit("/kept-queues/"))
+    expect(page.locator("#kept")).to_contain_text(f"queue/cre-tgr_shop_{name}_")
     assert flaws(page) == []
 
 

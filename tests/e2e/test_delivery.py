@@ -6,7 +6,6 @@ import json
 import socket
 import ssl
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from itertools import pairwise
@@ -19,12 +18,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from reconcilers.eventing.reports.traffic import total, traffic_of
 from reconcilers.kube.core import Lease
 from reconcilers.kube.decoding import convert
 from reconcilers.runtime.process.replicas import read_replica
 from tests.dataplane.rig import Gate, Subscribers, event_headers, running
+from tests.reconcilers.eventing.cluster import dead_letter_queue_id
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 QUICK = {"backoffDelay": "PT0.05S"}
@@ -127,7 +126,7 @@ def test_a_sender_that_expects_100_continue_gets_it(rig, bus):
 
 
 def test_the_largest_event_survives_a_retry_and_a_dead_letter_topic(rig, bus, eventually):
-    rig.pubsub.create_topic(bus.name)
+    rig.create_topic(bus.name)
     rig.pubsub.create_subscription(bus.name, bus.name)
     sink = {"uri": f"pubsub://{bus.name}"}
     bus.trigger(
@@ -540,9 +539,15 @@ def test_dead_letters_are_listed_shown_replayed_and_purged_from_the_command_line
     assert (again, len(bus.got("b"))) == (first, 3)
     assert (events(rig, bus, "purge", "--yes", "--id=1", name="b")[0], kept()) == (0, 2)
     said = [
-        each["message"] for name in "ab" for each in rig.events(bus.full(name)) if each["type"] == "Normal"
+        each["message"]
+        for name in "ab"
+        for each in rig.events(bus.full(name))
+        if each["reason"] in ("DeadLettersReplayed", "DeadLettersPurged")
     ]
-    assert [each.partition(" ")[2] for each in said] == ["replayed 3 dead letters", "purged 1 dead letter"]
+    assert [each.partition(" ")[2] for each in said] == [
+        "replayed 3 dead letters",
+        "purged 1 dead letter (id=1)",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -557,24 +562,3 @@ def test_dead_letters_are_listed_shown_replayed_and_purged_from_the_command_line
 def test_a_wrong_events_command_says_why(rig, words, code, text):
     command = rig.sandbox.run("events", *words)
     assert (command.wait(), text in command.log) == (code, True), command.log
-
-
-def test_a_replica_serves_dead_letters_to_whoever_has_its_token(rig, bus):
-    kept = give_up_three(bus)
-    (lease,) = rig.api.list("Lease", rig.namespace, labelSelector="pilothouse.dev/replica=broker")
-    token = {"Authorization": f"Bearer {read_replica(convert(Lease, lease)).detail_token}"}
-    path = f"/detail/dead-letters/{rig.namespace}/{bus.full('a')}"
-
-    def call(method, suffix):
-        return json.loads(rig.request(method, path + suffix, token).text)
-
-    assert rig.request("POST", f"{path}/purge").status == 401
-    for method, suffix, status in (("GET", "?ids=1", 400), ("GET", "/purge", 404), ("GET", "x", 404)):
-        assert rig.request(method, path + suffix, token).status == status
-    with ThreadPoolExecutor(2) as threads:
-        listed, shown = threads.map(call, ["GET"] * 2, ["?limit=2", "/events?id=3"])
-    assert (listed["total"], [each.get("content") for each in listed["letters"]]) == (3, [None] * 2)
-    assert base64.b64decode(shown["letters"][0]["content"]["data"]) == b'{"order": 3}'
-    assert call("POST", f"/replay?key={shown['letters'][0]['key']}") == {"count": 1, "complete": True}
-    assert (call("POST", "/purge")["count"], kept()) == (2, 3)
-    assert (bus.wait("a", 4)[3].id, bus.count("a", "replayed")) == ("3", 1)

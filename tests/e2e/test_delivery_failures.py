@@ -16,9 +16,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from controlplane.sandbox.process import Process, free_port
-from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from tests.dataplane.rig import Gate, event_headers, running
 from tests.faults.events import FAULTS, Storm
+from tests.reconcilers.eventing.cluster import dead_letter_queue_id
 from tests.releases import first_release
 
 QUICK = {"backoffDelay": "PT0.05S"}

@@ -48,7 +48,7 @@ def test_help_lists_every_controller_and_marks_the_gated_and_the_off(offline):
     code, text = offline("runcontrollers", "--help", "--feature-gates=AllBeta=false")
     assert code == 0 and all(each.name in text for each in load().descriptors)
     assert "alloydb-instance-controller (gate AlloyDB" in text
-    assert "pubsub-orphan-controller (off by default" in text
+    assert "pubsub-orphan-controller (cloud provider" in text
 
 
 @pytest.mark.parametrize(

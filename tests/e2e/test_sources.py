@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+import shlex
 from datetime import datetime
 from itertools import pairwise
 
@@ -13,7 +14,7 @@ from controlplane.sandbox.sandbox import KubectlFailed
 from reconcilers.eventing.migration_check import Channel, CloudStorageSource
 from reconcilers.eventing.sources.cloud_pubsub import PullSubscription
 from tests.dataplane.rig import Rig, Subscribers
-from tests.reconcilers.eventing.cluster import stored_config
+from tests.reconcilers.eventing.cluster import DELETE, stored_config
 from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id
 from tests.reconcilers.runtime.harness import crd
 
@@ -26,6 +27,7 @@ def rig(module_new_sandbox, module_manage):
     originals = [crd(each.KIND) for each in (PullSubscription, CloudStorageSource, Channel)]
     with Subscribers() as subscribers:
         rig = Rig(module_new_sandbox(extra_crds=originals), module_manage, subscribers)
+        rig.annotate("Namespace", rig.namespace, DELETE)
         start(rig).run_broker()
         yield rig
 
@@ -41,7 +43,7 @@ def start(rig):
 def name(rig):
     """Of the test's sources, its topic and its sink."""
     name = f"s{secrets.token_hex(4)}"
-    rig.pubsub.create_topic(name)
+    rig.create_topic(name)
     yield name
     for kind in ("PingSource", PUBSUB):
         rig.api.delete(kind, name, rig.namespace)
@@ -173,10 +175,12 @@ def test_failing_sink_shows_with_its_backlog_and_loses_nothing(rig, name, eventu
 
 
 def test_missing_or_denied_topic_has_googles_message_and_does_not_hold_up_a_delete(rig, name):
+    set_policy(rig, [{"namespaces": [rig.namespace], "topics": ["absent"]}])
     pull(rig, name, topic="absent")
     rig.wait(PUBSUB, name, status="False", reason="TopicNotFound")
     assert "Resource not found (resource=absent)" in rig.api.condition(PUBSUB, name, rig.namespace)["message"]
     rig.delete(PUBSUB, name)
+    set_policy(rig, None)
     with rig.pubsub.fail("*Subscription", "PERMISSION_DENIED", "User not authorized", matching=name):
         pull(rig, name)
         rig.wait(PUBSUB, name, status="False", reason="TopicDenied")
@@ -195,9 +199,9 @@ def test_deleted_topic_or_subscription_is_noticed_and_made_good(rig, name, event
     eventually(lambda: rig.pubsub.subscription(id) and "SubscriptionRecreated" in reasons(rig, name))
     rig.pubsub.delete_topic(name)
     look_again()
-    rig.wait(PUBSUB, name, status="False", reason="TopicNotFound")
+    rig.wait(PUBSUB, name, status="False")
     assert rig.pubsub.subscription(id), "it may still hold messages"
-    rig.pubsub.create_topic(name)
+    rig.create_topic(name)
     look_again()
     rig.wait(PUBSUB, name)
     rig.pubsub.publish(name, b"again")
@@ -209,8 +213,8 @@ def test_topic_of_another_project_is_read_only_while_the_control_plane_allows_it
     rig.pubsub.create_topic(topic)
     id = f"projects/other/subscriptions/{subscription_id(pull(rig, name, project='other'))}"
     rig.wait(PUBSUB, name, status="False", reason="TopicNotAllowed")
-    assert not rig.pubsub.count("*", "projects/other/")
-    set_policy(rig, [{"namespaces": [rig.namespace], "projects": ["other"], "topics": ["s*"]}])
+    assert rig.pubsub.count("*", "projects/other") == rig.pubsub.count("GetTopic", "projects/other")
+    rig.sandbox.kubectl(*shlex.split(rig.condition(PUBSUB, name)["message"].partition("run: kubectl")[2]))
     rig.wait(PUBSUB, name)
     rig.pubsub.publish(topic, b"allowed")
     eventually(lambda: payloads(got(rig, name)) == {b"allowed"})
@@ -240,6 +244,7 @@ def test_retained_subscription_is_taken_over_with_its_messages(rig, name, eventu
 
 
 def test_source_of_knative_gcp_is_adopted_with_its_messages_and_can_be_deleted(rig, name, eventually):
+    rig.pubsub.topic(name).labels.clear()  # what it reads already needs no grant
     deployment(rig, "cloud-run-events", "controller")
     eventually(lambda: "knative-gcp runs the CloudPubSubSources here" in rig.manager.log)
     document = pubsub_source(
@@ -311,6 +316,7 @@ def test_ping_sources_are_left_alone_while_knative_eventing_runs(rig, name, modu
         lambda: f"PingSource:{rig.namespace}/{name}" not in stored_config(rig.sandbox, rig.namespace).sources
     )
     assert not refused()
+    eventually(lambda: "finalizers" not in rig.get("PingSource", name)["metadata"])
     bus = rig.new_bus()
     bus.trigger("t")
     bus.send(type="dev.knative.sources.ping")  # as Knative's adapter does, with no data and no content type

@@ -20,8 +20,8 @@ import aiohttp
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import Sandbox
 from controlplane.sandbox.waiting import eventually
-from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from tests.dataplane.rig import event_headers, running
+from tests.reconcilers.eventing.cluster import dead_letter_queue_id
 
 DELIVERY = {"retry": 2, "backoffDelay": "PT0.1S"}
 RETAIN = {"pilothouse.dev/deletion-policy": "retain"}

@@ -14,7 +14,7 @@ from reconcilers.kube.client import connect
 from reconcilers.kube.core import ConfigMap
 from reconcilers.kube.errors import ApiError
 from tests.faults.sources import TOPIC
-from tests.reconcilers.eventing.cluster import CLASS, queue_id, stored_config
+from tests.reconcilers.eventing.cluster import CLASS, dead_letter_queue_id, queue_id, stored_config
 
 
 def check_settled(sandbox, world):
@@ -82,7 +82,8 @@ def _check_statuses(objects, ours, addresses):
 
 def _check_pubsub(pubsub, ours, routed, sources):
     ids = {queue_id(each) for each in (*ours.values(), *routed)}
-    ids |= {queues.dead_letter_queue_id(queue_id(each)) for each in ours.values()}
+    ids |= {dead_letter_queue_id(queue_id(each)) for each in ours.values()}
+    ids |= sources.queues()
     with pubsub.lock:
         for resources, wanted in (
             (pubsub.topics, ids | {TOPIC}),
@@ -137,7 +138,9 @@ class ConfigHistory:
     def _note_the_end(self, old, new):
         if new is None and old.metadata.finalizers:
             self.held_to_the_end.add(
-                queues.id_for("cre-src", old) if isinstance(old, CloudPubSubSource) else queues.queue_id(old)
+                queues.source_subscription(old).own_id
+                if isinstance(old, CloudPubSubSource)
+                else queues.queue_id(old)
             )
 
     async def _follow(self):

@@ -4,6 +4,7 @@ import itertools
 from contextlib import suppress
 
 from reconcilers.kube.errors import NotFound
+from tests.reconcilers.eventing.cluster import queue_id
 from tests.reconcilers.eventing.sources import ping_source, pubsub_source, subscription_id
 
 TOPIC = "uploads"
@@ -20,7 +21,7 @@ class Sources:
             world,
         )
         self._serial, self._live = itertools.count(), {}
-        sandbox.pubsub.create_topic(TOPIC)
+        sandbox.pubsub.create_topic(TOPIC, labels={"pilothouse-namespace": namespace})
         for kind in ("PingSource", "CloudPubSubSource"):
             self._apply(kind, f"s{next(self._serial)}")
 
@@ -37,6 +38,11 @@ class Sources:
         return {
             subscription_id(each) for (kind, _), each in self._live.items() if kind == "CloudPubSubSource"
         }
+
+    def queues(self):
+        uid = self._api.get("Namespace", self._namespace)["metadata"]["uid"]
+        shared = {f"cre-sdl_{self._namespace}_sources_{uid}"} if self._live else set()
+        return shared | set(map(queue_id, self._live.values()))
 
     def check_settled(self, config):
         kinds = ("PingSource", "CloudPubSubSource")
@@ -73,8 +79,8 @@ class Sources:
 
     def _delete(self, document):
         id = subscription_id(document)
-        self._world.doomed.add(id)
+        self._world.doomed.update((id, queue_id(document)))
         with suppress(NotFound):
             path = self._api.path(document["kind"], document["metadata"]["name"], self._namespace)
             if "deletionTimestamp" not in self._api.request("DELETE", path)["metadata"]:
-                self._world.went_at_once.add(id)
+                self._world.went_at_once.update((id, queue_id(document)))

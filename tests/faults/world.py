@@ -3,12 +3,17 @@
 import itertools
 from contextlib import suppress
 
-from reconcilers.eventing.queues.specs import dead_letter_queue_id
 from reconcilers.kube.errors import NotFound
 from tests.faults.databases import Databases
 from tests.faults.sources import Sources
 from tests.reconcilers.alloydb.tenant import Tenant
-from tests.reconcilers.eventing.cluster import broker_document, queue_id, trigger_document
+from tests.reconcilers.eventing.cluster import (
+    DELETE,
+    broker_document,
+    dead_letter_queue_id,
+    queue_id,
+    trigger_document,
+)
 
 ANCHOR = "anchor"
 BROKERS = (ANCHOR, "b1", "b2")
@@ -29,6 +34,8 @@ class World:
         self.triggers, self.databases = {}, Databases(self.tenant, rng, self.doomed)
         self.sources = Sources(sandbox, self.namespace, rng, self)
         self._serial = itertools.count()
+        # So that a queue that is left is a leak. `tests.faults.events` runs without the annotation.
+        self.api.patch("Namespace", self.namespace, "", {"metadata": {"annotations": DELETE}})
         self.api.apply(broker_document(self.namespace, ANCHOR))
         # Just under what one ConfigMap holds, so that changes carry the config back and forth across that line.
         for number in range(17):
@@ -93,8 +100,11 @@ class World:
     def may_be_deleted(self, resource):
         """A Trigger also gives up its queue when its Broker goes."""
         owner = next((each for each in list(self.triggers.values()) if queue_id(each) == resource), None)
-        return resource in self.doomed or (
-            owner is not None and owner["spec"]["broker"] in self.deleted_brokers
+        # The sources share their dead letters, which go with the last of them.
+        return (
+            resource in self.doomed
+            or resource.startswith(("cre-cur_", "cre-sdl_"))
+            or (owner is not None and owner["spec"]["broker"] in self.deleted_brokers)
         )
 
     def _delete(self, document):

@@ -111,7 +111,7 @@ PilothouseDeadLettersWaiting:
   at: 31
   fires: {'pilothouse_queue_events{namespace="shop",name="b",queue="dead_letters"}': 1x60}
   labels: {namespace: shop, name: b}
-  says: Broker shop/b holds dead letters.
+  says: shop/b holds dead letters.
   quiet:
     'pilothouse_queue_events{namespace="shop",name="b",queue="dead_letters"}': "0x60"
     'pilothouse_queue_events{namespace="shop",name="b",queue="broker"}': 5x60

@@ -190,7 +190,7 @@ def test_events_are_filtered_retried_given_up_and_replayed(world):
 def test_a_schedule_and_a_topic_feed_the_broker(world):
     sink = {"ref": BROKER | {"name": "orders"}}
     subscribe(world, "everything")
-    world.sandbox.pubsub.create_topic("invoices")
+    world.sandbox.pubsub.create_topic("invoices", labels={"pilothouse-namespace": "shop"})
     world.api.apply(ping_source("shop", "tick", schedule="* * * * * *", timezone="Europe/Berlin", sink=sink))
     world.api.apply(pubsub_source("shop", "invoices", "invoices", sink=sink))
     world.api.wait("CloudPubSubSource", "invoices", "shop")

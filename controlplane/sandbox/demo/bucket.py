@@ -21,6 +21,6 @@ def announce_files(stage: Stage) -> None:
             attributes = {"eventType": "OBJECT_FINALIZE", "bucketId": "shop-invoices", "objectId": name}
             pubsub.publish(_TOPIC, json.dumps({"bucket": "shop-invoices", "name": name}).encode(), attributes)
 
-    pubsub.create_topic(_TOPIC)
+    pubsub.create_topic(_TOPIC, labels={"pilothouse-namespace": "shop"})
     threading.Thread(target=announce, daemon=True).start()
     stage.stack.callback(stop.set)

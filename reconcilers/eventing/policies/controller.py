@@ -18,7 +18,7 @@ from reconcilers.api import (
 )
 from reconcilers.eventing.policies.rules import ADMISSION, applies, faults
 from reconcilers.eventing.policies.types import EventPolicy, subject_of
-from reconcilers.eventing.queues.retention import POLICY, EventingPolicy
+from reconcilers.eventing.settings import POLICY, EventingPolicy
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, reads_of, stand_down_for
 from reconcilers.eventing.types import Broker, Mode, PolicyName
 

@@ -16,9 +16,9 @@ from reconcilers.api import (
 from reconcilers.eventing.data_plane_settings import REQUIRE_TOKEN
 from reconcilers.eventing.policies.rules import applies
 from reconcilers.eventing.policies.types import EventPolicy
-from reconcilers.eventing.queues.retention import POLICY, EventingPolicy
 from reconcilers.eventing.reports.delivery_health import DATA_PLANE_LEASES
 from reconcilers.eventing.reports.senders import REFUSED, merged, refused_senders
+from reconcilers.eventing.settings import POLICY, EventingPolicy
 from reconcilers.eventing.types import Broker
 
 

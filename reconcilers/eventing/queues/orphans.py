@@ -1,17 +1,38 @@
 """pubsub-orphan-controller: finds this cluster's topics and subscriptions that no object owns any more."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import product
 from typing import Annotated, NamedTuple
 
 import structlog
 from msgspec import Meta
 
-from reconcilers.api import Cache, Context, ControlPlane, Descriptor, Environment, Read, Section, Value
+from reconcilers.api import (
+    Context,
+    ControlPlane,
+    Descriptor,
+    Environment,
+    NotFound,
+    Object,
+    Read,
+    Section,
+    Value,
+    Watch,
+)
 from reconcilers.eventing.queues.admin import PERMISSIONS, PUBSUB_READS, PubSubAdmin
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.queues.specs import PREFIXES, RETAIN, RETAINED_SECONDS, RETAINED_UNTIL, owner_uid
+from reconcilers.eventing.queues.specs import (
+    KEPT_SECONDS,
+    KEPT_UNTIL,
+    OUR_PREFIX,
+    OWNER,
+    RETAIN,
+    namespace_in,
+    sources_dead_letter_queue,
+)
 from reconcilers.eventing.settings import SETTINGS
 from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
 
@@ -19,6 +40,9 @@ log = structlog.get_logger()
 
 FOUND = "PubSubOrphansFound"
 _NAMED = 5
+_SOURCES = sources_dead_letter_queue("").prefix
+
+Kinds = Sequence[type[Object]]
 
 
 class OrphanPolicy(Value, frozen=True):
@@ -33,33 +57,35 @@ POLICY = Section("pubsubOrphans", OrphanPolicy, "What pubsub-orphan-controller d
 
 
 class OrphanHistory(NamedTuple):
-    cache: Cache
+    env: Environment
     # When each orphan was first seen. A restart begins the grace period anew, which errs on the safe side.
     first_seen: dict[str, float]
 
 
 @asynccontextmanager
 async def orphan_history(env: Environment) -> AsyncIterator[OrphanHistory]:
-    yield OrphanHistory(env.cache, {})
+    yield OrphanHistory(env, {})
 
 
-async def reconcile(ctx: Context, _: ControlPlane) -> None:
+async def _reconcile(sources: Kinds, ctx: Context, _: ControlPlane) -> None:
     policy = await ctx.section(POLICY) or OrphanPolicy()
     ctx.requeue_after(policy.interval_seconds)
-    queues, (cache, first_seen) = ctx.use(provisioner), ctx.use(orphan_history)
+    queues, (env, first_seen) = ctx.use(provisioner), ctx.use(orphan_history)
 
     # The cloud first: whatever it lists was made for an object that the cache already held.
-    found = await _this_clusters(queues.admin, cache.namespaces)
-    orphans = _unowned(found, await _owners(cache))
+    found = await _this_clusters(queues.admin, env.cache.namespaces)
+    orphans = _unowned(found, await _owners(env, sources)) if found else set()
     now = time.monotonic()
     for id in first_seen.keys() - orphans:
         del first_seen[id]
     overdue = {id for id in orphans if now - first_seen.setdefault(id, now) >= _grace(found[id], policy)}
     _report(ctx, orphans, policy)
     if policy.delete and overdue:
-        for id in sorted(overdue & _unowned(found, await _owners(cache, fresh=True))):
-            await queues.delete(id)
-            log.info("deleted an orphaned topic and subscription", id=id)
+        for id in sorted(overdue & _unowned(found, await _owners(env, sources, fresh=True))):
+            if not queues.is_used(id):
+                ctx.event("QueueDeleted", f"Deleted the orphaned queue {id}, with any events in it")
+                await queues.delete(id)
+                log.info("deleted an orphaned topic and subscription", id=id)
             orphans.remove(id)
         _report(ctx, orphans, policy)
 
@@ -75,27 +101,35 @@ async def _this_clusters(admin: PubSubAdmin, namespaces: tuple[str, ...]) -> dic
         id: each
         for id, each in labels.items()
         if each.get("cluster") == admin.cluster
-        and id.partition("_")[0] in PREFIXES.values()
+        and id.startswith(OUR_PREFIX)
         and (not namespaces or each.get("namespace") in namespaces)
     }
 
 
 def _unowned(found: dict[str, dict[str, str]], owners: set[str]) -> set[str]:
-    """A queue that was retained on purpose is no orphan. It expires by itself."""
+    """A queue that was kept on purpose is no orphan. It expires by itself."""
     return {
         id
         for id, labels in found.items()
-        if owner_uid(id, labels) not in owners and RETAINED_UNTIL not in labels
+        # The dead letters of a namespace's sources belong to any of them.
+        if (namespace_in(id) if id.startswith(_SOURCES) else labels.get(OWNER) or id.rpartition("_")[2])
+        not in owners
+        and KEPT_UNTIL not in labels
     }
 
 
 def _grace(labels: dict[str, str], policy: OrphanPolicy) -> int:
     """An object with the policy `retain` may be on its way back from a backup."""
-    return max(policy.grace_seconds, RETAINED_SECONDS if RETAIN in labels else 0)
+    return max(policy.grace_seconds, KEPT_SECONDS if RETAIN in labels else 0)
 
 
-async def _owners(cache: Cache, fresh: bool = False) -> set[str]:
-    """The uids of the objects that have queues."""
+async def _owners(env: Environment, sources: Kinds, fresh: bool = False) -> set[str]:
+    """The uids of the objects that have queues, and the names of the namespaces that have sources."""
+    cache, owners = env.cache, set[str]()
+    for kind, namespace in product(sources, cache.namespaces or ("",)):
+        with suppress(NotFound):
+            for source in (await env.client.list(kind, namespace))[0]:
+                owners |= {source.metadata.uid, source.metadata.namespace}
     # Not through the context: a pass for every change to a Trigger would list the whole project each time.
     with cache.watch(Broker) as brokers, cache.watch(Trigger) as triggers:
         for informer in (brokers, triggers):
@@ -103,12 +137,16 @@ async def _owners(cache: Cache, fresh: bool = False) -> set[str]:
                 await informer.refresh()
             await informer.wait_synced()
         ours = {key for key, broker in brokers.objects.items() if broker.ours}
-        return {brokers.objects[key].metadata.uid for key in ours} | {
-            each.metadata.uid
-            for each in triggers.objects.values()
-            if TRIGGER_FINALIZER in each.metadata.finalizers
-            or (each.metadata.namespace, each.spec.broker) in ours
-        }
+        return (
+            owners
+            | {brokers.objects[key].metadata.uid for key in ours}
+            | {
+                each.metadata.uid
+                for each in triggers.objects.values()
+                if TRIGGER_FINALIZER in each.metadata.finalizers
+                or (each.metadata.namespace, each.spec.broker) in ours
+            }
+        )
 
 
 def _report(ctx: Context, orphans: set[str], policy: OrphanPolicy) -> None:
@@ -126,21 +164,26 @@ def _report(ctx: Context, orphans: set[str], policy: OrphanPolicy) -> None:
     ctx.mark(FOUND, "True", "OrphansFound", f"No object owns these topics and subscriptions: {names}. {fate}")
 
 
-PUBSUB_ORPHAN = Descriptor(
-    name="pubsub-orphan-controller",
-    summary="Reports this cluster's topics and subscriptions that have no owner, and deletes them if told to.",
-    kind=ControlPlane,
-    reconcile=reconcile,
-    disabled_by_default=True,
-    cloud_provider=True,
-    needs_project=True,
-    cloud_permissions=PERMISSIONS,
-    conditions=(FOUND,),
-    condition_name="PubSubOrphanController",
-    reads=(Read(Broker), Read(Trigger), *PUBSUB_READS),
-    shared=(provisioner, orphan_history),
-    settings=SETTINGS,
-    sections=(POLICY,),
-    workers=1,
-    deadline_seconds=900,
-)
+def orphan_controller(sources: Kinds) -> Descriptor[ControlPlane]:
+    return Descriptor(
+        name="pubsub-orphan-controller",
+        summary="Reports this cluster's topics and subscriptions that have no owner, and deletes them if told to.",
+        kind=ControlPlane,
+        reconcile=partial(_reconcile, sources),
+        cloud_provider=True,
+        needs_project=True,
+        cloud_permissions=PERMISSIONS,
+        conditions=(FOUND,),
+        condition_name="PubSubOrphanController",
+        reads=(
+            Read(Broker),
+            Read(Trigger),
+            *(Read(each, Watch.ON_DEMAND) for each in sources),
+            *PUBSUB_READS,
+        ),
+        shared=(provisioner, orphan_history),
+        settings=SETTINGS,
+        sections=(POLICY,),
+        workers=1,
+        deadline_seconds=900,
+    )

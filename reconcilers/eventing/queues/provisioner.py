@@ -13,14 +13,23 @@ from contextlib import asynccontextmanager
 import structlog
 from msgspec.structs import replace
 
-from reconcilers.api import Context, Environment, Failed, backoff
+from reconcilers.api import Client, Context, Environment, Failed, Object, Waiting, backoff, sleep
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.cloud.outages import watch_service
-from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic, pubsub_admin
-from reconcilers.eventing.queues.kept import KeptQueues
-from reconcilers.eventing.queues.sink_topics import SinkTopics
-from reconcilers.eventing.queues.specs import OUR_LABELS, OUR_PREFIX, QueueSpec, namespace_in
-from reconcilers.eventing.settings import REGIONS, VERIFY_SECONDS
+from reconcilers.eventing.queues.admin import (
+    LOST_TOPIC,
+    MAX_RETENTION,
+    PubSubAdmin,
+    Subscription,
+    Topic,
+    is_ours,
+    pubsub_admin,
+)
+from reconcilers.eventing.queues.index import QueueIndex, described
+from reconcilers.eventing.queues.quota import Quota
+from reconcilers.eventing.queues.specs import OUR_LABELS, holds_users_messages
+from reconcilers.eventing.queues.user_topics import UserTopics
+from reconcilers.eventing.settings import QUOTA, REGIONS, VERIFY_SECONDS
 
 log = structlog.get_logger()
 
@@ -29,16 +38,29 @@ _FAILED_LISTS_BEFORE_OUTAGE = 3
 _TOPIC, _SUBSCRIPTION = "Topic", "Subscription"
 
 
+class TopicLost(Exception):
+    """The topic of a queue that was in use is gone. Its subscription never attaches to another."""
+
+
 class Provisioner:
-    def __init__(self, admin: PubSubAdmin, regions: tuple[str, ...]) -> None:
+    def __init__(self, admin: PubSubAdmin, client: Client, regions: tuple[str, ...], quota: int) -> None:
         self.admin = admin
-        self.kept = KeptQueues()
+        self.client = client
+        self.index = QueueIndex()
+        # For a Broker that has just taken over another cluster's queue, by its uid: that cluster.
+        self.inherited_from: dict[str, str] = {}
+        self.user_topics = UserTopics(admin)
         self._regions = tuple(sorted(set(regions)))
         # Fingerprints, by kind and ID.
         self._known: dict[str, dict[str, int]] = {_TOPIC: {}, _SUBSCRIPTION: {}}
+        self._quotas = {kind: Quota(kind, quota) for kind in self._known}
         # The IDs that passes changed while a list was being read, which that list may not show.
         self._touched: set[str] = set()
-        self._owners: dict[str, Callable[[], None]] = {}
+        # For each queue in use, how to start a pass over each of its users, by uid.
+        self._users: dict[str, dict[str, Callable[[], None]]] = {}
+        self._used_by: dict[str, tuple[str, ...]] = {}
+        self._deleting: set[str] = set()
+        self._refilled: dict[str, int] = {}
         self._outage = ""
         self._has_listed = False
         # Set once the first list has been read, or has failed often enough to count as an outage.
@@ -46,17 +68,49 @@ class Provisioner:
         self._list_wanted = asyncio.Event()
         # Set when the next list to begin has ended.
         self._next_list = asyncio.Event()
-        self.sinks = SinkTopics(admin)
-        self._warned: set[str] = set()
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning(message)
 
     def exists(self, id: str) -> bool:
         """Whether the topic or the subscription exists. Call `wait_listed` first."""
         return any(id in known for known in self._known.values())
+
+    def is_used(self, id: str) -> bool:
+        return id in self._users
+
+    def use(self, ctx: Context, id: str) -> None:
+        """The queue is the object's from now on, so it is not swept, and drift starts another pass."""
+        uid = ctx.object.metadata.uid
+        self._users.setdefault(id, {})[uid] = ctx.waker()
+        if id not in (used := self._used_by.get(uid, ())):
+            self._used_by[uid] = (*used, id)
+
+    def has_user(self, uid: str) -> bool:
+        return uid in self._used_by
+
+    def object_changed(self, old: Object | None, new: Object | None) -> None:
+        """An object whose finalizer was removed by hand goes without a word."""
+        if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
+            self.user_topics.forget(old.metadata.uid)
+            for id in self._used_by.pop(old.metadata.uid, ()):
+                self.leave(id, old.metadata.uid)
+
+    def leave(self, id: str, uid: str) -> None:
+        if self._users.get(id, {}).pop(uid, None) and not self._users[id]:
+            del self._users[id]
+            self._refilled.pop(id, None)
+
+    def refill(self, id: str) -> None:
+        """Someone other than the data plane has published to the queue, so its user's route must say so."""
+        for wake in self._users.get(id, {}).values():
+            self._refilled[id] = int(time.time() * 1000)
+            wake()
+
+    def refilled_at(self, id: str) -> int:
+        return self._refilled.get(id, 0)
+
+    def reserve(self, id: str, labels: dict[str, str], topic: str = "") -> None:
+        """Notes whose the queue is now, before its labels say so."""
+        self._touched.add(id)
+        self.index.put(described(Subscription(id, {**labels, "cluster": self.admin.cluster}, topic or id)))
 
     async def wait_listed(self, ctx: Context) -> None:
         """Returns once the project's queues have been listed. Only that list tells which queue is whose."""
@@ -69,61 +123,107 @@ class Provisioner:
         self._list_wanted.set()
         await ctx.park(self._next_list.wait())
 
-    async def ensure(
-        self, ctx: Context, spec: QueueSpec, conditions: tuple[str, str] = ("TopicReady", "SubscriptionReady")
-    ) -> bool:
-        """Sets the topic's and the subscription's condition, which may be the same. True if both exist as asked."""
-        self._owners[spec.id] = ctx.waker()
-        labels = {**spec.labels, "cluster": self.admin.cluster}
-        async with ctx.step(conditions[0], keep_going=True):
-            topic = Topic(spec.id, labels, self._regions)
-            if self._may_differ(ctx, conditions[0], _TOPIC, topic):
-                await self._ensure_topic(topic)
-            async with ctx.step(conditions[1], keep_going=True):
-                subscription = Subscription(spec.id, labels, spec.id, spec.backoff)
-                if self._may_differ(ctx, conditions[1], _SUBSCRIPTION, subscription):
-                    await self._ensure_subscription(ctx, subscription)
-                    self.reserve(spec.id, labels)
-                return True
-        return False
+    async def list_other_project(self, project: str) -> None:
+        """For a source that may have left a subscription there. Raises PubSubError."""
+        async for each in self.admin.subscriptions(f"projects/{project}"):
+            if is_ours(each.id) and not self.is_used(each.id):
+                self.index.put(described(each))
 
-    def reserve(self, id: str, labels: dict[str, str]) -> None:
-        """Notes whose the queue is now, so that it does not expire before its labels say so."""
-        self._touched.add(id)
-        self.kept.put(id, {**labels, "cluster": self.admin.cluster})
+    async def ensure_topic(
+        self, ctx: Context, condition: str, id: str, labels: dict[str, str], *, routed: bool
+    ) -> None:
+        """Raises TopicLost if it is gone while its subscription exists, or while events are `routed` to it."""
+        wanted = Topic(id, {**labels, "cluster": self.admin.cluster}, self._regions)
+        if id in self._deleting:
+            raise Waiting("QueueBeingDeleted", "An earlier queue of this ID is being deleted", after=1)
+        if not self._may_differ(ctx, condition, _TOPIC, wanted):
+            return
+        used = routed or id in self._known[_SUBSCRIPTION]
+        actual = await self._get_topic(id) if used or id in self._known[_TOPIC] else None
+        if actual is None:
+            self._remember(_TOPIC, id, None)
+            if used:
+                raise TopicLost
+            with self._quotas[_TOPIC].room_for(id):
+                async with _failing_as("TopicCreationFailed"):
+                    try:
+                        await self.admin.create_topic(wanted)
+                    except Exists:
+                        actual = await self.admin.get_topic(id)
+        if actual is not None:
+            paths = ["labels"] if _ours(actual) != _ours(wanted) else []
+            if wanted.regions and actual.regions != wanted.regions:
+                paths.append("message_storage_policy")
+            if paths:
+                async with _failing_as("TopicConfigUpdateFailed"):
+                    await self.admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
+        self._remember(_TOPIC, id, wanted)
 
-    async def add_labels(self, id: str, labels: dict[str, str]) -> bool:
-        """For a queue that its object leaves behind. False if the subscription does not exist."""
-        self._owners.pop(id, None)
-        if topic := await self._get_topic(id):
-            topic = replace(topic, labels=topic.labels | labels)
-            async with _failing_as("TopicConfigUpdateFailed"):
-                await self.admin.update_topic(topic, ["labels"])
-            self._remember(_TOPIC, id, self._fingerprint(topic))
-        if subscription := await self._get_subscription(id):
-            subscription = replace(subscription, labels=subscription.labels | labels)
-            async with _failing_as("SubscriptionConfigUpdateFailed"):
-                await self.admin.update_subscription(subscription, ["labels"])
-            self._remember(_SUBSCRIPTION, id, self._fingerprint(subscription))
-            self.reserve(id, subscription.labels)
-        return subscription is not None
+    async def ensure_subscription(self, ctx: Context, condition: str, wanted: Subscription) -> bool:
+        """True if it had to be created. Raises TopicLost if it exists, but not on that topic."""
+        id, wanted = wanted.id, replace(wanted, labels={**wanted.labels, "cluster": self.admin.cluster})
+        if not self._may_differ(ctx, condition, _SUBSCRIPTION, wanted):
+            return False
+        actual = await self.get_subscription(id) if self.index.get(id) else None
+        if actual is None:
+            self._remember(_SUBSCRIPTION, id, None)
+            with self._quotas[_SUBSCRIPTION].room_for(id):
+                async with _failing_as("SubscriptionCreationFailed"):
+                    try:
+                        await self.admin.create_subscription(wanted)
+                    except Exists:
+                        actual = await self.admin.get_subscription(id)
+        if actual is not None and actual.topic != wanted.topic:
+            raise TopicLost
+        await self._update(actual or wanted, wanted)
+        return actual is None
 
-    async def delete(self, id: str) -> bool:
-        """False if neither the topic nor the subscription existed."""
-        self._owners.pop(id, None)
-        existed = False
-        # The subscription first: it is the one that holds events, and would be left as `_deleted-topic_`.
-        for kind, delete in (
-            (_SUBSCRIPTION, self.admin.delete_subscription),
-            (_TOPIC, self.admin.delete_topic),
-        ):
-            self._remember(kind, id, None)
-            async with _failing_as(f"{kind}DeletionFailed"):
+    async def keep(self, id: str, labels: dict[str, str] | None = None) -> bool:
+        """Readies a subscription to wait without a reader, under new labels if any. False if it does not exist."""
+        if actual := await self.get_subscription(id):
+            wanted = replace(
+                actual,
+                labels=actual.labels if labels is None else {**labels, "cluster": self.admin.cluster},
+                retention=MAX_RETENTION,
+                # What a reader gives back must come again at once, and what it purges never.
+                backoff=None,
+                exactly_once=True,
+                # No list of ours shows another project, so there Pub/Sub deletes what we have lost sight of.
+                ttl=MAX_RETENTION if "/" in id else 0,
+            )
+            await self._update(actual, wanted)
+        return actual is not None
+
+    async def delete(self, id: str) -> None:
+        stored = self.index.get(id)
+        # At once, so that no object takes it over while it goes.
+        self._remember(_SUBSCRIPTION, id, None)
+        self._remember(_TOPIC, id, None)
+        self._deleting.add(id)
+        try:
+            # The subscription first: it is the one that holds events, and would be left as `_deleted-topic_`.
+            async with _failing_as("SubscriptionDeletionFailed"):
                 with contextlib.suppress(Missing):
-                    await delete(id)
-                    existed = True
-        self.reserve(id, {})
-        return existed
+                    await self.admin.delete_subscription(id)
+            async with _failing_as("TopicDeletionFailed"):
+                with contextlib.suppress(Missing):
+                    if not holds_users_messages(id):
+                        await self.admin.delete_topic(id)
+        except Failed:
+            if stored:
+                self.index.put(stored)
+            raise
+        finally:
+            self._deleting.discard(id)
+
+    async def get_subscription(self, id: str) -> Subscription | None:
+        actual = None
+        async with _failing_as("SubscriptionVerificationFailed"):
+            with contextlib.suppress(Missing):
+                actual = await self.admin.get_subscription(id)
+        if actual is None or actual.topic == LOST_TOPIC:
+            self._remember(_SUBSCRIPTION, id, actual)
+        return actual
 
     async def verify_forever(self, seconds: float) -> None:
         failures = 0
@@ -140,57 +240,39 @@ class Provisioner:
                     self._set_outage(str(error))
             this_list.set()
             await asyncio.sleep(backoff(failures, 1, min(seconds, 30)) if failures else 1)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._list_wanted.wait(), 0 if failures else seconds - 1)
-
-    async def expire_forever(self, env: Environment, seconds: float) -> None:
-        """Deletes this cluster's retained queues once their time is up."""
-        while True:
-            await asyncio.sleep(seconds)
-            for each in [each for each in self.kept if 0 < each.until < time.time()]:
-                watched = not env.cache.namespaces or namespace_in(each.id) in env.cache.namespaces
-                ours = each.cluster == self.admin.cluster and watched and env.management_state == "Managed"
-                if not ours or self.kept.get(each.id) != each:
-                    continue
-                self.reserve(each.id, {})
-                try:
-                    await self.delete(each.id)
-                    log.warning("deleted a retained queue that no object took over", queue=each.id)
-                except Failed as error:
-                    log.warning("cannot delete an expired queue", queue=each.id, error=str(error))
+            await sleep(0 if failures else seconds - 1, self._list_wanted)
 
     async def _verify(self) -> None:
         self._touched = set()
-        sinks, found = self.sinks.wanted(), set()
+        found: dict[str, Topic | None] = dict.fromkeys(self.user_topics.wanted())
         for kind, resources in ((_TOPIC, self.admin.topics), (_SUBSCRIPTION, self.admin.subscriptions)):
-            unseen = set(self._known[kind])
+            unseen, others = set(self._known[kind]), 0
             async for each in resources():
-                if each.id.startswith(OUR_PREFIX):
+                if is_ours(each.id):
                     unseen.discard(each.id)
                     self._take_listed(kind, each.id, each)
-                elif kind == _TOPIC and each.id in sinks:
-                    found.add(each.id)
+                    continue
+                others += 1
+                if isinstance(each, Topic) and each.id in found:
+                    found[each.id] = each
+            self._quotas[kind].others = others
             for id in unseen:
                 self._take_listed(kind, id, None)
-        self.sinks.take({id: id in found for id in sinks})
+        self.user_topics.take(found)
         self._has_listed = True
         self._set_outage("")
 
     def _take_listed(self, kind: str, id: str, resource: Topic | Subscription | None) -> None:
-        if id in self._touched:
-            return
-        if kind == _SUBSCRIPTION:
-            self.kept.put(id, resource.labels if resource else {})
-        fingerprint = self._fingerprint(resource) if resource else None
-        if fingerprint != self._known[kind].get(id):
-            self._store(kind, id, fingerprint)
-            if wake := self._owners.get(id):
+        if id not in self._touched and self._fingerprint(resource) != self._known[kind].get(id):
+            self._store(kind, id, resource)
+            for wake in self._users.get(id, {}).values():
                 wake()
 
     def _set_outage(self, outage: str) -> None:
         if bool(outage) != bool(self._outage):
-            for wake in self._owners.values():
-                wake()
+            for users in self._users.values():
+                for wake in users.values():
+                    wake()
         self._outage = outage
         self._listed.set()
 
@@ -202,56 +284,15 @@ class Provisioner:
             raise Failed(f"{kind}VerificationFailed", self._outage, "Unknown")
         return self._known[kind].get(wanted.id) != self._fingerprint(wanted)
 
-    async def _ensure_topic(self, wanted: Topic) -> None:
-        actual = await self._get_topic(wanted.id) if wanted.id in self._known[_TOPIC] else None
-        if actual is None:
-            # A subscription of an earlier topic of this name never attaches to the new one.
-            self._remember(_SUBSCRIPTION, wanted.id, None)
-            self._remember(_TOPIC, wanted.id, None)
-            async with _failing_as("TopicCreationFailed"):
-                try:
-                    await self.admin.create_topic(wanted)
-                except Exists:
-                    actual = await self.admin.get_topic(wanted.id)
-        if actual is not None:
-            paths = ["labels"] if _ours(actual) != _ours(wanted) else []
-            if wanted.regions and actual.regions != wanted.regions:
-                paths.append("message_storage_policy")
-            if paths:
-                async with _failing_as("TopicConfigUpdateFailed"):
-                    await self.admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
-        self._remember(_TOPIC, wanted.id, self._fingerprint(wanted))
-
-    async def _ensure_subscription(self, ctx: Context, wanted: Subscription) -> None:
-        id = wanted.id
-        actual = await self._get_subscription(id) if id in self._known[_SUBSCRIPTION] else None
-        async with _failing_as("SubscriptionCreationFailed"):
-            if actual is None:
-                self._remember(_SUBSCRIPTION, id, None)
-                try:
-                    await self.admin.create_subscription(wanted)
-                except Exists:
-                    actual = await self.admin.get_subscription(id)
-            if actual is not None and actual.topic != wanted.topic:
-                ctx.event(
-                    "SubscriptionRecreated",
-                    f"Subscription {id} had lost its topic; the events it held are gone",
+    async def _update(self, actual: Subscription, wanted: Subscription) -> None:
+        present = actual.settings()
+        paths = [path for path, value in wanted.settings().items() if value != present[path]]
+        if paths := paths + ["labels"] * (_ours(actual) != _ours(wanted)):
+            async with _failing_as("SubscriptionConfigUpdateFailed"):
+                await self.admin.update_subscription(
+                    replace(wanted, labels=_relabelled(actual, wanted)), paths
                 )
-                self._remember(_SUBSCRIPTION, id, None)
-                await self.admin.delete_subscription(id)
-                await self.admin.create_subscription(wanted)
-                actual = None
-        if actual is not None:
-            differs = {
-                "labels": _ours(actual) != _ours(wanted),
-                "retry_policy": actual.backoff != wanted.backoff,
-            }
-            if paths := [*actual.hazards, *(path for path, changed in differs.items() if changed)]:
-                async with _failing_as("SubscriptionConfigUpdateFailed"):
-                    await self.admin.update_subscription(
-                        replace(wanted, labels=_relabelled(actual, wanted)), paths
-                    )
-        self._remember(_SUBSCRIPTION, id, self._fingerprint(wanted))
+        self._remember(_SUBSCRIPTION, wanted.id, wanted)
 
     async def _get_topic(self, id: str) -> Topic | None:
         async with _failing_as("TopicVerificationFailed"):
@@ -259,27 +300,28 @@ class Provisioner:
                 return await self.admin.get_topic(id)
         return None
 
-    async def _get_subscription(self, id: str) -> Subscription | None:
-        async with _failing_as("SubscriptionVerificationFailed"):
-            with contextlib.suppress(Missing):
-                return await self.admin.get_subscription(id)
-        return None
-
-    def _remember(self, kind: str, id: str, fingerprint: int | None) -> None:
+    def _remember(self, kind: str, id: str, resource: Topic | Subscription | None) -> None:
         self._touched.add(id)
-        self._store(kind, id, fingerprint)
+        self._store(kind, id, resource)
 
-    def _store(self, kind: str, id: str, fingerprint: int | None) -> None:
-        if fingerprint is None:
+    def _store(self, kind: str, id: str, resource: Topic | Subscription | None) -> None:
+        if isinstance(resource, Subscription):
+            self.index.put(described(resource))
+        elif kind == _SUBSCRIPTION:
+            self.index.remove(id)
+        if "/" in id:
+            return  # no list shows another project, so each pass reads what lies there
+        self._quotas[kind].count(id, (resource is not None) - (id in self._known[kind]))
+        if (fingerprint := self._fingerprint(resource)) is None:
             self._known[kind].pop(id, None)
         else:
             self._known[kind][id] = fingerprint
 
-    def _fingerprint(self, resource: Topic | Subscription) -> int:
+    def _fingerprint(self, resource: Topic | Subscription | None) -> int | None:
         """Covers only what we manage, so labels that others add and an organization's regions are no drift."""
         if isinstance(resource, Topic):
             return hash((_ours(resource), resource.regions if self._regions else ()))
-        return hash((_ours(resource), resource.topic, resource.backoff, resource.hazards))
+        return hash((_ours(resource), resource.topic, *resource.settings().values())) if resource else None
 
 
 def _ours(resource: Topic | Subscription) -> tuple[str | None, ...]:
@@ -297,14 +339,13 @@ async def _failing_as(reason: str) -> AsyncIterator[None]:
     except PubSubError as error:
         raise Failed(
             reason, str(error), "Unknown" if reason.endswith("VerificationFailed") else "False"
-        ) from None
+        ) from error
 
 
 @asynccontextmanager
 async def provisioner(env: Environment) -> AsyncIterator[Provisioner]:
     async with pubsub_admin(env) as admin, asyncio.TaskGroup() as tasks:
-        made = Provisioner(admin, env.settings[REGIONS])
+        made = Provisioner(admin, env.client, env.settings[REGIONS], env.settings[QUOTA])
         tasks.create_task(made.verify_forever(env.settings[VERIFY_SECONDS]))
-        tasks.create_task(made.expire_forever(env, env.settings[VERIFY_SECONDS]))
         tasks.create_task(watch_service(env, "Pub/Sub", admin.ping, PubSubError))
         yield made

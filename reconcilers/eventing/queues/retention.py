@@ -1,165 +1,221 @@
 """Which queue an object uses, and what becomes of that queue when the object goes.
 
-A retained queue keeps its ID, and its labels name the object that uses it. Only the manager writes those labels,
-so nothing that a tenant writes can claim a queue.
+A kind of inlet, target or source calls `retention_of` and `provide` when it reconciles, and `release` when it
+finalizes. A kept queue keeps its ID, and its labels name the object that uses it. Only the manager writes those
+labels, so nothing that a tenant writes can claim a queue.
 """
 
 import time
-from typing import Annotated
+from contextlib import suppress
 
 import structlog
-from msgspec import Meta
-from msgspec.structs import replace
 
 from reconcilers.api import (
+    ApiError,
     Context,
-    Forbidden,
-    KindUnavailable,
     Namespace,
+    Object,
     Read,
-    Section,
-    Value,
+    Superseded,
     Watch,
+    leave_event,
 )
 from reconcilers.eventing.annotations import DELETION_POLICY, retains
-from reconcilers.eventing.queues import specs as queues
-from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.types import DEFAULT_MODE, Broker, Mode, Trigger
+from reconcilers.eventing.queues import specs
+from reconcilers.eventing.queues.admin import Subscription
+from reconcilers.eventing.queues.index import StoredQueue
+from reconcilers.eventing.queues.provisioner import TopicLost, provisioner
+from reconcilers.eventing.queues.specs import Policy, QueueSpec, Retention
+from reconcilers.eventing.settings import POLICY, EventingPolicy
+from reconcilers.eventing.targets.model import Queue
 
 log = structlog.get_logger()
 
 RETENTION_READS = (Read(Namespace, Watch.ON_DEMAND),)
-_NO_NAMESPACES = "cannot read Namespaces, so their deletion policy is ignored; apply the current manifests"
 
 
-class EventingPolicy(Value, frozen=True):
-    default_authorization_mode: Annotated[
-        Mode, Meta(description="Who may send to a Broker that no EventPolicy applies to.")
-    ] = DEFAULT_MODE
-    inherit_queues_from: Annotated[
-        tuple[str, ...],
-        Meta(
-            description="Clusters whose retained queues may be taken over, each by the uid of its kube-system."
-        ),
-    ] = ()
+async def retention_of(ctx: Context, *owners: Object | None, fresh: bool = False) -> Retention:
+    """By the first of `owners` that has a deletion policy, else by the Namespace.
+
+    Ask with `fresh` before a delete: the cache may not show an annotation that was set just before it.
+    """
+    name = ctx.object.metadata.namespace
+    namespace = None if fresh else await ctx.get(Namespace, name, view=_what_queues_see)
+    namespace = namespace or await ctx.fetch(Namespace, name)
+    answers = (retains(each) for each in (*owners, namespace) if each)
+    answer = next((each for each in answers if each is not None), None)
+    policy = {None: Policy.KEEP, True: Policy.RETAIN, False: Policy.DELETE}[answer]
+    return Retention(policy, namespace.metadata.uid if namespace else "")
 
 
-POLICY = Section(
-    "eventing", EventingPolicy, "Which other clusters' retained queues Brokers and Triggers may take over."
-)
+async def provide(ctx: Context, spec: QueueSpec, retention: Retention, routed: Queue) -> Queue:
+    """Finds or makes the queue, and sets its conditions. `routed` is what the targets-config has for it now.
+
+    Returns the queue to route to. One that cannot be checked right now still exists, so events go on through it.
+    """
+    provision, labels, id = ctx.use(provisioner), spec.labels_for(retention), ""
+    of_topic, of_subscription = spec.conditions
+    async with ctx.step(of_topic, keep_going=True):
+        id = await find(ctx, spec, retention, routed.topic)
+        while True:
+            provision.use(ctx, id)
+            _note(ctx, spec, id)
+            try:
+                await provision.ensure_topic(ctx, of_topic, id, labels, routed=routed == Queue(id, id, True))
+            except TopicLost:
+                id = await leave_behind(ctx, spec, retention, id)
+                continue
+            # Only exactly-once delivery promises that a letter which was purged or replayed stays away.
+            wanted = Subscription(id, labels, id, spec.backoff, exactly_once=specs.holds_dead_letters(id))
+            async with ctx.step(of_subscription, keep_going=True):
+                try:
+                    created = await provision.ensure_subscription(ctx, of_subscription, wanted)
+                except TopicLost:
+                    id = await leave_behind(ctx, spec, retention, id)
+                    continue
+                if created and routed == Queue(id, id, True):
+                    ctx.event(
+                        "SubscriptionRecreated", f"The subscription {id} was deleted, with what it held"
+                    )
+                return Queue(id, id, True)
+            break
+    id = id or routed.topic or spec.own_id
+    return routed if routed.topic == id else Queue(id, id, False)
 
 
-async def is_retained(ctx: Context, owner: Broker | Trigger, broker: Broker | None = None) -> bool:
-    """By the object's own policy, else by its Broker's, else by its Namespace's."""
-    if (policy := _first_policy(owner, broker)) is not None:
-        return policy
-    try:
-        namespace = await ctx.get(Namespace, owner.metadata.namespace, view=retains)
-    except KindUnavailable:
-        ctx.use(provisioner).warn_once(_NO_NAMESPACES)
-        return _was_retained(ctx, owner)
-    return bool(namespace and retains(namespace))
-
-
-async def find_queue(ctx: Context, owner: Broker | Trigger, retain: bool) -> str | None:
-    """The ID of the object's queue, which need not exist yet. None, and TopicReady says why, if that is unknown."""
-    async with ctx.step("TopicReady", keep_going=True):
-        await ctx.use(provisioner).wait_listed(ctx)
-        own = queues.own_queue_id(owner)
-        id = _held_by(ctx, owner) or (
-            own if ctx.use(provisioner).exists(own) else await _take_over(ctx, owner, retain)
-        )
-        others = {
-            name: each for name, each in owner.status.annotations.items() if name != queues.INHERITED_QUEUE
-        }
-        ctx.set_status(annotations=others if id == own else {**others, queues.INHERITED_QUEUE: id})
-        return id
-    return None
-
-
-async def is_retained_at_deletion(
-    ctx: Context, owner: Broker | Trigger, broker: Broker | None = None
-) -> bool:
-    """Like `is_retained`, for a step that cannot be undone. Give a Trigger's Broker, if that still exists."""
+async def find(ctx: Context, spec: QueueSpec, retention: Retention, routed: str, topic: str = "") -> str:
+    """The ID of the object's queue, which need not exist yet. `topic` is the user's, if the queue lies on one."""
     provision = ctx.use(provisioner)
     await provision.wait_listed(ctx)
-    if (policy := _first_policy(owner, broker)) is not None:
-        return policy
-    if isinstance(owner, Trigger) and broker is None:
-        # The Broker's policy went with the Broker, but its queue shows what the policy was.
-        gone = Broker(replace(owner.metadata, name=owner.spec.broker))
-        if any(
-            each.retain and each.cluster == provision.admin.cluster
-            for each in provision.kept.named_like(gone)
-        ):
-            return True
-    try:
-        # Not from the cache, which may not show an annotation that was set just before the delete.
-        namespace = await ctx.fetch(Namespace, owner.metadata.namespace)
-    except Forbidden:
-        namespace = None
-    return bool(retains(namespace)) if namespace else _was_retained(ctx, owner)
+    held = provision.index.held_by(spec)
+    if held and not held[0].lost_topic:
+        return held[0].id
+    routed = "" if _is_anothers(provision.index.get(routed), spec) else routed
+    if provision.exists(routed):
+        return routed
+    if held:
+        return held[0].id
+    if provision.exists(spec.own_id):
+        return spec.own_id
+    return await _take_over(ctx, spec, retention, topic) or routed or spec.own_id
 
 
-async def release_queues(ctx: Context, owner: Broker | Trigger, retain: bool) -> None:
-    """Retains or deletes the queues of an object that goes. Ask `is_retained_at_deletion` first."""
+async def leave_behind(ctx: Context, spec: QueueSpec, retention: Retention, id: str) -> str:
+    """For a queue that has lost its topic: keeps what it holds, and returns the ID of the queue to use instead."""
+    provision, new = ctx.use(provisioner), specs.successor(id)
+    provision.leave(id, ctx.object.metadata.uid)
+    stored = provision.index.get(id)
+    if stored is None or not stored.until:
+        kept = await provision.keep(id, _kept_labels(spec, retention))
+        fate = (
+            "What it holds is still delivered" if kept else "Its subscription is gone too, with what it held"
+        )
+        ctx.event(
+            "QueueReplaced", f"The {spec.noun} {id} had lost its topic, so {new} takes its place. {fate}"
+        )
+    return new
+
+
+async def release(ctx: Context, spec: QueueSpec, retention: Retention, *, needed: bool = False) -> None:
+    """Keeps or deletes a queue of an object that goes, unless another object uses it or it is `needed`."""
+    provision, uid = ctx.use(provisioner), ctx.object.metadata.uid
+    await provision.wait_listed(ctx)
+    ids = [each.id for each in provision.index.held_by(spec)]
+    if not _is_anothers(provision.index.get(spec.own_id), spec) and spec.own_id not in ids:
+        # The answer to its creation may have been lost, so no list has shown it yet.
+        ids += [spec.own_id] if not ids or provision.exists(spec.own_id) else []
+    for id in ids:
+        provision.leave(id, uid)
+        if needed or provision.is_used(id):
+            continue
+        if retention.policy is not Policy.DELETE and await provision.keep(id, _kept_labels(spec, retention)):
+            span = "seven days" if retention.policy is Policy.RETAIN else "seven days or until it is empty"
+            log.info("kept a queue", queue=id, span=span)
+            message = (
+                f"Kept its {spec.noun} ({id}) for {span}, for the next {ctx.object.KIND.name} of this name"
+            )
+            await _record(ctx, "QueueRetained", message, warning=False)
+            continue
+        if provision.index.get(id):
+            log.warning("deleted a queue, with any events in it", queue=id)
+            message = f"Deleted its {spec.noun} ({id}) with any events in it, as {DELETION_POLICY} is delete"
+            await _record(ctx, "QueueDeleted", message, warning=True)
+        await provision.delete(id)
+
+
+def may_take_over(queue: StoredQueue, cluster: str, namespace_uid: str) -> bool:
+    """Within one cluster. A namespace that is made again under the same name may be another tenant's."""
+    same_tenant = queue.policy is Policy.KEEP and queue.namespace_uid == namespace_uid
+    return queue.cluster == cluster and (queue.policy is Policy.RETAIN or same_tenant)
+
+
+def _what_queues_see(namespace: Namespace) -> object:
+    return namespace.metadata.uid, retains(namespace)
+
+
+def _is_anothers(queue: StoredQueue | None, spec: QueueSpec) -> bool:
+    return queue is not None and queue.owner != spec.owner.uid
+
+
+def _kept_labels(spec: QueueSpec, retention: Retention) -> dict[str, str]:
+    return {**spec.labels_for(retention), specs.KEPT_UNTIL: str(int(time.time()) + specs.KEPT_SECONDS)}
+
+
+def _note(ctx: Context, spec: QueueSpec, id: str) -> None:
+    if spec.note:
+        notes = {
+            name: each for name, each in getattr(ctx.status, "annotations", {}).items() if name != spec.note
+        }
+        ctx.set_status(annotations=notes if id == spec.own_id else {**notes, spec.note: id})
+
+
+async def _record(ctx: Context, reason: str, message: str, *, warning: bool) -> None:
+    """Not by `ctx.event`, which drops most of a burst, as when a Broker with many Triggers goes."""
+    with suppress(ApiError):
+        await leave_event(
+            ctx.use(provisioner).client, ctx.object, reason, message, ctx.name, warning=warning, lasting=True
+        )
+
+
+async def _take_over(ctx: Context, spec: QueueSpec, retention: Retention, topic: str) -> str:
+    """For an object that has no queue yet: the ID of a kept queue of its name, if there is one that it may have."""
     provision = ctx.use(provisioner)
-    provision.sinks.forget(owner.metadata.uid)
-    id = _held_by(ctx, owner) or queues.own_queue_id(owner)
-    if (kept := provision.kept.get(id)) and kept.owner != owner.metadata.uid:
-        return  # a later object of this name has taken it over
-    ids = [queues.dead_letter_queue_id(id), id] if isinstance(owner, Broker) else [id]
-    what = "its queue and its dead letters" if isinstance(owner, Broker) else "its retry queue"
-    if retain:
-        labels = queues.labels_for(owner, id, retain=True)
-        labels[queues.RETAINED_UNTIL] = str(int(time.time()) + queues.RETAINED_SECONDS)
-        del labels["resource"]
-        if any([await provision.add_labels(each, labels) for each in ids]):
-            log.info("retained a queue for seven days", queue=id)
-            message = f"Kept {what} ({id}) for seven days, for the next {owner.KIND.name} of this name"
-            ctx.event("QueueRetained", message, warning=False)
-    elif any([await provision.delete(each) for each in ids]):
-        log.warning("deleted a queue, with any events in it", queue=id)
-        advice = f"To keep a queue, set {DELETION_POLICY} to retain before you delete"
-        ctx.event("QueueDeleted", f"Deleted {what} ({id}), with any events that waited there. {advice}")
-
-
-def _first_policy(*owners: Broker | Trigger | None) -> bool | None:
-    return next((policy for each in owners if each and (policy := retains(each)) is not None), None)
-
-
-def _held_by(ctx: Context, owner: Broker | Trigger) -> str | None:
-    kept = ctx.use(provisioner).kept.named_like(owner)
-    return next((each.id for each in kept if each.owner == owner.metadata.uid), None)
-
-
-def _was_retained(ctx: Context, owner: Broker | Trigger) -> bool:
-    kept = ctx.use(provisioner).kept.named_like(owner)
-    return any(each.retain and each.owner == owner.metadata.uid for each in kept)
-
-
-async def _take_over(ctx: Context, owner: Broker | Trigger, retain: bool) -> str:
-    """For an object that has no queue yet: a retained queue of its name, or else a new ID."""
-    provision, own = ctx.use(provisioner), queues.own_queue_id(owner)
-    here = provision.admin.cluster
+    here, retain = provision.admin.cluster, retention.policy is Policy.RETAIN
     clusters: tuple[str, ...] = ()
-    if retain or any(each.cluster != here for each in provision.kept.named_like(owner)):
+    if retain or any(each.cluster != here for each in provision.index.named_like(spec)):
         clusters = (await ctx.section(POLICY) or EventingPolicy()).inherit_queues_from
     if clusters and retain:
         # Another cluster's queues change without our knowing.
         await provision.list_again(ctx)
-    retained = [each for each in provision.kept.named_like(owner) if each.retain]
-    allowed = [each for cluster in (*clusters, here) for each in retained if each.cluster == cluster]
+    if provision.index.named_like(spec) and await retention_of(ctx, fresh=True) != await retention_of(ctx):
+        raise Superseded  # the cache still has an earlier Namespace
+    found = [each for each in provision.index.named_like(spec) if each.lost_topic or each.topic == topic]
+    retained = [each for each in found if each.policy is Policy.RETAIN]
+    allowed = [each for cluster in clusters for each in retained if each.cluster == cluster]
+    allowed += [each for each in found if may_take_over(each, here, retention.namespace_uid)]
     if not allowed:
-        if retained:
-            message = (
-                f"The cluster {retained[0].cluster} retains a queue of this name. To take it over, add that cluster "
-                "to spec.eventing.inheritQueuesFrom on the ControlPlane, and create this object again"
-            )
-            ctx.event("QueueNotTakenOver", message)
-        return own
-    id = allowed[0].id
-    provision.reserve(id, queues.labels_for(owner, id, retain=True))
-    log.info("took over a retained queue", queue=id, cluster=allowed[0].cluster)
-    ctx.event("QueueTakenOver", f"Took over the retained queue {id}, with its events", warning=False)
-    return id
+        _say_why_not(ctx, retained, [each for each in found if each.cluster == here and each.until])
+        return ""
+    queue = allowed[0]
+    if queue.cluster != here and queue.resource == "brokers":
+        provision.inherited_from[spec.owner.uid] = queue.cluster
+    provision.use(ctx, queue.id)
+    provision.reserve(queue.id, spec.labels_for(retention), queue.topic)
+    log.info("took over a kept queue", queue=queue.id, cluster=queue.cluster)
+    ctx.event("QueueTakenOver", f"Took over the kept {spec.noun} {queue.id}, with its events", warning=False)
+    return queue.id
+
+
+def _say_why_not(ctx: Context, retained: list[StoredQueue], kept_here: list[StoredQueue]) -> None:
+    if retained:
+        message = (
+            f"The cluster {retained[0].cluster} retains a queue of this name. To take it over, add that cluster "
+            "to spec.eventing.inheritQueuesFrom on the ControlPlane, and create this object again"
+        )
+        ctx.event("QueueNotTakenOver", message)
+    elif kept_here:
+        message = (
+            "An earlier Namespace of this name left a queue of this name. An admin can hand its events over: "
+            f"pilothouse events replay queue/{kept_here[0].id}"
+        )
+        ctx.event("QueueNotTakenOver", message)

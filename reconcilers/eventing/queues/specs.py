@@ -1,65 +1,165 @@
-"""Pure: the topic and subscription that a Broker or a Trigger asks for, named as knative-gcp names them."""
+"""Pure: the queues that inlets, targets and sources ask for. IDs and the first labels are knative-gcp's."""
 
+import enum
 import hashlib
 import re
+import uuid
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from reconcilers.api import CloudResource, Object, Value
 from reconcilers.eventing.targets.model import Delivery
-from reconcilers.eventing.types import BROKER_CLASS, Broker, Trigger
+from reconcilers.eventing.types import BROKER_CLASS, DEAD_LETTERS_READY, Broker, Trigger
 
 OUR_PREFIX = "cre-"
-PREFIXES = {"brokers": "cre-bkr", "triggers": "cre-tgr", "dead_letters": "cre-dlq"}
-# In `status.annotations`: the queue that the object took over from an earlier object of its name.
-INHERITED_QUEUE = "pilothouse.dev/queue"
+# The prefix of a reader's own subscription, which lasts for one reading.
+CURSOR_PREFIX = "cre-cur"
+# In `status.annotations`: the ID of the object's queue and of its dead letters, where the uid does not tell it.
+QUEUE_NOTE, DEAD_LETTERS_NOTE = "pilothouse.dev/queue", "pilothouse.dev/dead-letter-queue"
 
-# Labels of a queue that can outlive its object, or has done so.
-RETAIN, RETAINED_UNTIL, OWNER, NAME_HASH = "retain", "retained_until", "owner", "name_hash"
+# The labels that say whose a queue is, and what becomes of it. They are the only record of that.
+OWNER, NAME_HASH, NAMESPACE_UID, INLET = "owner", "name_hash", "namespace_uid", "inlet"
+RETAIN, DISCARD, KEPT_UNTIL = "retain", "discard", "retained_until"
+# On the subscription of a source that read its topic before that took a grant.
+UNGRANTED = "needs_no_grant"
 OUR_LABELS = (
-    "resource",
-    "namespace",
-    "name",
-    "cluster",
-    "broker_class",
-    RETAIN,
-    RETAINED_UNTIL,
-    OWNER,
-    NAME_HASH,
+    *("resource", "namespace", "name", "cluster", "broker_class"),
+    *(OWNER, NAME_HASH, NAMESPACE_UID, INLET, RETAIN, DISCARD, KEPT_UNTIL, UNGRANTED),
 )
-RETAINED_SECONDS = 7 * 24 * 3600
+# A source's one condition for the topic and the subscription of its retry queue.
+RETRY_QUEUE_READY = "RetryQueueReady"
+DAY = 86400
+KEPT_SECONDS = 7 * DAY
 
-_LONGEST_ID = 255
-_LONGEST_BACKOFF = 600.0
+_MAX_ID = 255
+_MAX_BACKOFF = 600.0
 _NOT_IN_A_LABEL = re.compile(r"[^a-z0-9_-]")
+INLET_PREFIX = "cre-bkr"
+_PREFIXES = {"brokers": INLET_PREFIX, "triggers": "cre-tgr"}
+_DEAD_LETTERS, _SOURCES_DEAD_LETTERS, _SUBSCRIPTION = "cre-dlq", "cre-sdl", "cre-src"
 
 
-class QueueSpec(Value, frozen=True):
-    # Of the topic and of its subscription alike.
-    id: str
-    # `cluster` is added to these.
-    labels: dict[str, str]
+class Policy(enum.Enum):
+    """What becomes of a queue when its object is deleted. The value is the label that records the policy."""
+
+    # For seven days or until it is empty, for the next object of its name in the same Namespace.
+    KEEP = ""
+    # For seven days, and the Namespace and the cluster may be others.
+    RETAIN = RETAIN
+    DELETE = DISCARD
+
+
+class Retention(Value, frozen=True):
+    policy: Policy
+    namespace_uid: str
+
+
+class Owner(NamedTuple):
+    # The plural of its kind.
+    resource: str
+    namespace: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True)
+class QueueSpec:
+    """A topic and its subscription, which share an ID; or only a subscription, on a topic of the user's."""
+
+    prefix: str
+    owner: Owner
+    # What an Event calls it.
+    noun: str
+    # The key under which the status names it. The originals' CRDs of sources have no room for that.
+    note: str = ""
+    # The topic's and the subscription's, which may be the same.
+    conditions: tuple[str, str] = ("TopicReady", "SubscriptionReady")
+    labels: dict[str, str] = field(default_factory=dict)
     # The subscription's least and greatest delay before a redelivery, in seconds.
     backoff: tuple[float, float] | None = None
+    # `projects/P/subscriptions/`, for a subscription in another project.
+    location: str = ""
+
+    @property
+    def own_id(self) -> str:
+        """The ID of a queue that is made for this very object."""
+        _, namespace, name, uid = self.owner
+        return self.location + f"{self.prefix}_{namespace}_{name}"[: _MAX_ID - len(uid) - 1] + f"_{uid}"
+
+    def could_be(self, id: str) -> bool:
+        """Whoever may write a status can name no queue of another kind, namespace or name."""
+        return stem(id) == stem(self.own_id) and "/" not in id.removeprefix(self.location)
+
+    def reported_by(self, obj: Broker | Trigger) -> str:
+        noted = obj.status.annotations.get(self.note, "")
+        return noted if self.could_be(noted) else self.own_id
+
+    def labels_for(self, retention: Retention) -> dict[str, str]:
+        resource, namespace, name, uid = self.owner
+        labels = {
+            "resource": resource,
+            "namespace": namespace,
+            "name": _NOT_IN_A_LABEL.sub("-", name)[:63],
+            OWNER: uid,
+            NAME_HASH: name_hash(name),
+            NAMESPACE_UID: retention.namespace_uid,
+            **self.labels,
+        }
+        return labels if retention.policy is Policy.KEEP else {**labels, retention.policy.value: "true"}
 
 
-def own_queue_id(owner: Broker | Trigger) -> str:
-    """The ID of a queue that is made for this very object."""
-    return id_for(PREFIXES[owner.KIND.plural], owner)
+def inlet_queue(broker: Broker) -> QueueSpec:
+    return QueueSpec(
+        _prefix(broker), _owner(broker), "queue", QUEUE_NOTE, labels={"broker_class": BROKER_CLASS}
+    )
 
 
-def id_for(prefix: str, owner: Object) -> str:
-    namespace, name = owner.key
-    suffix = f"_{owner.metadata.uid}"
-    return f"{prefix}_{namespace}_{name}"[: _LONGEST_ID - len(suffix)] + suffix
+def retry_queue(target: Object, delivery: Delivery | None = None) -> QueueSpec:
+    """Of a Trigger or a source."""
+    delivery = delivery or Delivery()
+    least = min(delivery.backoff_seconds, _MAX_BACKOFF)
+    backoff = (least, least if delivery.linear else _MAX_BACKOFF)
+    spec = QueueSpec(_prefix(target), _owner(target), "retry queue", backoff=backoff)
+    if isinstance(target, Trigger):
+        return replace(spec, note=QUEUE_NOTE, labels={INLET: name_hash(target.spec.broker)})
+    return replace(spec, conditions=(RETRY_QUEUE_READY, RETRY_QUEUE_READY))
 
 
-def queue_id(owner: Broker | Trigger) -> str:
-    """The ID that the object's status reports. Whoever may write the status can name no other name's queue."""
-    inherited, own = owner.status.annotations.get(INHERITED_QUEUE), own_queue_id(owner)
-    return inherited if inherited and stem(inherited) == stem(own) else own
+def dead_letter_queue(broker: Broker) -> QueueSpec:
+    return _dead_letters(_DEAD_LETTERS, _owner(broker), DEAD_LETTERS_NOTE, broker_class=BROKER_CLASS)
 
 
-def dead_letter_queue_id(broker_queue_id: str) -> str:
-    return PREFIXES["dead_letters"] + broker_queue_id.removeprefix(PREFIXES["brokers"])
+def sources_dead_letter_queue(namespace: str, namespace_uid: str = "") -> QueueSpec:
+    """The sources of a namespace share one, as the Triggers of a Broker do, which spares the project's quota."""
+    return _dead_letters(_SOURCES_DEAD_LETTERS, Owner("namespaces", namespace, "sources", namespace_uid))
+
+
+def source_subscription(source: Object, other_project: str = "") -> QueueSpec:
+    location = other_project and f"projects/{other_project}/subscriptions/"
+    return QueueSpec(_SUBSCRIPTION, _owner(source), "subscription", location=location)
+
+
+def queue_id(obj: Broker | Trigger) -> str:
+    """As the status reports it."""
+    return (inlet_queue(obj) if isinstance(obj, Broker) else retry_queue(obj)).reported_by(obj)
+
+
+def dead_letter_queue_id(broker: Broker) -> str:
+    return dead_letter_queue(broker).reported_by(broker)
+
+
+def holds_dead_letters(id: str) -> bool:
+    return id.startswith((_DEAD_LETTERS, _SOURCES_DEAD_LETTERS))
+
+
+def holds_users_messages(id: str) -> bool:
+    """Whether it is a subscription on a topic that is not ours."""
+    return id.rpartition("/")[2].startswith(_SUBSCRIPTION)
+
+
+def successor(id: str) -> str:
+    """For a queue whose topic is gone. Under the old ID, what is published before the subscription exists is lost."""
+    return f"{stem(id)}_{uuid.uuid5(uuid.NAMESPACE_URL, id)}"
 
 
 def stem(id: str) -> str:
@@ -68,45 +168,18 @@ def stem(id: str) -> str:
 
 
 def namespace_in(id: str) -> str:
-    """No namespace holds an underscore, and an ID is never cut this early."""
+    """No namespace or project holds an underscore, and an ID is never cut this early."""
     return id.partition("_")[2].partition("_")[0]
 
 
-def owner_uid(id: str, labels: dict[str, str]) -> str:
-    """The uid of the object that last used the queue."""
-    return labels.get(OWNER) or id.rpartition("_")[2]
+def name_in(id: str) -> str:
+    """The name of the object, which is cut if it has over about 150 characters."""
+    return stem(id).partition("_")[2].partition("_")[2]
 
 
 def name_hash(name: str) -> str:
     """Tells long names apart, which are cut both in IDs and in labels."""
     return hashlib.sha256(name.encode()).hexdigest()[:32]
-
-
-def decoupling_queue(broker: Broker, id: str, retain: bool) -> QueueSpec:
-    return QueueSpec(id, {**labels_for(broker, id, retain), "broker_class": BROKER_CLASS})
-
-
-def dead_letter_queue(decoupling: QueueSpec) -> QueueSpec:
-    return QueueSpec(dead_letter_queue_id(decoupling.id), {**decoupling.labels, "resource": "dead_letters"})
-
-
-def retry_queue(trigger: Trigger, id: str, retain: bool, delivery: Delivery) -> QueueSpec:
-    least = min(delivery.backoff_seconds, _LONGEST_BACKOFF)
-    return QueueSpec(
-        id, labels_for(trigger, id, retain), (least, least if delivery.linear else _LONGEST_BACKOFF)
-    )
-
-
-def naming_labels(owner: Object) -> dict[str, str]:
-    namespace, name = (_NOT_IN_A_LABEL.sub("-", part)[:63] for part in owner.key)
-    return {"resource": owner.KIND.plural, "namespace": namespace, "name": name}
-
-
-def labels_for(owner: Broker | Trigger, id: str, retain: bool) -> dict[str, str]:
-    labels = naming_labels(owner)
-    if retain or id != own_queue_id(owner):
-        labels |= {OWNER: owner.metadata.uid, NAME_HASH: name_hash(owner.metadata.name)}
-    return {**labels, RETAIN: "true"} if retain else labels
 
 
 def cloud_resources(*ids: str) -> list[CloudResource]:
@@ -115,3 +188,17 @@ def cloud_resources(*ids: str) -> list[CloudResource]:
         for id in ids
         for kind in ("Topic", "Subscription")
     ]
+
+
+def _prefix(obj: Object) -> str:
+    return _PREFIXES.get(obj.KIND.plural, OUR_PREFIX + obj.KIND.plural)
+
+
+def _owner(obj: Object) -> Owner:
+    return Owner(obj.KIND.plural, *obj.key, obj.metadata.uid)
+
+
+def _dead_letters(prefix: str, owner: Owner, note: str = "", **labels: str) -> QueueSpec:
+    conditions = (DEAD_LETTERS_READY, DEAD_LETTERS_READY)
+    labels["resource"] = "dead_letters"
+    return QueueSpec(prefix, owner, "dead letters", note, conditions, labels)

@@ -5,16 +5,25 @@ The leader reads all queues in two calls, and serves the figures as metrics and 
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Literal
 
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from reconcilers.api import Environment, Informer, Key, Telemetry, Value
+from reconcilers.api import Environment, Informer, Key, Namespace, Object, Telemetry, Value
 from reconcilers.cloud.monitoring import MonitoringError, Point, open_monitoring
-from reconcilers.eventing.queues.specs import OUR_PREFIX, dead_letter_queue_id, queue_id
+from reconcilers.eventing.queues.index import StoredQueue
+from reconcilers.eventing.queues.provisioner import provisioner
+from reconcilers.eventing.queues.specs import (
+    OUR_PREFIX,
+    Policy,
+    dead_letter_queue_id,
+    name_in,
+    namespace_in,
+    queue_id,
+)
 from reconcilers.eventing.settings import BACKLOG_SECONDS
 from reconcilers.eventing.types import Broker, Trigger
 
@@ -23,13 +32,14 @@ log = structlog.get_logger()
 # The manager serves a BacklogReport at `/detail/shared/backlogs?namespace=`.
 BACKLOGS = "backlogs"
 BACKLOG_PERMISSION = "monitoring.timeSeries.list"
+SOURCES = "(sources)"
 _METRICS = "pubsub.googleapis.com/subscription/"
 
-QueueRole = Literal["broker", "retry", "dead_letters", "source"]
+QueueRole = Literal["broker", "retry", "dead_letters", "source", "kept"]
 
 
 class QueueBacklog(Value, frozen=True, array_like=True):
-    # Of the Trigger for a retry queue, of the CloudPubSubSource for its subscription, and else of the Broker.
+    # Of the object. A source's retry queue has `KIND/NAME`, the sources' dead letters SOURCES, and a kept queue its ID.
     name: str
     queue: QueueRole
     events: int
@@ -39,25 +49,79 @@ class QueueBacklog(Value, frozen=True, array_like=True):
     sampled: int
 
 
+class KeptQueue(Value, frozen=True):
+    """A queue whose object is deleted."""
+
+    id: str
+    # The plural of the object's kind, or `dead_letters`.
+    resource: str
+    name: str
+    # Unix seconds.
+    until: int
+    # Whether it stays until then even if it is empty.
+    retained: bool
+    # False if its Namespace is gone or has been made again, or if that is not known.
+    same_namespace: bool
+
+
 class BacklogReport(Value, frozen=True):
     """A queue that is not listed has no recent sample. `problem` says why, if that is known."""
 
     queues: tuple[QueueBacklog, ...] = ()
     problem: str = ""
+    kept: tuple[KeptQueue, ...] = ()
+
+
+def kept_among(
+    queues: Iterable[StoredQueue], uid_of: Callable[[str], str | None] = lambda _: None
+) -> tuple[KeptQueue, ...]:
+    return tuple(
+        KeptQueue(
+            each.id,
+            each.resource,
+            name_in(each.id),
+            each.until,
+            each.policy is Policy.RETAIN,
+            each.namespace_uid == uid_of(namespace_in(each.id)),
+        )
+        for each in sorted(queues, key=lambda each: each.id)
+        if each.until
+    )
 
 
 class Backlogs:
-    def __init__(self, env: Environment, brokers: Informer[Broker], triggers: Informer[Trigger]) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        brokers: Informer[Broker],
+        triggers: Informer[Trigger],
+        namespaces: Informer[Namespace],
+    ) -> None:
         self._env = env
         self._brokers = brokers
         self._triggers = triggers
-        # The subscription of each CloudPubSubSource. Its controller keeps this current.
-        self.sources: dict[Key, str] = {}
+        self._namespaces = namespaces
+        self._index = env.use(provisioner).index
+        # The queues of each source, by its uid. Its status has no room for them, so its controller keeps this current.
+        self.of_sources: dict[str, dict[QueueRole, tuple[Key, str]]] = {}
         self._by_namespace: dict[str, list[QueueBacklog]] = {}
         self._problem = "" if env.settings[BACKLOG_SECONDS] else f"{BACKLOG_SECONDS.name} is 0"
 
     def report(self, query: Mapping[str, str]) -> BacklogReport:
-        return BacklogReport(tuple(self._by_namespace.get(query.get("namespace", ""), ())), self._problem)
+        """With no namespace, it has the kept queues of all."""
+        namespace = query.get("namespace", "")
+        kept = kept_among(self._index.in_namespace(namespace) if namespace else self._index, self._uid_of)
+        everywhere = (
+            each for queues in self._by_namespace.values() for each in queues if each.queue == "kept"
+        )
+        return BacklogReport(
+            tuple(self._by_namespace.get(namespace, ()) if namespace else everywhere), self._problem, kept
+        )
+
+    def add_source(self, source: Object, role: QueueRole, id: str) -> None:
+        namespace, name = source.key
+        name = {"retry": f"{source.KIND.name}/{name}", "dead_letters": SOURCES}.get(role, name)
+        self.of_sources.setdefault(source.metadata.uid, {})[role] = Key(namespace, name), id
 
     def metrics(self) -> Iterator[Metric]:
         labels = ["namespace", "name", "queue"]
@@ -103,6 +167,10 @@ class Backlogs:
                     self._by_namespace, self._problem = {}, str(error)
                 await asyncio.sleep(seconds)
 
+    def _uid_of(self, name: str) -> str | None:
+        namespace = self._namespaces.get(Key("", name))
+        return namespace.metadata.uid if namespace else None
+
     def _take(self, counts: Mapping[str, Point], ages: Mapping[str, Point]) -> None:
         self._by_namespace, self._problem = {}, ""
         for (namespace, name), role, id in self._queues():
@@ -114,17 +182,23 @@ class Backlogs:
     def _queues(self) -> Iterator[tuple[Key, QueueRole, str]]:
         for broker in self._brokers.objects.values():
             yield broker.key, "broker", queue_id(broker)
-            yield broker.key, "dead_letters", dead_letter_queue_id(queue_id(broker))
+            yield broker.key, "dead_letters", dead_letter_queue_id(broker)
         for trigger in self._triggers.objects.values():
             yield trigger.key, "retry", queue_id(trigger)
-        for key, id in self.sources.items():
-            yield key, "source", id
+        yield from {(key, role, id) for each in self.of_sources.values() for role, (key, id) in each.items()}
+        for queue in self._index:
+            if queue.until:
+                yield Key(namespace_in(queue.id), queue.id), "kept", queue.id
 
 
 @asynccontextmanager
 async def backlogs(env: Environment) -> AsyncIterator[Backlogs]:
-    with env.cache.watch(Broker) as brokers, env.cache.watch(Trigger) as triggers:
-        made = Backlogs(env, brokers, triggers)
+    with (
+        env.cache.watch(Broker) as brokers,
+        env.cache.watch(Trigger) as triggers,
+        env.cache.watch(Namespace) as namespaces,
+    ):
+        made = Backlogs(env, brokers, triggers, namespaces)
         with env.expose(Telemetry(name=BACKLOGS, metrics=made.metrics, detail=made.report)):
             async with asyncio.TaskGroup() as tasks:
                 if seconds := env.settings[BACKLOG_SECONDS]:

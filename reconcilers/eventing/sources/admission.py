@@ -3,12 +3,26 @@
 import base64
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
-from reconcilers.api import Admission, Default, Deployment, FieldError, Lookup, Review
-from reconcilers.eventing.admission import TOPIC_ID, Faults, ref_default, size_faults, validate_destination
-from reconcilers.eventing.annotations import DELETION_POLICY, annotation_path
+from reconcilers.api import Admission, Default, Deployment, FieldError, Lookup, Review, parse_duration
+from reconcilers.eventing.admission import (
+    TOPIC_ID,
+    Faults,
+    ref_default,
+    size_faults,
+    validate_delivery,
+    validate_destination,
+)
+from reconcilers.eventing.annotations import (
+    DELIVERY_SPEC,
+    annotation_path,
+    delivery_spec_of,
+    validate_annotations,
+)
 from reconcilers.eventing.queues.specs import OUR_PREFIX
 from reconcilers.eventing.sources.schedule import BadSchedule, schedule_of
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, running
@@ -23,8 +37,8 @@ from reconcilers.eventing.sources.types import (
     SourceSpec,
 )
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNITS)})")
+# durationpy also takes a sign, days and longer units. The originals do not.
+_GO_UNITS = re.compile(r"0|[0-9.][0-9.nuµmsh]{0,62}[msh]")
 _PROJECT = re.compile(r"([a-z0-9.-]{1,63}:)?[a-z0-9][a-z0-9-]{0,29}")
 _EXTENSION = re.compile(r"[a-z0-9]{1,250}")
 _RESERVED = (
@@ -48,10 +62,9 @@ _DURATIONS = {"ack_deadline": DEFAULT_ACK_DEADLINE, "retention_duration": DEFAUL
 
 def go_seconds(text: str) -> float | None:
     """None unless it is a Go duration, such as `1h30m`."""
-    parts = _DURATION_PART.findall(text[:64])
-    if text != "0" and (not parts or "".join(number + unit for number, unit in parts) != text):
-        return None
-    return sum(float(number) * _UNITS[unit] for number, unit in parts)
+    with suppress(ValueError, OverflowError):
+        return parse_duration(text) if _GO_UNITS.fullmatch(text) else None
+    return None
 
 
 def payload_of(spec: PingSpec) -> bytes:
@@ -77,7 +90,7 @@ def default_cloud_pubsub(review: Review[CloudPubSubSource]) -> Iterator[Default]
 
 def validate_ping(review: Review[PingSource]) -> Faults:
     spec = review.object.spec
-    yield from size_faults(review) or _sink_and_overrides(review)
+    yield from validate_source(review)
     # Apart, so that a wrong zone does not hide a wrong schedule.
     for path, text, zone in (
         ("spec.timezone", DEFAULT_SCHEDULE, spec.timezone),
@@ -96,7 +109,7 @@ def validate_ping(review: Review[PingSource]) -> Faults:
 
 def validate_cloud_pubsub(review: Review[CloudPubSubSource]) -> Faults:
     spec = review.object.spec
-    yield from size_faults(review) or _sink_and_overrides(review)
+    yield from validate_source(review)
     if not TOPIC_ID.fullmatch(spec.topic):
         fix = "write the bare ID of a topic, such as uploads, and give its project in spec.project"
         yield FieldError(
@@ -115,9 +128,6 @@ def validate_cloud_pubsub(review: Review[CloudPubSubSource]) -> Faults:
     ):
         if text and ((seconds := go_seconds(text)) is None or not least <= seconds <= most):
             yield FieldError(path, f'"{text[:40]}" will not do; write a duration {example}')
-    policy = review.object.metadata.annotations.get(DELETION_POLICY, "delete")
-    if policy.strip().lower() not in ("retain", "delete"):
-        yield FieldError(annotation_path(DELETION_POLICY), "must be retain or delete")
     for field in _IMMUTABLE if review.old else ():
         before, after = (_meaning(each.spec, field.name) for each in (review.old, review.object) if each)
         if before != after:
@@ -129,7 +139,23 @@ def _meaning(spec: CloudPubSubSpec, field: str) -> object:
     return go_seconds(value or _DURATIONS[field]) if field in _DURATIONS else value
 
 
-def _sink_and_overrides(review: Review[PingSource] | Review[CloudPubSubSource]) -> Faults:
+def _delivery(review: Review[Any]) -> Faults:
+    source, path = review.object, annotation_path(DELIVERY_SPEC)
+    yield from validate_annotations(source)
+    if (delivery := delivery_spec_of(source)) is None and DELIVERY_SPEC in source.metadata.annotations:
+        fix = """must be a Trigger's spec.delivery as JSON, such as {"retry": 3, "timeout": "PT30S"}"""
+        yield FieldError(path, fix)
+    for fault in validate_delivery(review, delivery):
+        yield FieldError(path + fault.path.removeprefix("spec.delivery"), fault.message)
+
+
+def validate_source(review: Review[Any]) -> Faults:
+    """What all kinds have: the sink, the overrides and the annotations."""
+    yield from size_faults(review) or _sink_and_overrides(review)
+    yield from _delivery(review)
+
+
+def _sink_and_overrides(review: Review[Any]) -> Faults:
     spec, path = review.object.spec, "spec.ceOverrides.extensions"
     if spec.sink is None:
         yield FieldError("spec.sink", "is required; give a ref, a uri or both")

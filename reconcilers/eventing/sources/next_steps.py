@@ -13,7 +13,6 @@ NEXT_STEPS: dict[str, NextStep] = {
     "SinkNotAddressable": f"Give the sink an address, or write it in spec.sink.uri: {_EDIT}",
     "TopicNotFound": "Create the topic that the message names, or recreate the source with the right spec.topic.",
     "TopicDenied": "Give the manager's Google account roles/pubsub.editor in the topic's project.",
-    "TopicNotAllowed": "Ask an admin to add a rule to spec.sources.allowedTopics: kubectl edit controlplane cluster",
     "SubscriptionReconcileFailed": _PUBSUB,
     "SubscriptionDeletionFailed": _PUBSUB,
     "IdentityIgnored": "Give Pilothouse's own Google accounts access to the topic. Nothing else is needed.",

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from reconcilers.api import (
+    ApiError,
     Context,
     Environment,
     Informer,
@@ -15,6 +16,7 @@ from reconcilers.api import (
     Superseded,
     read_replica,
 )
+from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.reports.delivery_health import DATA_PLANE_LEASES, delivery_health
 from reconcilers.eventing.routing import Pending, routing
 from reconcilers.eventing.sources.types import RUNS_SOURCES
@@ -35,6 +37,7 @@ class SourceRoutes:
         self._leases = leases
         self._writer = env.use(routing).writer
         self._served = self._any_replica_serves()
+        self._stale_finalizer = ""
         self._wakers: dict[Key, Callable[[], None]] = {}
 
     def get(self, source: Object) -> SourceEntry | None:
@@ -45,6 +48,7 @@ class SourceRoutes:
         current = self._sources.get(Key(entry.namespace, entry.name))
         if current is None or current.metadata.uid != entry.id:
             raise Superseded
+        self._stale_finalizer = ""
         self._writer.put_source(entry)
         return self._writer.pending(entry.key)
 
@@ -53,7 +57,13 @@ class SourceRoutes:
             self._writer.remove_source(self._key(source.key))
         return self._writer.pending(self._key(source.key))
 
-    def remove_all(self) -> None:
+    def any_in(self, namespace: str) -> bool:
+        """Whether a source of any kind has a route there."""
+        return any(split_key(key)[1] == namespace for key in self._writer.source_keys())
+
+    def stand_down(self, finalizer: str) -> None:
+        """Stops the sources. The controller that takes over would never remove `finalizer`, so we do."""
+        self._stale_finalizer = finalizer
         for key in self._routed():
             self._writer.remove_source(self._key(key))
 
@@ -70,6 +80,7 @@ class SourceRoutes:
                 self._writer.remove_source(self._key(key))
 
     def source_changed(self, old: Object | None, new: Object | None) -> None:
+        self._env.use(provisioner).object_changed(old, new)
         if old is not None and new is None:
             self._writer.remove_source(self._key(old.key))
             self._wakers.pop(old.key, None)
@@ -79,10 +90,23 @@ class SourceRoutes:
         """By polling, since a replica that is killed sends no word: its Lease just runs out."""
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
+            if self._stale_finalizer:
+                with suppress(ApiError):
+                    await self._remove_finalizers()
             if self._wakers and self._served != (served := self._any_replica_serves()):
                 self._served = served
                 for wake in self._wakers.values():
                     wake()
+
+    async def _remove_finalizers(self) -> None:
+        for source in list(self._sources.objects.values()):
+            if self._stale_finalizer in (held := source.metadata.finalizers):
+                others = [each for each in held if each != self._stale_finalizer]
+                patch = {
+                    "metadata": {"finalizers": others, "resourceVersion": source.metadata.resource_version}
+                }
+                await self._env.client.patch(self._kind, source.key, patch)
+        self._stale_finalizer = ""
 
     def _any_replica_serves(self) -> bool:
         replicas = filter(None, map(read_replica, self._leases.objects.values()))

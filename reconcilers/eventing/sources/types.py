@@ -45,6 +45,11 @@ class SourceStatus(Status, frozen=True):
     ce_attributes: tuple[EventAttributes, ...] = ()
 
 
+class Source(Object, frozen=True):
+    spec: SourceSpec = SourceSpec()
+    status: SourceStatus = SourceStatus()
+
+
 class PingSpec(SourceSpec, frozen=True):
     schedule: str = ""
     timezone: str = ""
@@ -63,11 +68,10 @@ class PingConfig(Value, frozen=True):
     since: Annotated[int, 11] = 0
 
 
-class PingSource(Object, frozen=True):
+class PingSource(Source, frozen=True):
     KIND: ClassVar[Kind] = _kind("sources.knative.dev", "PingSource")
 
     spec: PingSpec = PingSpec()
-    status: SourceStatus = SourceStatus()
 
 
 class SecretKey(Value, frozen=True, forbid_unknown_fields=True):
@@ -101,11 +105,8 @@ class PullConfig(Value, frozen=True):
     draining: Annotated[tuple[str, ...], 13] = ()
 
 
-class CloudPubSubSource(Object, frozen=True):
+class CloudPubSubSource(Source, frozen=True):
     KIND: ClassVar[Kind] = _kind("events.cloud.google.com", "CloudPubSubSource")
 
     spec: CloudPubSubSpec = CloudPubSubSpec()
     status: CloudPubSubStatus = CloudPubSubStatus()
-
-
-Source = PingSource | CloudPubSubSource

@@ -39,6 +39,9 @@ class LoopEnvironment:
         value: S = self.shared_value(shared)
         return value
 
+    def is_enabled(self, controller: str) -> bool:
+        return True
+
     def check_leadership(self) -> float:
         return self.leadership_check()
 

@@ -11,12 +11,12 @@ from aiolimiter import AsyncLimiter
 from cachetools import LRUCache
 
 from reconcilers.kube.client import Client
-from reconcilers.kube.core import Event
-from reconcilers.kube.errors import ApiError, Forbidden, NotFound
+from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key, Object
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.fairness import FairQueue
 from reconcilers.runtime.process.masking import mask_text
+from reconcilers.runtime.sdk.events import MAX_MESSAGE, event_body, event_key, store_event
 
 log = structlog.get_logger()
 
@@ -25,7 +25,6 @@ _BURST_SECONDS = 12.5
 _BACKLOG = 100
 _REMEMBERED = 2000
 _REPEAT_SECONDS = 300
-_MAX_MESSAGE = 1024
 _LAST_WORDS_SECONDS = 1
 
 
@@ -59,10 +58,10 @@ class EventRecorder:
         since: str = "",
     ) -> None:
         """A fault that has ended and come back has another `since`, and so gets an Event of its own."""
-        message = mask_text(message)[:_MAX_MESSAGE]
+        message = mask_text(message)[:MAX_MESSAGE]
         # The same news has the same name, so it folds into one Event across restarts too.
         digest = hashlib.sha256(f"{obj.metadata.uid}\n{reason}\n{message}{since}".encode()).hexdigest()[:16]
-        key = Key(obj.metadata.namespace or "default", f"{obj.metadata.name[:200].rstrip('.-')}.{digest}")
+        key = event_key(obj, digest)
         series = self._series.setdefault(key, _Series(clock.timestamp()))
         series.count += 1
         if time.monotonic() - series.sent < _REPEAT_SECONDS:
@@ -70,23 +69,8 @@ class EventRecorder:
         series.sent = time.monotonic()
         if lasting:
             log.info(reason, kind=obj.KIND.name, object=str(obj.key), message=message)
-        body = {
-            "involvedObject": {
-                "apiVersion": obj.KIND.api_version,
-                "kind": obj.KIND.name,
-                "namespace": obj.metadata.namespace,
-                "name": obj.metadata.name,
-                "uid": obj.metadata.uid,
-            },
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message,
-            "count": series.count,
-            "firstTimestamp": series.first,
-            "lastTimestamp": clock.timestamp(),
-            "source": {"component": self._component},
-            "reportingComponent": self._component,
-        }
+        body = event_body(obj, reason, message, self._component, warning)
+        body |= {"count": series.count, "firstTimestamp": series.first}
         self._outbox.add(key.namespace, key)
         self._bodies[key] = body, lasting
         if len(self._outbox) > _BACKLOG:
@@ -102,22 +86,12 @@ class EventRecorder:
             await self._limiter.acquire()
             key = self._outbox.take(self._outbox.next_namespace() or "")
             try:
-                await self._write(key, *self._bodies.pop(key))
+                await store_event(self._client.apply, key, *self._bodies.pop(key))
             except ApiError as error:
                 log.debug("dropped an Event", name=str(key), error=str(error))
             if not self._outbox:
                 self._arrived.clear()
                 self._drained.set()
-
-    async def _write(self, key: Key, body: dict[str, Any], lasting: bool) -> None:
-        try:
-            await self._client.apply(Event, key, body)
-        except (Forbidden, NotFound):
-            if not lasting:
-                raise
-            # Kubernetes keeps the Events of an object that is in no namespace in `default`.
-            namespace = {"apiVersion": "v1", "kind": "Namespace", "name": key.namespace}
-            await self._client.apply(Event, Key("default", key.name), body | {"involvedObject": namespace})
 
     async def flush(self) -> None:
         """Give what is queued a moment to go out."""

@@ -26,3 +26,7 @@ class ManagerEnvironment(LoopEnvironment):
     # Each controller's token, by its name. Empty without --use-service-account-credentials.
     tokens: Mapping[str, AccountToken]
     reporting: Callable[[], Mapping[str, Reporting]]
+
+    def is_enabled(self, controller: str) -> bool:
+        decision = self.selection.decisions.get(controller)
+        return decision is not None and not decision.state.off

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import structlog
 
+from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.manager.manager import Manager
 from reconcilers.runtime.process.http.server import Request, Response, Server, json_response, text_response
@@ -25,11 +26,23 @@ async def serve(manager: Manager, host: str, port: int) -> AsyncIterator[None]:
     async def handle(request: Request) -> Response:
         if request.method == "GET" and request.path.startswith("/detail/"):
             return manager.heartbeat.refusal(request) or _detail(manager, request)
+        if request.method == "POST" and request.path.startswith("/detail/shared/"):
+            return manager.heartbeat.refusal(request) or await _answer(manager, request)
         return await probes.handle(request)
 
     async with Server(handle).listening(host, port) as manager.address:
         log.info("listening", address=manager.address)
         yield
+
+
+async def _answer(manager: Manager, request: Request) -> Response:
+    shared = manager.exposed.telemetry.get(request.path.removeprefix("/detail/shared/"))
+    if shared is None or shared.answer is None:
+        return text_response(404, "no running controller answers this")
+    try:
+        return json_response(await shared.answer(request.query))
+    except ApiError as refusal:
+        return text_response(refusal.status, str(refusal))
 
 
 def _detail(manager: Manager, request: Request) -> Response:

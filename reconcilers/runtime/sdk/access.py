@@ -31,6 +31,9 @@ class Client(Protocol):
     async def replace(self, shape: type[T], key: Key, body: Mapping[str, Any]) -> T:
         """Overwrites the object. With `metadata.resourceVersion` in the body, raises `Conflict` if it has changed."""
 
+    async def patch(self, shape: type[T], key: Key, patch: Any) -> T:
+        """Changes the object by a JSON merge patch, or by a JSON patch if `patch` is a list."""
+
     async def delete(self, kind: Kind, key: Key, *, uid: str = "", version: str = "") -> bool:
         """Deletes the object, and returns False if it was gone. Raises `Conflict` for another `uid` or `version`."""
 

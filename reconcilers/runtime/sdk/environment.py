@@ -1,6 +1,6 @@
 """Values that outlive a pass, such as a cloud client, and what the manager gives them to work with."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -15,13 +15,15 @@ S = TypeVar("S")
 
 @dataclass(frozen=True, kw_only=True)
 class Telemetry:
-    """What a shared value shows of itself. Both functions run on the event loop, so they must not block."""
+    """What a shared value shows of itself. The functions run on the event loop, so they must not block."""
 
     name: str
     # Added to the manager's `/metrics` at each scrape.
     metrics: Callable[[], Iterable[Metric]] = tuple
     # Takes the query of `GET /detail/shared/NAME`, by which the dashboard asks, and returns what to send as JSON.
     detail: Callable[[Mapping[str, str]], object] | None = None
+    # The same for `POST`, for what takes time or changes something. It refuses by raising `ApiError`.
+    answer: Callable[[Mapping[str, str]], Awaitable[object]] | None = None
 
 
 class Environment(Protocol):
@@ -45,6 +47,9 @@ class Environment(Protocol):
 
     def use(self, shared: "Shared[S]") -> S:
         """Another shared value. List its function before this one, in the `shared` of each descriptor."""
+
+    def is_enabled(self, controller: str) -> bool:
+        """Whether the flags and gates let the controller of that name run."""
 
     def check_leadership(self) -> float:
         """The same as `Context.check_leadership`."""

@@ -16,6 +16,7 @@ from tests.reconcilers.alloydb.tenant import (
     from_backup,
     secondary_of,
 )
+from tests.reconcilers.eventing.cluster import DELETE
 from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id
 from tests.sandbox.iam.permissions import Need
 
@@ -44,7 +45,7 @@ def test_eventing_with_dead_letters_sources_and_backlogs(cloud, account, rig, ru
     rig.run_broker(**cloud.workload_identity(data_plane))
     bus, pubsub = rig.new_bus(), rig.pubsub
 
-    pubsub.create_topic("refused")
+    rig.create_topic("refused")
     once_more, sent = {"retry": 1, "backoffDelay": "PT0.1S"}, {"attributes": {"type": "test"}}
     bus.trigger("all")
     bus.trigger("kept", 500, filter=sent, delivery=once_more)
@@ -60,6 +61,8 @@ def test_eventing_with_dead_letters_sources_and_backlogs(cloud, account, rig, ru
         return rig.metric("pilothouse_queue_events", rig.manager, name=bus.name, queue="dead_letters")
 
     eventually(dead_letters_shown)
+    rig.wait("Trigger", bus.full("kept"), type="DeadLettersCleared", status="False")
+    assert run(cloud.key_file(operator), "events", "kept", "-n", rig.namespace)[0] == 0
     bus.answer("kept", 202)
     code, output = run(
         cloud.key_file(operator), "events", "replay", f"broker/{bus.name}", "-n", rig.namespace
@@ -67,6 +70,12 @@ def test_eventing_with_dead_letters_sources_and_backlogs(cloud, account, rig, ru
     assert code == 0 and "Replayed 1 " in output, output
     bus.wait("kept", 3)
 
+    bus.trigger("held", annotations={"pilothouse.dev/delivery": "paused"})
+    pubsub.publish(bus.retry_queues["held"], b"moved by the manager")
+    pubsub.delete_topic(bus.retry_queues["held"])
+    eventually(lambda: not bus.backlog("held"))
+
+    rig.annotate("Namespace", rig.namespace, DELETE)
     policy = {
         "sources": {"allowedTopics": [{"namespaces": [rig.namespace], "projects": ["*"], "topics": ["*"]}]}
     }

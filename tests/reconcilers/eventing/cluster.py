@@ -11,6 +11,7 @@ from reconcilers.kube.core import ConfigMap
 from reconcilers.kube.objects import Key
 
 CLASS = "eventing.knative.dev/broker.class"
+DELETE = {"pilothouse.dev/deletion-policy": "delete"}
 API_VERSION = "eventing.knative.dev/v1"
 
 
@@ -27,8 +28,13 @@ def trigger_document(namespace, name, broker="default", annotations=None, **spec
 
 def queue_id(document):
     metadata = document["metadata"]
-    prefix = "cre-bkr" if document["kind"] == "Broker" else "cre-tgr"
+    kind = document["kind"]
+    prefix = {"Broker": "cre-bkr", "Trigger": "cre-tgr"}.get(kind, f"cre-{kind.lower()}s")
     return f"{prefix}_{metadata['namespace']}_{metadata['name']}_{metadata['uid']}"
+
+
+def dead_letter_queue_id(broker_queue_id):
+    return broker_queue_id.replace("cre-bkr", "cre-dlq")
 
 
 def stored_config(sandbox, namespace):
@@ -81,6 +87,14 @@ class Eventing:
     def delete(self, kind, name):
         self.api.delete(kind, name, self.namespace)
         eventually(lambda: self.get(kind, name) is None)
+
+    def annotate(self, kind, name, annotations):
+        namespace = "" if kind == "Namespace" else self.namespace
+        self.api.patch(kind, name, namespace, {"metadata": {"annotations": annotations}})
+
+    def create_topic(self, name):
+        """One that the namespace may use."""
+        self.pubsub.create_topic(name, labels={"pilothouse-namespace": self.namespace})
 
     def has_queue(self, document):
         id = queue_id(document)

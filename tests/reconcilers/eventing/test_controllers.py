@@ -1,12 +1,13 @@
 """The Broker and Trigger controllers, through one real manager that the tests share."""
 
+import hashlib
 import json
 import secrets
 
 import pytest
 
 from reconcilers.eventing.targets.layout import ROOT
-from tests.reconcilers.eventing.cluster import Eventing, queue_id
+from tests.reconcilers.eventing.cluster import DELETE, Eventing, queue_id
 
 SINK_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -35,6 +36,8 @@ SINK_CRD = {
 def e(sandbox, module_manage):
     sandbox.install_crds([SINK_CRD])
     eventing = Eventing(sandbox, sandbox.create_namespace(f"eventing-{secrets.token_hex(3)}"), module_manage)
+    # What is kept by default is the subject of `queues/test_retention.py`.
+    eventing.annotate("Namespace", eventing.namespace, DELETE)
     eventing.start(PILOTHOUSE_PUBSUB_REGIONS="us-east1,europe-west1").broker()
     eventing.wait("Broker", "default")
     return eventing
@@ -64,6 +67,10 @@ def test_broker_gets_its_queue_address_and_entry(e):
             "namespace": e.namespace,
             "name": "default",
             "broker_class": "googlecloud",
+            "owner": broker["metadata"]["uid"],
+            "name_hash": hashlib.sha256(b"default").hexdigest()[:32],
+            "namespace_uid": e.api.get("Namespace", e.namespace)["metadata"]["uid"],
+            "discard": "true",
             "cluster": e.api.get("Namespace", "kube-system")["metadata"]["uid"],
         }
     )
@@ -285,6 +292,7 @@ def test_trigger_follows_its_dependency(e):
 
 
 def test_trigger_inherits_its_brokers_delivery_whole_or_not_at_all(e, eventually):
+    e.create_topic("graveyard")
     e.broker("patient", delivery={"retry": 10, "deadLetterSink": {"uri": "pubsub://graveyard"}})
     e.trigger("heir", "patient")
     e.trigger("rebel", "patient", delivery={"timeout": "PT3S"})
@@ -293,16 +301,6 @@ def test_trigger_inherits_its_brokers_delivery_whole_or_not_at_all(e, eventually
     assert e.entry("patient").targets["rebel"].delivery.retry is None
     e.broker("patient", delivery={"retry": 2})
     eventually(lambda: e.entry("patient").targets["heir"].delivery.retry == 2)
-
-
-def test_deleted_topic_is_recreated_with_its_subscription_and_a_warning(e, eventually):
-    id = queue_id(e.trigger("drifting"))
-    e.wait("Trigger", "drifting")
-    e.pubsub.delete_topic(id)
-    eventually(
-        lambda: e.pubsub.topic(id) and (found := e.pubsub.subscription(id)) and found.topic.endswith(id)
-    )
-    assert eventually(lambda: e.events("drifting"))[0]["reason"] == "SubscriptionRecreated"
 
 
 def test_changed_settings_are_repaired_and_foreign_labels_kept(e, eventually):

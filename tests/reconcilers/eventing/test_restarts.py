@@ -6,24 +6,30 @@ import urllib.request
 import pytest
 
 from controlplane.install.objects.rbac import identity
-from reconcilers.api import Grant, Namespace
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
 from reconcilers.eventing.trigger import TRIGGER
 from reconcilers.runtime.manager.permissions import manager_grants
-from tests.reconcilers.eventing.cluster import Eventing, queue_id
+from tests.reconcilers.eventing.cluster import DELETE, Eventing, queue_id
 
 LARGE = {"attributes": {"padding": "x" * 60_000}}
 
 
 @pytest.fixture
 def e(sandbox, namespace, manage):
-    return Eventing(sandbox, namespace, manage)
+    eventing = Eventing(sandbox, namespace, manage)
+    eventing.annotate("Namespace", namespace, DELETE)
+    return eventing
 
 
 def versions(e):
     objects = (each for kind in ("Broker", "Trigger", "ConfigMap") for each in e.api.list(kind, e.namespace))
     return {(each["metadata"]["name"], each["metadata"]["resourceVersion"]) for each in objects}
+
+
+def queue_calls(e, method="*"):
+    """But for the snapshots by which a new leader sees that the Broker has no dead letters."""
+    return e.pubsub.count(method, e.namespace) - e.pubsub.count(method, f"/snapshots/cre-cur_{e.namespace}")
 
 
 def shards(e):
@@ -57,11 +63,11 @@ def test_config_past_one_configmap_is_sharded_repaired_kept_over_a_restart_and_f
 
     eventually(lambda: e.config_maps() == {ROOT, *(each["metadata"]["name"] for each in shards(e))})
     e.manager.stop()
-    before, calls = versions(e), e.pubsub.count(matching=e.namespace)
+    before, calls = versions(e), queue_calls(e)
     e.start()
     eventually(lambda: passes(e) >= len(names))
     e.manager.stop()
-    assert (versions(e), e.pubsub.count(matching=e.namespace)) == (before, calls)
+    assert (versions(e), queue_calls(e)) == (before, calls)
 
     for name in sorted(names)[1:]:
         e.api.delete("Trigger", name, e.namespace)
@@ -132,8 +138,8 @@ def test_objects_of_knative_gcp_are_adopted_and_nothing_is_recreated(e, eventual
         assert [each.data for each in e.pubsub.backlog(queue_id(document))] == [b"queued"]
         assert "cluster" in e.pubsub.subscription(queue_id(document)).labels
     # Only the Broker's dead-letter topic and subscription are new.
-    assert e.pubsub.count("Create*", e.namespace) == e.pubsub.count("Create*", f"cre-dlq_{e.namespace}") == 2
-    assert e.pubsub.count("Delete*", e.namespace) == 0
+    assert queue_calls(e, "Create*") == e.pubsub.count("Create*", f"cre-dlq_{e.namespace}") == 2
+    assert queue_calls(e, "Delete*") == 0
     assert "ownerReferences" not in e.api.get("ConfigMap", ROOT, e.namespace)["metadata"]
     e.delete("Trigger", "old")
     assert e.has_queue(documents["Trigger"]) == (False, False)
@@ -192,7 +198,7 @@ def test_trigger_that_vanishes_with_its_finalizer_on_leaves_nothing(new_sandbox,
     e = Eventing(sandbox, sandbox.namespace, manage)
     proxy = sandbox.proxy()
     e.start(f"--kubeconfig={sandbox.kubeconfig_for(proxy=proxy)}").broker()
-    trigger = e.trigger("raced")
+    trigger = e.trigger("raced", annotations=DELETE)
     e.wait("Trigger", "raced")
     proxy.cut(new=True)
     e.api.patch("Trigger", "raced", e.namespace, {"metadata": {"finalizers": None}})
@@ -211,7 +217,7 @@ def test_standby_cleans_up_after_a_trigger_that_vanished_as_the_leader_died(new_
     e, proxy = Eventing(sandbox, sandbox.namespace, manage), sandbox.proxy()
     leader = e.start("--leader-elect=true").manager
     e.broker()
-    trigger, kept = e.trigger("raced"), e.trigger("kept")
+    trigger, kept = e.trigger("raced", annotations=DELETE), e.trigger("kept")
     for name in ("raced", "kept"):
         e.wait("Trigger", name)
     standby = e.start("--leader-elect=true", f"--kubeconfig={sandbox.kubeconfig_for(proxy=proxy)}").manager
@@ -229,28 +235,21 @@ def test_standby_cleans_up_after_a_trigger_that_vanished_as_the_leader_died(new_
     assert list(e.entry().targets) == ["kept"]
 
 
-def test_under_the_first_releases_roles_a_trigger_costs_two_writes_and_the_log_says_what_is_lacking(
-    new_sandbox, manage, eventually
-):
+def test_under_its_roles_a_new_trigger_costs_two_writes(new_sandbox, manage):
     sandbox = new_sandbox(audit=True)
     e, namespace = Eventing(sandbox, sandbox.namespace, manage), sandbox.namespace
-    granted = manager_grants([BROKER, TRIGGER], per_controller=False)
-    then = [
-        *(each for each in granted if each.kind != Namespace.KIND),
-        Grant(Namespace.KIND, ("get",), names=("kube-system",)),
-    ]
-    for document in identity("old", "old", namespace, then):
+    for document in identity(
+        "own", "own", namespace, manager_grants([BROKER, TRIGGER], per_controller=False)
+    ):
         e.api.apply(document)
-    e.start(f"--kubeconfig={sandbox.kubeconfig_for(sandbox.token_for('old', namespace))}").broker()
+    e.start(f"--kubeconfig={sandbox.kubeconfig_for(sandbox.token_for('own', namespace))}").broker()
     e.wait("Broker", "default")
-    trigger = e.trigger("plain")
-    e.wait("Trigger", "plain")
-    e.trigger("later")
-    e.wait("Trigger", "later")
-    ours = (each for each in sandbox.audit_events() if each["user"]["username"].endswith(":old"))
+    for name in ("plain", "later"):
+        e.trigger(name)
+        e.wait("Trigger", name)
+    ours = (each for each in sandbox.audit_events() if each["user"]["username"].endswith(":own"))
     assert [each["verb"] for each in ours if each.get("objectRef", {}).get("name") == "plain"] == [
         "patch"
     ] * 2
     e.delete("Trigger", "plain")
-    assert e.has_queue(trigger) == (False, False)
-    assert e.manager.log.count("their deletion policy is ignored") == 1
+    assert [each["reason"] for each in e.events("plain")] == ["QueueRetained"]

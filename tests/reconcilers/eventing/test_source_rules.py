@@ -9,8 +9,9 @@ import msgspec
 import pytest
 
 from reconcilers.api import Review, Settings, convert
+from reconcilers.eventing.queues.user_topics import is_granted
+from reconcilers.eventing.settings import SourcePolicy
 from reconcilers.eventing.sources.admission import go_seconds, validate_cloud_pubsub, validate_ping
-from reconcilers.eventing.sources.policy import SourcePolicy
 from reconcilers.eventing.sources.schedule import schedule_of
 from reconcilers.eventing.sources.types import CloudPubSubSource, PingConfig, PingSource
 from reconcilers.eventing.targets import protobuf, wire
@@ -180,7 +181,7 @@ def test_go_duration(text, seconds):
 @pytest.mark.parametrize(
     ("rules", "allowed"),
     [
-        (None, {"a/own/x", "a/own/y", "b/own/x", "b/own/y"}),
+        (None, set()),
         ([], set()),
         ([{"namespaces": ["a"], "topics": ["x*"]}], {"a/own/x"}),
         ([{"namespaces": ["*"], "topics": ["y"], "projects": ["oth*"]}], {"a/other/y", "b/other/y"}),
@@ -191,7 +192,7 @@ def test_policy(rules, allowed):
     asked = [
         (namespace, project, topic) for namespace in "ab" for project in ("own", "other") for topic in "xy"
     ]
-    assert {"/".join(each) for each in asked if policy.allows(*each, own_project="own")} == allowed
+    assert {"/".join(each) for each in asked if is_granted(policy.allowed_topics, *each, "own")} == allowed
 
 
 @pytest.mark.slow

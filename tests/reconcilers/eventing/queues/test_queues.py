@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import secrets
+import shlex
 import time
 import urllib.request
 
@@ -11,7 +12,7 @@ import pytest
 
 from reconcilers.eventing.queues.admin import AdminBudget
 from reconcilers.runtime.process import clock
-from tests.reconcilers.eventing.cluster import Eventing, queue_id
+from tests.reconcilers.eventing.cluster import DELETE, Eventing, queue_id
 
 RETAIN = {"pilothouse.dev/deletion-policy": "retain"}
 
@@ -26,12 +27,6 @@ def e(sandbox, module_manage):
 
 def dead_letters_of(broker):
     return queue_id(broker).replace("cre-bkr", "cre-dlq")
-
-
-def annotate(e, kind, name, annotations):
-    e.api.patch(
-        kind, name, "" if kind == "Namespace" else e.namespace, {"metadata": {"annotations": annotations}}
-    )
 
 
 def ready(e, name, broker="default", **options):
@@ -101,11 +96,27 @@ def test_broker_that_refuses_events_says_so_and_stays_ready(e):
     assert e.condition("Broker", "refusing")["status"] == "True"
 
 
-def test_sink_without_its_topic_shows_before_any_event_and_heals(e):
-    ready(e, "to-topic", delivery={"deadLetterSink": {"uri": f"pubsub://{e.namespace}-sink"}})
-    assert e.condition("Trigger", "to-topic", "Delivering")["reason"] == "DeadLetterTopicMissing"
-    e.pubsub.create_topic(f"{e.namespace}-sink")
-    e.wait("Trigger", "to-topic", type="Delivering", status="True")
+def test_sink_topic_is_refused_until_it_is_given_and_shows_as_missing_before_any_event(e):
+    topic = f"{e.namespace}-sink"
+    e.trigger("to-topic", delivery={"deadLetterSink": {"uri": f"pubsub://{topic}"}})
+    e.wait("Trigger", "to-topic", status="False", reason="TopicNotAllowed")
+    target = e.entry().targets["to-topic"]
+    assert (target.ready, target.retry_queue.ready, target.delivery.dead_letter_address) == (False, True, "")
+    doctor = e.sandbox.run("doctor", "--checks=upgrade")
+    doctor.wait()
+    assert f"{e.namespace}/to-topic holds its events" in doctor.log and "allowedSinkTopics" in doctor.log
+    try:
+        e.sandbox.kubectl(
+            *shlex.split(e.condition("Trigger", "to-topic")["message"].partition("run: kubectl")[2])
+        )
+        e.wait("Trigger", "to-topic", type="Delivering", status="False", reason="DeadLetterTopicMissing")
+        e.pubsub.create_topic(topic, labels={"pilothouse-namespace": "another"})
+        e.wait("Trigger", "to-topic", type="Delivering", status="True")
+    finally:
+        e.api.patch("ControlPlane", "cluster", "", {"spec": {"eventing": None}})
+    e.wait("Trigger", "to-topic", status="False", reason="TopicNotAllowed")
+    e.pubsub.topic(topic).labels["pilothouse-namespace"] = e.namespace
+    e.wait("Trigger", "to-topic")
 
 
 def test_pause_pace_and_retry_after_reach_the_config(e):
@@ -143,9 +154,11 @@ def test_broker_stays_ready_without_its_dead_letter_queue_and_gets_it_later(e, e
     assert not e.pubsub.subscription(dead_letters_of(broker)).HasField("retry_policy")
 
     ready(e, "careless", "crowded")
-    annotate(e, "Broker", "crowded", {"pilothouse.dev/dead-letters": "drop"})
+    e.annotate("Broker", "crowded", {"pilothouse.dev/dead-letters": "drop"})
     eventually(lambda: e.entry("crowded").targets["careless"].drop_dead_letters)
     assert e.pubsub.subscription(dead_letters_of(broker)), "the letters that it holds can still be read"
+    e.annotate("Broker", "crowded", DELETE)
+    eventually(lambda: "discard" in e.pubsub.subscription(routed(e, "careless", "crowded")).labels)
     e.delete("Broker", "crowded")
     assert e.pubsub.topic(dead_letters_of(broker)) is None
     eventually(lambda: "QueueDeleted" in reasons(e, "crowded") & reasons(e, "careless"))
@@ -172,6 +185,7 @@ def test_retained_queue_goes_to_the_next_trigger_of_its_name_and_no_further(e, e
     assert e.has_queue(heir) == (False, False)
     assert [each.data for each in e.pubsub.backlog(id)] == [b"waiting"]
     eventually(lambda: reasons(e, "kept") == {"QueueRetained", "QueueTakenOver"})
+    e.annotate("Trigger", "kept", DELETE)
     e.delete("Trigger", "kept")
     assert e.pubsub.subscription(id) is None and "kept" not in e.entry().targets
 
@@ -187,7 +201,7 @@ def test_long_names_that_are_cut_alike_do_not_share_a_queue(e):
 def test_retained_broker_keeps_its_dead_letters_and_its_triggers_queues(e, eventually):
     broker = e.broker("lasting")
     trigger = ready(e, "follower", "lasting")
-    annotate(e, "Broker", "lasting", RETAIN)
+    e.annotate("Broker", "lasting", RETAIN)
     e.delete("Broker", "lasting")
     eventually(lambda: "finalizers" not in e.get("Trigger", "follower")["metadata"])
     e.delete("Trigger", "follower")
@@ -201,24 +215,10 @@ def test_retained_broker_keeps_its_dead_letters_and_its_triggers_queues(e, event
     assert entry.inherited_at > 0 and routed(e, "follower", "lasting") == queue_id(trigger)
 
 
-def test_namespaces_policy_retains_and_the_queue_expires_after_seven_days(e, eventually):
-    id = queue_id(ready(e, "brief"))
-    annotate(e, "Namespace", e.namespace, RETAIN)
-    try:
-        e.delete("Trigger", "brief")
-    finally:
-        annotate(e, "Namespace", e.namespace, dict.fromkeys(RETAIN))
-    with e.pubsub.lock:
-        labels = e.pubsub.subscription(id).labels
-        assert int(labels["retained_until"]) == pytest.approx(time.time() + 7 * 86400, abs=600)
-        labels["retained_until"] = str(int(time.time()) - 1)
-    eventually(lambda: e.pubsub.subscription(id) is None and e.pubsub.topic(id) is None)
-
-
 def test_restored_trigger_takes_another_clusters_queue_only_if_the_control_plane_names_it(e, eventually):
     def restore():
         """The old cluster is lost, so the object is never finalized there."""
-        annotate(e, "Trigger", "restored", {"pilothouse.dev/paused": "true"})
+        e.annotate("Trigger", "restored", {"pilothouse.dev/paused": "true"})
         e.api.patch("Trigger", "restored", e.namespace, {"metadata": {"finalizers": None}})
         e.delete("Trigger", "restored")
         ready(e, "restored", annotations=RETAIN)
@@ -231,7 +231,7 @@ def test_restored_trigger_takes_another_clusters_queue_only_if_the_control_plane
     labels = {**e.pubsub.subscription(id).labels, "cluster": "elsewhere", "owner": foreign[-36:]}
     e.pubsub.create_topic(foreign, labels=labels)
     e.pubsub.create_subscription(foreign, foreign, labels=labels)
-    ready(e, "restored")
+    ready(e, "restored", annotations=DELETE)
     e.delete("Trigger", "restored")
     lists = e.pubsub.calls["ListSubscriptions"]
     eventually(lambda: e.pubsub.calls["ListSubscriptions"] >= lists + 2)

@@ -1,0 +1,1 @@
+"""Reading, replaying, purging and counting dead letters. The data plane writes them."""

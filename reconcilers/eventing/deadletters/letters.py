@@ -1,0 +1,201 @@
+"""Pure: a dead letter as it is stored, as it is shown, and how a user selects some."""
+
+import base64
+import hashlib
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from reconcilers.api import Object, Value, parse_duration, timestamp
+from reconcilers.eventing.queues.browser import Message, published
+from reconcilers.eventing.types import Broker, Trigger
+
+# Attributes of our own on a message. `dataplane` writes them.
+_NOTES, _ANSWER, _DECODED = "pilothouse-progress", "pilothouse-answer", "pilothouse-base64"
+
+
+class Selection(Value, frozen=True):
+    """A field that is left out selects every letter."""
+
+    # One letter's `key`.
+    key: str = ""
+    # The event's own attributes.
+    id: str = ""
+    type: str = ""
+    source: str = ""
+    # Seconds from when the event was given up until `before`.
+    older_than: float = 0
+    newer_than: float = 0
+    # In RFC 3339, such as a listing's `read`. The default is the present.
+    before: str = ""
+
+
+class Content(Value, frozen=True):
+    """What only those may see who may read payloads. In JSON, bytes are base64."""
+
+    attributes: dict[str, str]
+    data: bytes
+    # The start of the body of the subscriber's last answer.
+    answer: bytes
+
+
+class DeadLetter(Value, frozen=True):
+    # Events may share an `id`, but letters never share a key.
+    key: str
+    # As `letter_owner` gives it.
+    trigger: str
+    id: str
+    source: str
+    type: str
+    # When it was given up, in RFC 3339.
+    time: str
+    attempts: int
+    # The subscriber's last status, or 0 if there was no answer.
+    status: int
+    error: str
+    # Of the data, in bytes.
+    size: int
+    content: Content | None = None
+
+
+class Listing(Value, frozen=True):
+    letters: tuple[DeadLetter, ...]
+    # All that the selection matches, which is what a replay or a purge would take.
+    total: int
+    # True only if the queue is known to have been read to its end. Else `problem` says why not.
+    complete: bool
+    problem: str
+    # Letters that were given up after this time are left out.
+    read: str
+    # Stands for the keys of the `total` letters.
+    digest: str
+    # Where the next page starts, if there is one.
+    next: str
+
+
+class Result(Value, frozen=True):
+    # Replayed or purged, as Pub/Sub has confirmed.
+    count: int
+    # False if selected letters may be left. `problem` then says why.
+    complete: bool
+    problem: str = ""
+
+
+class _Failure(NamedTuple):
+    owner: str = ""
+    status: int = 0
+    error: str = ""
+
+
+class _Notes(msgspec.Struct, array_like=True, gc=False):
+    """The members of the data plane's notes that a reader needs."""
+
+    first_seen: float = 0
+    attempts: int = 1
+    not_before: Any = None
+    sink_attempts: Any = None
+    unmatched: Any = None
+    hops: Any = None
+    origin: Any = None
+    failure: _Failure | None = None
+    # The same on all copies of one queued event.
+    key: str = ""
+
+
+_read_notes = msgspec.json.Decoder(_Notes).decode
+
+
+def letter_owner(obj: Object) -> str:
+    """A Trigger's name or a source's `KIND/NAME`. Empty for a Broker, whose own letters never reached a Trigger."""
+    if isinstance(obj, Broker | Trigger):
+        return obj.metadata.name if isinstance(obj, Trigger) else ""
+    return f"{obj.KIND.name}/{obj.metadata.name}"
+
+
+def parse_age(text: str) -> float:
+    """Seconds, from a number or a duration such as 2h. Raises ValueError."""
+    with suppress(ValueError, OverflowError):
+        if 0 <= (seconds := parse_duration(text.strip().lower() or "0")) <= 1e9:
+            return seconds
+    raise ValueError(f"{text[:40]!r} is no age; write one such as 90s, 15m, 2h or 1d12h")
+
+
+def parse_time(text: str) -> float:
+    """Unix seconds, from RFC 3339. Raises ValueError."""
+    with suppress(ValueError, OverflowError):
+        if (moment := datetime.fromisoformat(text.upper())).tzinfo and moment.year >= 2000:
+            return moment.timestamp()
+    raise ValueError(f"{text[:40]!r} is no time; write one such as 2026-01-31T12:00:00Z")
+
+
+def identify(message: Message) -> tuple[str, str]:
+    """The letter's owner and key. An event that Pub/Sub repeated may have been given up twice, and is one letter."""
+    notes = _notes_on(message)
+    owner = notes.failure.owner if notes.failure else ""
+    return owner, hashlib.sha256(f"{owner} {notes.key}".encode()).hexdigest()[
+        :20
+    ] if notes.key else message.message_id
+
+
+def _notes_on(message: Message) -> _Notes:
+    try:
+        return _read_notes(message.attributes.get(_NOTES, "[]"))
+    except msgspec.DecodeError:
+        return _Notes()
+
+
+def selects(selection: Selection, message: Message, key: str, before: float) -> bool:
+    age, attributes = before - published(message), message.attributes
+    wanted = (("ce-id", selection.id), ("ce-type", selection.type), ("ce-source", selection.source))
+    return (
+        selection.key in ("", key)
+        and age > selection.older_than
+        and (not selection.newer_than or age <= selection.newer_than)
+        and all(attributes.get(name) == value for name, value in wanted if value)
+    )
+
+
+def describe(message: Message, with_content: bool) -> DeadLetter:
+    notes, fields = _notes_on(message), message.attributes
+    failure = notes.failure or _Failure()
+    return DeadLetter(
+        key=identify(message)[1],
+        trigger=failure.owner,
+        id=fields.get("ce-id", ""),
+        source=fields.get("ce-source", ""),
+        type=fields.get("ce-type", ""),
+        time=timestamp(datetime.fromtimestamp(published(message), UTC)),
+        attempts=notes.attempts,
+        status=failure.status,
+        error=failure.error,
+        size=len(message.data),
+        content=_content(message) if with_content else None,
+    )
+
+
+def as_replayed(message: Message, now: float) -> dict[str, str]:
+    """The attributes of the event that the letter was, with no attempts made and a new chain of replies."""
+    fields = {key: value for key, value in message.attributes.items() if key not in (_ANSWER, "ce-kgcphops")}
+    return fields | {_NOTES: f"[{int(now)}]"}
+
+
+def counted(number: int, noun: str = "dead letter") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _content(message: Message) -> Content:
+    fields, data, answer = dict(message.attributes), message.data, b""
+    attributes = {
+        key[3:]: value for key, value in fields.items() if key[:3] == "ce-" and key != "ce-kgcphops"
+    }
+    if content_type := fields.get("Content-Type") or fields.get("content-type"):
+        attributes["datacontenttype"] = content_type
+    with suppress(ValueError):
+        answer = base64.b64decode(fields.get(_ANSWER, ""))
+    with suppress(KeyError, ValueError):
+        start, end = map(int, fields[_DECODED].split(","))
+        data = data[:start] + base64.b64encode(data[start:end]) + data[end:]
+    # A source's subscription holds plain messages.
+    return Content(attributes if "id" in attributes else fields, data, answer)
