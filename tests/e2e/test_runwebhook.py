@@ -163,6 +163,7 @@ def test_two_configurations_hold_one_sorted_rule_a_type_and_belong_to_our_namesp
                 "alloydbusers",
                 "brokers",
                 "triggers",
+                "eventpolicies",
                 "cloudpubsubsources",
                 "controlplanes",
                 "domainmappings",
