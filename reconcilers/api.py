@@ -25,6 +25,7 @@ from reconcilers.kube.objects import (
     Value,
 )
 from reconcilers.runtime.process.clock import backoff, micro_timestamp, now, seconds_since, sleep, timestamp
+from reconcilers.runtime.process.http.trust import trusting
 from reconcilers.runtime.process.masking import mask_credentials
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Replica, read_replica
 from reconcilers.runtime.process.reports import Comparison, ReplicaReport
@@ -184,4 +185,5 @@ __all__ = [
     "seconds_since",
     "sleep",
     "timestamp",
+    "trusting",
 ]

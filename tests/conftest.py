@@ -1,6 +1,9 @@
 """Sorts the tests into the three loops of the Makefile."""
 
+import ssl
+
 import pytest
+from urllib3.util import create_urllib3_context
 
 from tests import releases
 
@@ -30,3 +33,19 @@ def _no_cluster_in_the_fast_loop(request, monkeypatch):
     """A test that starts one without a fixture fails with these words, instead of slowing `make test-fast`."""
     if not request.node.get_closest_marker("sandbox"):
         monkeypatch.setenv("KUBEBUILDER_ASSETS", "/mark this test `sandbox`")
+
+
+@pytest.fixture
+def strict_tls(monkeypatch):
+    """Certificates are judged as by default since Python 3.13, which the image has."""
+
+    def strict(create):
+        def created(*args, **options):
+            context = create(*args, **options)
+            context.verify_flags |= ssl.VERIFY_X509_STRICT
+            return context
+
+        return created
+
+    monkeypatch.setattr(ssl, "create_default_context", strict(ssl.create_default_context))
+    monkeypatch.setattr("urllib3.connection.create_urllib3_context", strict(create_urllib3_context))

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from controlplane.doctor import google
 from controlplane.doctor.crds import check_crds
 from controlplane.doctor.findings import Cluster
+from controlplane.doctor.gke import check_gke
 from controlplane.doctor.rbac import check_rbac
 from controlplane.doctor.replicas import check_replicas, check_rivals
 from controlplane.doctor.upgrade import one_patch
@@ -28,6 +29,7 @@ _BUILT_IN: dict[str, Callable[[Cluster], AsyncIterator[Finding]]] = {
     "replicas": check_replicas,
     "webhook": check_webhook,
     "rivals": check_rivals,
+    "gke": check_gke,
 }
 _NOTHING_FOUND = {
     "rivals": "no other controller does the job of one of ours",
@@ -38,6 +40,7 @@ _NOTHING_FOUND = {
 def check_names(registry: Registry) -> tuple[str, ...]:
     return (
         *_cluster_checks(registry),
+        "google-apis",
         "google-manager",
         *(_google_check(each) for each in registry.workloads),
     )
@@ -60,6 +63,8 @@ async def examine(
                         yield name, finding
         except (ApiError, ConfigurationError) as error:
             yield "cluster", _could_not_check(error)
+    if "google-apis" in checks:
+        yield "google-apis", await asyncio.to_thread(google.check_apis, install)
     if "google-manager" in checks:
         yield "google-manager", await asyncio.to_thread(google.check_manager, install)
     for workload in registry.workloads:

@@ -4,9 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from controlplane.doctor.findings import Cluster
-from controlplane.install.installation import WEBHOOK
+from controlplane.install.installation import WEBHOOK, WEBHOOK_PORT
 from controlplane.install.survey import list_all
-from controlplane.webhook import identity
 from controlplane.webhook.configurations import CONFIGURATIONS, Configuration
 from reconcilers.kube.client import path_of
 from reconcilers.kube.core import Service
@@ -45,9 +44,7 @@ async def _reachable(cluster: Cluster, logs: str) -> Finding:
     except ApiError as error:
         if "failed calling webhook" not in str(error):
             raise
-        firewall = (
-            f"let the control plane reach the nodes on TCP {identity.PORT}, as a private GKE cluster must"
-        )
+        firewall = f"let the control plane reach the webhook's pods on their --webhook-port, by default {WEBHOOK_PORT}"
         return Finding("failed", str(error), f"{logs}. If its pods are ready, {firewall}")
     return Finding("ok", "the API server reaches the webhook")
 

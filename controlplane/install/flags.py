@@ -35,6 +35,12 @@ _project = _matching(r"[a-z][a-z0-9.:-]*", "a project ID, such as my-project")
 _account = _matching(r"[\w.-]+@[\w.-]+\.gserviceaccount\.com", "like NAME@PROJECT.iam.gserviceaccount.com")
 
 
+def pod_port(text: str) -> int:
+    if not text.isdecimal() or not 1024 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError(f"{text!r}: write a port from 1024 to 65535")
+    return int(text)
+
+
 def add_namespace_flag(parser: CommandParser) -> None:
     parser.add_argument(
         "--namespace",

@@ -22,6 +22,9 @@ OURS = ",".join(f"{key}={value}" for key, value in PART_OF.items())
 NAME_LABEL = "app.kubernetes.io/name"
 VERSION_LABEL = "app.kubernetes.io/version"
 
+# The API server of a private GKE cluster may reach pods only on this port and on 443.
+WEBHOOK_PORT = 10250
+
 IMAGE_PLACEHOLDER = "registry.invalid/pilothouse:set-with-image-flag"
 PROJECT_PLACEHOLDER = "set-with-project-flag"
 
@@ -42,6 +45,8 @@ class Installation:
     monitoring_namespace: str = "monitoring"
     prometheus_operator: bool = False
     gke_monitoring: bool = False
+    gke_gateway: bool = False
+    webhook_port: int = WEBHOOK_PORT
     aggregate_all_kinds: bool = False
 
     @property
@@ -91,6 +96,7 @@ _RBAC = "rbac.authorization.k8s.io"
 
 POD = Kind("", "v1", "Pod", "pods")
 CLUSTER_ROLE = Kind(_RBAC, "v1", "ClusterRole", "clusterroles", namespaced=False)
+HEALTH_CHECK_POLICY = Kind("networking.gke.io", "v1", "HealthCheckPolicy", "healthcheckpolicies")
 # What an install is made of, apart from its namespace and CRDs, in the order of removal.
 INSTALLED = (
     Deployment.KIND,
@@ -101,6 +107,7 @@ INSTALLED = (
     Kind("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
     Kind("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"),
     Kind("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies"),
+    HEALTH_CHECK_POLICY,
     Service.KIND,
     ConfigMap.KIND,
     Secret.KIND,

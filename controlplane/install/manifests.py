@@ -3,7 +3,7 @@
 from controlplane.install.installation import Document, Installation, kept, labelled
 from controlplane.install.objects.crds import crds
 from controlplane.install.objects.monitoring import monitoring
-from controlplane.install.objects.network import network_policies, services
+from controlplane.install.objects.network import health_check_policies, network_policies, services
 from controlplane.install.objects.rbac import identities, tenant_roles
 from controlplane.install.objects.workloads import workloads
 
@@ -23,6 +23,7 @@ def manifests(install: Installation) -> list[Document]:
         *tenant_roles(install),
         *network_policies(install),
         *services(install),
+        *health_check_policies(install),
         *workloads(install),
         *monitoring(install),
     ]

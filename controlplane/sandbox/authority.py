@@ -10,13 +10,16 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class Authority:
-    """A root, or with a `parent` an intermediate."""
+    """A root, or with a `parent` an intermediate. A `plain` one has no key usage, as from `openssl req -x509`."""
 
-    def __init__(self, name: str = "sandbox CA", parent: "Authority | None" = None) -> None:
+    def __init__(
+        self, name: str = "sandbox CA", parent: "Authority | None" = None, plain: bool = False
+    ) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name.from_rfc4514_string(f"CN={name}")
         signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-        extensions = [(x509.BasicConstraints(ca=True, path_length=None), True), (signs, True)]
+        extensions: list[tuple[x509.ExtensionType, bool]] = [(x509.BasicConstraints(True, None), True)]
+        extensions += [] if plain else [(signs, True)]
         self.pem = (parent or self)._sign(self._name, self._key, timedelta(days=365), extensions)
 
     def issue(self, *hosts: str, lasting: timedelta = timedelta(days=30)) -> dict[str, str]:

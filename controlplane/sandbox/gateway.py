@@ -40,12 +40,16 @@ def route_crd(kind: Kind) -> Document:
     }
 
 
-def gateway_document(namespace: str, name: str) -> Document:
+def gateway_document(namespace: str, name: str, gateway_class: str = "sandbox") -> Document:
     """Install `route_crd(Gateway.KIND)` first."""
     return {
         "apiVersion": Gateway.KIND.api_version,
         "kind": "Gateway",
         "metadata": {"namespace": namespace, "name": name},
+        "spec": {
+            "gatewayClassName": gateway_class,
+            "listeners": [{"name": "http", "protocol": "HTTP", "port": 80}],
+        },
     }
 
 

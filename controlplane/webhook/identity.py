@@ -8,7 +8,8 @@ from reconcilers.runtime.sdk.feature import Grant
 SERVICE = "pilothouse-webhook"
 SERVICE_PORT = 443
 # The container's. It speaks only TLS, so probes need `scheme: HTTPS`.
-PORT = 8443
+# Outside a pod, where the install's port may be a kubelet's.
+LOCAL_PORT = 8443
 DEFAULTING_PATH = "/defaulting"
 VALIDATION_PATH = "/resource-validation"
 

@@ -22,6 +22,7 @@ from dataplane.routing.routes import Route
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.http.body import HttpError
 from reconcilers.runtime.process.http.client import Client, Response
+from reconcilers.runtime.process.http.trust import trusting
 
 _ACCEPTED = DeliveryResult(202)
 # The replica is out of descriptors, ports or memory.
@@ -124,7 +125,7 @@ async def _refusal(route: Route, response: Response) -> DeliveryResult:
 
 
 def _trusting(authorities: str) -> ssl.SSLContext:
-    context = ssl.create_default_context()
+    context = trusting()
     # `ssl` takes only ASCII, and bundles come with a BOM or with names in their comments.
     context.load_verify_locations(cadata=re.sub(r"[^\x00-\x7f]", "\n", authorities))
     return context

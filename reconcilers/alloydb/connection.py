@@ -6,6 +6,7 @@ from urllib.parse import quote
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.user import PASSWORD, connection_errors
 from reconcilers.alloydb.admin.client import CloudError
+from reconcilers.alloydb.admin.mapping import value_at
 from reconcilers.alloydb.annotations import ACTUATION_MODE, CONNECTION_PROBLEM, CONNECTION_SECRET, is_paused
 from reconcilers.alloydb.controllers import GATE
 from reconcilers.alloydb.engine.session import cloud, resolver_of
@@ -31,7 +32,7 @@ from reconcilers.cloud.endpoints import ALLOYDB_SETTINGS
 
 # The Secret that was last written, so that it can be removed when the user names another or none.
 _WRITTEN = "pilothouse.dev/connection-secret-written"
-_PORT = 5432
+_PORT, _POOLER_PORT = 5432, 6432
 _DATABASE = "postgres"
 
 
@@ -82,18 +83,30 @@ async def _fill(ctx: Context, user: AlloyDBUser, secret: str) -> bool:
     if memory.cluster_uid and (await client.get(cluster) or {}).get("uid") != memory.cluster_uid:
         return False
     instances = await client.list_in(cluster, "instance")
-    host = next((each.get("ipAddress") for each in instances if each.get("instanceType") == "PRIMARY"), None)
-    if not host:
+    primary = next((each for each in instances if each.get("instanceType") == "PRIMARY"), {})
+    if not (host := primary.get("ipAddress")):
         raise Stalled("ConnectionSecretFailed", f"{cluster} has no primary instance with a private address")
     credentials = ":".join(quote(each, safe="") for each in details.values())
-    uri = f"postgresql://{credentials}@{host}:{_PORT}/{_DATABASE}?sslmode=require"
-    details |= {"host": host, "port": str(_PORT), "uri": uri}
+
+    def uri(port: int, *hosts: str) -> str:
+        return f"postgresql://{credentials}@{','.join(f'{each}:{port}' for each in hosts)}/{_DATABASE}?sslmode=require"
+
+    details |= {"host": host, "port": str(_PORT), "uri": uri(_PORT, host)}
+    if value_at(primary, "connectionPoolConfig.enabled"):
+        details |= {"pooler_port": str(_POOLER_PORT), "pooler_uri": uri(_POOLER_PORT, host)}
+    serving = (each for each in instances if each.get("state") in ("READY", "MAINTENANCE"))
+    if pools := [
+        each["ipAddress"]
+        for each in serving
+        if each.get("instanceType") == "READ_POOL" and "ipAddress" in each
+    ]:
+        details |= {"read_pool_hosts": ",".join(sorted(pools)), "read_pool_uri": uri(_PORT, *sorted(pools))}
     await ctx.ensure(Secret, secret, {"data": {key: text.encode() for key, text in details.items()}})
     return True
 
 
 def _address(instance: AlloyDBInstance) -> object:
-    return instance.status.ip_address, instance.status.state
+    return instance.status.ip_address, instance.status.state, instance.status.observed_state
 
 
 CONNECTION = Descriptor(

@@ -10,6 +10,7 @@ from reconcilers.domainmapping.types import (
     CREATOR,
     HTTP_PROTOCOL,
     LAST_MODIFIER,
+    PRESERVE_HOST,
     DomainMapping,
     DomainMappingSpec,
 )
@@ -44,6 +45,8 @@ def validate(review: Review[DomainMapping]) -> Faults:
             yield FieldError(
                 _annotation(name), f'"{value}" is no protocol option; write enabled or redirected'
             )
+    if (value := mapping.metadata.annotations.get(PRESERVE_HOST, "false")) not in ("true", "false"):
+        yield FieldError(_annotation(PRESERVE_HOST), f'"{value}" is not valid; write true or false')
     if review.old is not None:
         yield from _authors(mapping, review.old)
     yield from _ref(mapping)

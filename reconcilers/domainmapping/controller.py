@@ -127,6 +127,7 @@ async def _program(
     ctx: Context, mapping: DomainMapping, backend: backends.Backend, settings: DomainMappingSettings
 ) -> None:
     try:
+        await _check_gateway_class(ctx, mapping, settings)
         if gateway := mapping.spec.tls and settings.gateway_with_listeners:
             await listeners.record(ctx, mapping, gateway)
         wanted = routes.render(
@@ -147,6 +148,21 @@ async def _program(
     verdict = roll_up([*verdicts, readiness(written)])
     if verdict.status != "True":
         raise Stalled(verdict.reason, verdict.message, "False" if verdict.status == "False" else "Unknown")
+
+
+async def _check_gateway_class(ctx: Context, mapping: DomainMapping, settings: DomainMappingSettings) -> None:
+    """Before the route is written, since GKE stops updating a whole Gateway for one route that it cannot serve."""
+    if settings.route == "HTTPRoute" and (ref := settings.gateway) and not mapping.preserves_host:
+        gateway = await ctx.get(Gateway, ref.name, ref.namespace, view=_class_of)
+        if gateway and _class_of(gateway).startswith("gke-l7-gxlb"):
+            lack = f"the class {_class_of(gateway)} can neither rewrite a host nor set a header"
+            raise Stalled(
+                "GatewayCannotRewrite", f'Gateway "{gateway.key}" cannot serve this mapping: {lack}'
+            )
+
+
+def _class_of(gateway: Gateway) -> str:
+    return gateway.spec.gateway_class_name
 
 
 async def _check_gateway(ctx: Context, namespace: str, name: str) -> None:

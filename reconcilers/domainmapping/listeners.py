@@ -4,13 +4,15 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from reconcilers.api import Condition, Conflict, Context, Stalled, owned_by
-from reconcilers.domainmapping import listeners, routes
+from reconcilers.domainmapping import routes
 from reconcilers.domainmapping.readiness import listener_readiness, readiness
 from reconcilers.domainmapping.routes import Document
 from reconcilers.domainmapping.settings import DomainMappingSettings, GatewayRef
 from reconcilers.domainmapping.types import LISTENER_ON, DomainMapping, Gateway, HTTPRoute, ListenerSet
 
 _MAX_LISTENERS = 64
+# Of one of Google's load balancers.
+_MAX_CERTIFICATES_ON_GKE = 15
 _TRIES = 20
 
 
@@ -90,6 +92,16 @@ def _check_room(gateway: Gateway, wanted: Document, share: int) -> None:
     if len(gateway.spec.listeners) >= _MAX_LISTENERS:
         message = f'Gateway "{gateway.key}" has {_MAX_LISTENERS} listeners, the most that a Gateway can have'
         raise Stalled("TooManyListeners", message)
+    certificates = {
+        (ref.get("namespace") or gateway.key.namespace, ref.get("name"))
+        for each in (*gateway.spec.listeners, wanted)
+        for ref in each.get("tls", {}).get("certificateRefs", ())
+    }
+    if gateway.spec.gateway_class_name.startswith("gke-l7-") and len(certificates) > _MAX_CERTIFICATES_ON_GKE:
+        message = (
+            f'Gateway "{gateway.key}" has {_MAX_CERTIFICATES_ON_GKE} certificates, the most that GKE takes'
+        )
+        raise Stalled("TooManyListeners", message)
     if sum(each.get("allowedRoutes") == wanted["allowedRoutes"] for each in _ours(gateway)) >= share:
         message = f"This namespace has {share} listeners, the most that spec.domainMapping.listenersPerNamespace allows"
         raise Stalled("TooManyListeners", message)
@@ -127,15 +139,16 @@ async def redirecting_listeners(
     if not (mapping.redirected and mapping.spec.tls and settings.route == "HTTPRoute" and settings.gateway):
         return []
     name = routes.route_name(mapping.domain)
-    if ref := settings.gateway_with_listeners:
-        gateway = await ctx.get(Gateway, ref.name, ref.namespace)
-        served = gateway is not None and listeners.status_on(gateway, mapping).status == "True"
-        # On the whole Gateway, the redirect would also attach to the HTTPS listener and send it to itself.
-        plain = _http_listeners(gateway, mapping.domain) if gateway else []
+    gateway = await ctx.get(Gateway, settings.gateway.name, settings.gateway.namespace)
+    # On the whole Gateway, the redirect would also attach to HTTPS listeners, and send those to themselves.
+    plain = _http_listeners(gateway, mapping.domain) if gateway else []
+    if settings.gateway_with_listeners:
+        served = gateway is not None and status_on(gateway, mapping).status == "True"
     else:
         listener_set = await ctx.get(ListenerSet, name)
-        conditions = listener_set.status.conditions if listener_set else ()
-        served, plain = listener_readiness(conditions, name).status == "True", [""]
+        served = (
+            listener_readiness(listener_set.status.conditions if listener_set else (), name).status == "True"
+        )
     if not served:
         return []
     # Starting to redirect changes the route, whose status is then behind for a moment. That must not undo it.

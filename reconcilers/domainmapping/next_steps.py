@@ -24,6 +24,10 @@ NEXT_STEPS = {
         "to KnativeIngress."
     ),
     "GatewayNotFound": "Create it, or correct spec.domainMapping.gateway: kubectl edit controlplane cluster",
+    "GatewayCannotRewrite": (
+        "Use a Gateway of the class gke-l7-global-external-managed. Or, if the backend takes the domain as its Host: "
+        "kubectl annotate {kind} {name} -n {namespace} pilothouse.dev/preserve-host=true"
+    ),
     "GatewayNotReady": "Ask whoever runs the Gateway to mend what the message names.",
     "RouteAPIMissing": (
         "Install that CRD, or change spec.domainMapping.route. Without ListenerSets, "

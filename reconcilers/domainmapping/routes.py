@@ -65,7 +65,7 @@ def render(
 ) -> dict[Slot, Document]:
     """In the order to write them, parents first.
 
-    `redirect_from` names the Gateway's listeners that are to send requests on to HTTPS. An empty name means all.
+    `redirect_from` names the Gateway's listeners that are to send requests on to HTTPS.
     """
     name, own = route_name(mapping.domain), mapping.metadata
     annotations = {key: value for key, value in own.annotations.items() if key not in _NOT_PASSED_ON}
@@ -127,7 +127,8 @@ def _ingress(mapping: DomainMapping, backend: Backend) -> Document:
         "percent": 100,
         "appendHeaders": {_ORIGINAL_HOST: mapping.domain},
     }
-    http = {"paths": [{"rewriteHost": backend.host, "splits": [split]}]}
+    rewrite: Document = {} if mapping.preserves_host else {"rewriteHost": backend.host}
+    http = {"paths": [rewrite | {"splits": [split]}]}
     spec: Document = {
         "httpOption": "Redirected" if mapping.redirected else "Enabled",
         "rules": [{"hosts": hosts, "visibility": "ExternalIP", "http": http}],
@@ -156,6 +157,8 @@ def _gateway_api(
             {"group": "", "kind": "Service", "name": backend.service, "port": backend.port, "weight": 1}
         ],
     }
+    if mapping.preserves_host:
+        del forward["filters"]
 
     def route(parents: list[Document], rule: Document) -> Document:
         return {
@@ -184,6 +187,6 @@ def _gateway_api(
             "type": "RequestRedirect",
             "requestRedirect": {"scheme": "https", **port, "statusCode": 301},
         }
-        plain = [whole | {"sectionName": each} if each else whole for each in redirect_from]
+        plain = [whole | {"sectionName": each} for each in redirect_from]
         specs[redirect_slot(mapping)] = route(plain, {"filters": [redirect]})
     return specs | {Slot(HTTPRoute, name): route([secure] if redirect_from else both, forward)}

@@ -29,7 +29,7 @@ class DomainMappingSettings(Value, frozen=True):
         Meta(
             description="Where a mapping's HTTPS listener goes. Gateway needs only the core of the Gateway API."
         ),
-    ] = "ListenerSet"
+    ] = "Gateway"
     https_port: Annotated[int, Meta(description="The port of each HTTPS listener.")] = 443
     public_https_port: Annotated[
         int | None, Meta(description="The port that clients use for HTTPS, if it is not httpsPort.")

@@ -10,6 +10,7 @@ CREATOR = "serving.knative.dev/creator"
 LAST_MODIFIER = "serving.knative.dev/lastModifier"
 # The Gateway, as NAMESPACE/NAME, that may have a listener for this mapping.
 LISTENER_ON = "pilothouse.dev/listener-on"
+PRESERVE_HOST = "pilothouse.dev/preserve-host"
 # The older spelling wins.
 HTTP_PROTOCOL = ("networking.knative.dev/httpOption", "networking.knative.dev/http-protocol")
 
@@ -69,6 +70,10 @@ class DomainMapping(Object, frozen=True):
         """Whether plain HTTP is to be sent on to HTTPS."""
         given = filter(None, map(self.metadata.annotations.get, HTTP_PROTOCOL))
         return next(given, "").lower() == "redirected"
+
+    @property
+    def preserves_host(self) -> bool:
+        return self.metadata.annotations.get(PRESERVE_HOST) == "true"
 
 
 class ClaimSpec(Value, frozen=True):
@@ -137,6 +142,7 @@ class ReferenceGrant(Route, frozen=True):
 
 
 class GatewaySpec(Value, frozen=True):
+    gateway_class_name: str = ""
     listeners: tuple[dict[str, Any], ...] = ()
 
 

@@ -14,7 +14,7 @@ from reconcilers.api import Settings
 from reconcilers.cloud.pubsub import open_pubsub
 from tests.contract.cleaning import clean_up
 from tests.contract.queues import Queues
-from tests.contract.target import TARGET, Target
+from tests.contract.target import TARGET, UNUSED_API, Target
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +24,7 @@ def target(pytestconfig):
         return
     pubsub = PubSubEmulator("contract")
     MonitoringEmulator(pubsub)
+    pubsub.disabled_apis.add(UNUSED_API)
     with pubsub, AlloyDBEmulator() as alloydb:
         alloydb.operations.seconds = 0.02
         hosts = {"PUBSUB_EMULATOR_HOST": pubsub.address, "ALLOYDB_EMULATOR_HOST": alloydb.address}

@@ -12,6 +12,8 @@ import pytest
 from reconcilers.api import Settings
 
 TARGET = pytest.StashKey["Target"]()
+# No project has it enabled unless someone asks.
+UNUSED_API = "books.googleapis.com"
 
 
 @dataclass(frozen=True)

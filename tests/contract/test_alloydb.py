@@ -138,6 +138,24 @@ async def test_instance_has_an_address_and_keeps_its_cluster_from_being_deleted(
     assert await databases.refusal("delete", cluster) == "FAILED_PRECONDITION"
 
 
+async def test_machine_type_and_cpu_count_must_change_together(databases, primary):
+    def machine(cpus):
+        return {"machineConfig": {"cpuCount": cpus, "machineType": f"n2-highmem-{cpus}"}}
+
+    both = ("machine_config.cpu_count", "machine_config.machine_type")
+    found = await databases.do("update", primary[0], machine(2), both)
+    assert found["machineConfig"]["machineType"] == "n2-highmem-2"
+    assert await databases.refusal("update", primary[0], machine(4), both[:1]) == "INVALID_ARGUMENT"
+
+
+async def test_instance_that_is_given_only_a_type_reports_no_count(databases, cluster, primary):
+    name, machine = f"{cluster}/instances/pool", {"machineType": "n2-highmem-2"}
+    body = {"instanceType": "READ_POOL", "readPoolConfig": {"nodeCount": 1}, "machineConfig": machine}
+    found = await databases.do("create", name, body)
+    assert found["machineConfig"] == machine and found["ipAddress"]
+    assert await databases.do("delete", name) is None
+
+
 async def test_user_changes_at_once_and_never_shows_its_password(databases, cluster, primary):
     name = f"{cluster}/users/app"
     body = {"userType": "ALLOYDB_BUILT_IN", "password": PASSWORD, "databaseRoles": ["pg_monitor"]}
@@ -159,10 +177,20 @@ async def test_restored_cluster_names_its_backup(databases, cluster, primary):
     backup, restored = databases.new_name("backups"), databases.new_name()
     taken = await databases.do("create", backup, {"clusterName": cluster, "type": "ON_DEMAND"})
     assert (taken["state"], taken["clusterUid"]) == ("READY", (await databases.get(cluster))["uid"])
+    listed = await databases.client.list_in(databases.target.location(), "backup")
+    (same,) = (each for each in listed if each["uid"] == taken["uid"])
+    assert same["createTime"] and same["expiryTime"] and same["name"].endswith(backup.rpartition("/")[2])
     assert (await databases.do("update", backup, {"labels": LABELS}, ("labels",)))["labels"] == LABELS
 
+    assert (await databases.client.get(cluster, view="CLUSTER_VIEW_CONTINUOUS_BACKUP"))["uid"] == taken[
+        "clusterUid"
+    ]
+
     source = {"backupSource": {"backupName": backup}}
-    found = await databases.do("restore", restored, databases.cluster_fields, options=source)
+    found = await databases.do(
+        "restore", restored, databases.cluster_fields | {"labels": LABELS}, options=source
+    )
+    assert found["labels"] == LABELS
     assert found["backupSource"]["backupName"].endswith(backup.rpartition("/")[2])
     assert await databases.do("delete", restored) is None
     assert await databases.do("delete", backup) is None

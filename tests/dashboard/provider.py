@@ -24,7 +24,7 @@ class Provider:
         self.answering = threading.Event()
         self.answering.set()
         self._codes, self._claims = {}, {}
-        authority = Authority()
+        authority = Authority(plain=True)
         self.ca_file, self.secret_file = folder / "ca.crt", folder / "secret"
         self.ca_file.write_text(authority.pem)
         self.secret_file.write_text(f"{CLIENT_SECRET}\r\n")

@@ -1,13 +1,20 @@
 """Single sign-on, under a path prefix, with a provider that the sandbox's API server trusts."""
 
+import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
 from playwright.sync_api import expect
 
+from controlplane.sandbox.authority import Authority
 from controlplane.sandbox.waiting import eventually
+from dashboard.model.values import Refusal
+from dashboard.web.auth import oidc
+from dashboard.web.settings import OIDC_CA_FILE, OIDC_CLIENT_ID, OIDC_ISSUER_URL
+from reconcilers.api import Settings
 from tests.dashboard.browsing import flaws, live, row
 from tests.dashboard.provider import CLIENT_ID, CLIENT_SECRET, Provider
 from tests.dashboard.world import READ, TENANT_GROUPS, Visitor, World
@@ -195,3 +202,24 @@ def test_without_eventing_or_with_a_controller_that_only_the_manager_has_the_pag
         page = admin.get(f"{PREFIX}/controllers/plugin-broken-controller/")
         assert page.status_code == 200 and "no_such_module" in page.text
         assert f'href="{PREFIX}/targets/"' not in page.text
+
+
+def test_a_ca_with_no_key_usage_is_trusted_where_python_is_strict_and_another_ca_is_not(
+    provider, strict_tls, tmp_path
+):
+    def refusal(ca_file):
+        environ = {
+            OIDC_ISSUER_URL.name: provider.url,
+            OIDC_CLIENT_ID.name: CLIENT_ID,
+            OIDC_CA_FILE.name: str(ca_file),
+        }
+        with ThreadPoolExecutor() as beside_the_browser, pytest.raises(Refusal) as raised:
+            asked = oidc.Provider(Settings(environ)).redeem(
+                oidc.Attempt.new(), "no code", "https://localhost/"
+            )
+            beside_the_browser.submit(asyncio.run, asked).result()
+        return str(raised.value)
+
+    assert "the provider refused" in refusal(provider.ca_file)
+    (tmp_path / "other").write_text(Authority().pem)
+    assert "cannot be reached" in refusal(tmp_path / "other")

@@ -173,10 +173,12 @@ def test_applying_an_export_adopts_everything_and_changes_nothing(world, manager
     tenant.users().update(
         {"app_rw": built_in, "app-rw": built_in, "ann@example.com": iam, "odd name": built_in}
     )
+    tenant.users()["team@example.com"] = {"user_type": 3}
 
     exported = shell(f"pilothouse export {tenant.path()} -n {tenant.name}")
     assert exported.returncode == 0 and "hunter" not in exported.stdout
     assert "users/odd name is left out" in exported.stderr
+    assert "IAM groups and their members are left out: team@example.com" in exported.stderr
     (rule,) = re.findall(r"spec.alloydb.allowedProjects of the ControlPlane: (.*)\.", exported.stderr)
     apply_policy(world, allowedProjects=[yaml.safe_load(rule)])
     world.kubectl("apply", "-f-", stdin=exported.stdout)

@@ -98,7 +98,7 @@ def traefik(sandbox):
 
 def configure(cluster, **settings):
     gateway = {"namespace": "infra", "name": "public"}
-    chosen = {"gateway": gateway, "tlsListener": "Gateway", "httpsPort": cluster.https_port} | settings
+    chosen = {"gateway": gateway, "httpsPort": cluster.https_port} | settings
     cluster.api.apply(control_plane(domainMapping=chosen | {"autocreateClusterDomainClaims": True}))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from tests.e2e.pods import ROOT, Container, install_wheel, publish_tokens, start
 from tests.e2e.test_install import CLASS, eventing
 from tests.production.installing import manifests
 from tests.production.tools import tool
+from tests.releases import files_of
 
 IMAGE = "example.com/pilothouse:1"
 ACCOUNT = "a@p.iam.gserviceaccount.com"
@@ -95,6 +97,22 @@ def comparable(text):
                 "--set=PILOTHOUSE_OIDC_CLIENT_SECRET_FILE=/etc/pilothouse-oidc/secret",
             ],
         ),
+        ({"webhookPort": "9443", "gkeGateway": True}, ["--webhook-port=9443", "--gke-gateway"]),
+        (
+            {"controllers": {"broker-controller": "false"}, "featureGates": {"AlloyDB": "false"}},
+            ["--controllers=*,-broker-controller", "--feature-gates=AlloyDB=false"],
+        ),
+        (
+            {
+                "image": {"registry": "example.com", "repository": "pilothouse", "tag": 1},
+                "settings": {"PILOTHOUSE_CLUSTER_DOMAIN": None},
+                **dict.fromkeys(("controllers", "sso", "resources", "tolerations", "imagePullSecrets")),
+                "enabled": True,
+                "fullnameOverride": "",
+                "x-anchors": [1],
+            },
+            [],
+        ),
         ({"skipCrds": ["eventing.knative.dev"]}, ["--skip-crds=eventing.knative.dev"]),
     ],
 )
@@ -127,10 +145,79 @@ def test_placement_pull_secrets_and_resources_reach_every_pod(helm, chart):
     }
 
 
+def test_an_umbrella_chart_turns_it_on_and_gives_pods_labels_volumes_and_variables(helm, chart, tmp_path):
+    umbrella = tmp_path / "umbrella"
+    shutil.copytree(chart, umbrella / "charts" / "pilothouse")
+    dependency = {"name": "pilothouse", "version": "*", "condition": "pilothouse.enabled"}
+    about = {"apiVersion": "v2", "name": "umbrella", "version": "1.0.0", "dependencies": [dependency]}
+    (umbrella / "Chart.yaml").write_text(json.dumps(about))
+    key = {
+        "extraVolumes": [{"name": "key", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "key", "mountPath": "/key"}],
+    }
+    ours = {
+        "enabled": True,
+        "image": IMAGE,
+        "project": "p",
+        "commonLabels": {"team": "platform"},
+        "podLabels": {"sidecar.istio.io/inject": False, "app.kubernetes.io/name": "mine"},
+        "podAnnotations": {"revision": 7},
+        "nodeSelector": {"iam.gke.io/gke-metadata-server-enabled": True},
+        "extraEnv": [{"name": "GOOGLE_CLOUD_PROJECT", "value": 5}],
+        "containers": {"manager": key},
+    }
+    values = {"pilothouse": ours, "global": {"imagePullSecrets": ["registry"]}}
+    done = helm("template", umbrella, "--api-versions=networking.gke.io/v1/HealthCheckPolicy", values=values)
+    assert done.returncode == 0, done.stderr
+    objects = comparable(done.stdout)
+    assert {each["metadata"]["labels"]["team"] for each in objects.values()} == {"platform"}
+    assert sorted(name for kind, name in objects if kind == "HealthCheckPolicy") == [
+        "pilothouse-broker",
+        "pilothouse-web",
+    ]
+    pod = objects["Deployment", "pilothouse-manager"]["spec"]["template"]
+    labels = {
+        "sidecar.istio.io/inject": "false",
+        "app.kubernetes.io/name": "pilothouse-manager",
+        "team": "platform",
+    }
+    assert labels.items() <= pod["metadata"]["labels"].items()
+    assert pod["metadata"]["annotations"]["revision"] == "7"
+    assert pod["spec"]["nodeSelector"] == {"iam.gke.io/gke-metadata-server-enabled": "true"}
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
+    manager, web = pod["spec"]["containers"]
+    assert [each["value"] for each in manager["env"] if each["name"] == "GOOGLE_CLOUD_PROJECT"] == ["5"]
+    assert ["/key" in str(each["volumeMounts"]) for each in (manager, web)] == [True, False]
+    assert key["extraVolumes"][0] in pod["spec"]["volumes"]
+    assert helm("template", umbrella, values={"pilothouse": {"enabled": False}}).stdout.strip() == ""
+
+
+def test_upgrade_that_reuses_the_values_of_the_last_release_gets_what_is_new(
+    helm, chart, new_sandbox, tmp_path
+):
+    sandbox = new_sandbox(crds=False)
+    manifests(f"--helm={tmp_path / 'old'}", source=files_of("bf422db"))
+    chosen = {"image": IMAGE, "project": "p", "featureGates": {"AlloyDB": False}}
+    for *args, values in (
+        ("install", "pilothouse", tmp_path / "old", chosen),
+        ("upgrade", "pilothouse", chart, "--reuse-values", f"--set=image={IMAGE}.1", None),
+    ):
+        done = helm(*args, f"--namespace={sandbox.namespace}", values=values, env=sandbox.env)
+        assert done.returncode == 0, done.stderr
+    (webhook,) = sandbox.api.get("Deployment", "pilothouse-webhook", sandbox.namespace)["spec"]["template"][
+        "spec"
+    ]["containers"]
+    assert (webhook["image"], webhook["ports"][0]["containerPort"]) == (f"{IMAGE}.1", 10250)
+    assert "--feature-gates=AlloyDB=false" in webhook["args"]
+    assert sandbox.api.get("ClusterRole", "pilothouse-eventpolicy-controller")
+
+
 @pytest.mark.parametrize(
     ("values", "named"),
     [
         ({"image": ""}, "set the value image"),
+        ({"image": {"tag": "1"}}, "image.repository"),
+        ({"fullnameOverride": "mine"}, "fullnameOverride"),
         ({"project": ""}, "set the value project"),
         ({"controllers": {"brokers": False}}, "brokers"),
         ({"settings": {"PILOTHOUSE_TYPO": 1}}, "PILOTHOUSE_TYPO"),

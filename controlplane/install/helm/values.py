@@ -22,6 +22,9 @@ from reconcilers.runtime.sdk.gates import Stage
 from reconcilers.runtime.sdk.settings import NAMESPACE
 
 _TEXT = {"type": "string"}
+# `--set` makes numbers and booleans of some texts, and `--set-string` texts of all.
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_SWITCH = {"enum": [True, False, "true", "false"]}
 _QUANTITIES = {"type": "object", "additionalProperties": {"type": ["string", "number"]}}
 
 
@@ -42,23 +45,27 @@ def schema(install: Installation, skipped_crds: Sequence[str]) -> Document:
     kinds = [each.KIND for each in registry.types_with_crds]
     crds = sorted({name for each in kinds for name in (each.group, each.resource)})
     gates = {
-        each.name: {"type": "boolean", "default": selection.gates[each.name], "description": each.summary}
-        | ({"const": True} if each.stage is Stage.GA else {})
+        each.name: {**_SWITCH, "default": selection.gates[each.name], "description": each.summary}
+        | ({"enum": [True, "true"]} if each.stage is Stage.GA else {})
         for each in registry.gates
     }
     settings = {
-        name: {"type": ["string", "number", "boolean"], "description": each.summary}
+        name: {**_SCALAR, "description": each.summary}
         for name, each in declared_settings(registry).items()
         if name != NAMESPACE.name
     }
     properties = {
         "image": _text(
-            _unless(install.image, IMAGE_PLACEHOLDER), "The image, built from the Dockerfile. Required."
-        ),
+            _unless(install.image, IMAGE_PLACEHOLDER),
+            "The image, built from the Dockerfile. Required. It may also be a map of repository, and tag or digest.",
+        )
+        | _closed(dict.fromkeys(("registry", "repository", "tag", "digest", "pullPolicy"), _SCALAR))
+        | {"type": ["string", "object"]},
         "imagePullPolicy": _text("", "Empty leaves it to Kubernetes.")
         | {"enum": ["", "Always", "IfNotPresent", "Never"]},
         "imagePullSecrets": _list(
-            _closed({"name": _TEXT}), "Secrets for the registry, each as {name: NAME}."
+            _closed({"name": _TEXT}) | {"type": ["string", "object"]},
+            "Secrets for the registry, each as NAME or {name: NAME}.",
         ),
         "cloudProvider": _text(
             selection.flags["cloud-provider"], "With none, controllers that need Google Cloud are off."
@@ -74,7 +81,7 @@ def schema(install: Installation, skipped_crds: Sequence[str]) -> Document:
         "controllers": _closed(
             {
                 each.name: {
-                    "type": "boolean",
+                    **_SWITCH,
                     "default": selection.decisions[each.name].state is not State.DISABLED,
                 }
                 for each in optional_controllers(install)
@@ -88,7 +95,8 @@ def schema(install: Installation, skipped_crds: Sequence[str]) -> Document:
             {
                 "issuerUrl": _text("", "The OpenID Connect provider. Empty turns single sign-on off.")
                 | {"pattern": "^(https://.+)?$"},
-                "clientId": _text("", "The API server must accept it as an audience."),
+                "clientId": _text("", "The API server must accept it as an audience.")
+                | {"type": ["string", "integer"]},
                 "scopes": _list(_TEXT, "Empty asks for openid, email and profile."),
                 "secretName": _text(OIDC_SECRET, "A Secret of yours, which holds the two keys below."),
                 "clientSecretKey": _text("", "The key with the client's secret. Empty for a public client."),
@@ -100,24 +108,64 @@ def schema(install: Installation, skipped_crds: Sequence[str]) -> Document:
             {name: resources | {"default": {}} for name in (*accounts, "web", "webhook")},
             "For each container, requests and limits that replace the built-in ones.",
         ),
-        "nodeSelector": {
-            "type": "object",
-            "additionalProperties": _TEXT,
-            "default": {},
-            "description": "For all pods, as are the next four.",
+        "webhookPort": {
+            "type": ["integer", "string"],
+            "pattern": "^[0-9]{4,5}$",
+            "minimum": 1024,
+            "maximum": 65535,
+            "default": install.webhook_port,
+            "description": "On which the API server must reach the webhook's pods.",
         },
+        "gkeGateway": {
+            **_SWITCH,
+            "default": install.gke_gateway,
+            "description": "Adds HealthCheckPolicies even if Helm cannot see that the cluster has that kind.",
+        },
+        "commonLabels": _texts("For all objects and pods."),
+        "commonAnnotations": _texts("For all objects."),
+        "podLabels": _texts("For all pods, as are the next ten."),
+        "podAnnotations": _texts(),
+        **_extras(),
+        "nodeSelector": _texts(),
         "tolerations": _list({"type": "object"}),
         "affinity": {"type": "object", "default": {}},
         "topologySpreadConstraints": _list(
             {"type": "object"}, "Empty spreads the replicas over nodes and zones."
         ),
         "priorityClassName": _text(""),
+        "containers": _closed(
+            {name: _closed(_extras()) | {"default": {}} for name in (*accounts, "web", "webhook")},
+            "For one container alone: extraEnv, extraEnvFrom, extraVolumes and extraVolumeMounts.",
+        ),
         "skipCrds": _list({"enum": crds}, "The CRDs or API groups that another installs.")
         | {"default": list(skipped_crds)},
-        # Helm adds this to the values of a chart that another depends on.
+        # A chart that depends on this one hands these down. `enabled` is for its `condition`.
         "global": {"type": "object"},
+        "enabled": _SWITCH,
+        "exports": {"type": "object"},
+        # The names are fixed, since the processes find each other by them.
+        **{key: {"enum": ["", "pilothouse"]} for key in ("nameOverride", "fullnameOverride")},
     }
-    return {"$schema": "http://json-schema.org/draft-07/schema#", **_closed(properties)}
+    # Keys that start with `x-` are where people keep YAML anchors.
+    root = {**_closed(properties), "patternProperties": {"^x-": {}}}
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **root}
+
+
+def nullable(node: Document) -> Document:
+    """The schema with null allowed for every key, which is how Helm's users unset one."""
+
+    def or_null(child: Document) -> Document:
+        if "enum" in child:
+            child = child | {"enum": [*child["enum"], None]}
+        if kind := child.get("type"):
+            child = child | {"type": [*([kind] if isinstance(kind, str) else kind), "null"]}
+        return nullable(child)
+
+    if isinstance(others := node.get("additionalProperties"), dict):
+        node = node | {"additionalProperties": or_null(others)}
+    if "properties" in node:
+        node = node | {"properties": {name: or_null(each) for name, each in node["properties"].items()}}
+    return node
 
 
 def as_commented_yaml(node: Document) -> str:
@@ -145,6 +193,20 @@ def _text(default: str, description: str = "") -> Document:
 
 def _list(items: Document, description: str = "") -> Document:
     return _described({"type": "array", "items": items, "default": []}, description)
+
+
+def _texts(description: str = "") -> Document:
+    return _described({"type": "object", "additionalProperties": _SCALAR, "default": {}}, description)
+
+
+def _extras() -> Document:
+    named = {"type": "object", "required": ["name"]}
+    return {
+        "extraEnv": _list(named),
+        "extraEnvFrom": _list({"type": "object"}),
+        "extraVolumes": _list(named),
+        "extraVolumeMounts": _list(named),
+    }
 
 
 def _closed(properties: Document, description: str = "") -> Document:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import yaml
+
 from controlplane.install.helm import values as helm_values
 from controlplane.install.installation import PROJECT_PLACEHOLDER, Document, Installation
 from controlplane.install.manifests import manifests
@@ -27,6 +29,7 @@ from reconcilers.runtime.sdk.settings import Settings
 # The templates replace these.
 _NAMESPACE = "RELEASE-NAMESPACE"
 _SELECTION = "SELECTION-FLAGS"
+_WEBHOOK_PORT = 65123
 # Two values of a setting, large enough to be past any floor.
 _PROBES = (256, 512)
 
@@ -41,11 +44,14 @@ def write_chart(install: Installation, folder: Path, skipped_crds: Sequence[str]
         "kubeVersion": ">=1.30.0-0",
     }
     schema = helm_values.schema(install, skipped_crds)
+    values = helm_values.as_commented_yaml(schema)
+    # `helm upgrade --reuse-values` leaves out a new chart's values.yaml, so the templates lay these under the values.
+    facts = _facts(install) | {"defaults": yaml.safe_load(values)}
     files = {
         "Chart.yaml": as_yaml([about]),
-        "values.yaml": helm_values.as_commented_yaml(schema),
-        "values.schema.json": json.dumps(schema, indent=2) + "\n",
-        "install.json": json.dumps(_facts(install), indent=1) + "\n",
+        "values.yaml": values,
+        "values.schema.json": json.dumps(helm_values.nullable(schema), indent=2) + "\n",
+        "install.json": json.dumps(facts, indent=1) + "\n",
     }
     try:
         if folder.exists() and any(folder.iterdir()) and not (folder / "install.json").exists():
@@ -90,6 +96,8 @@ def _facts_of_one_layout(install: Installation) -> Document:
             project=PROJECT_PLACEHOLDER,
             google_accounts={},
             settings={},
+            gke_gateway=True,
+            webhook_port=_WEBHOOK_PORT,
         )
 
     everything = running(*(each.name for each in optional))

@@ -1,6 +1,7 @@
 """Services, and who may reach each port. Egress is open, since subscribers and the API server can be anywhere."""
 
 from controlplane.install.installation import (
+    HEALTH_CHECK_POLICY,
     MANAGER,
     NAME_LABEL,
     WEB,
@@ -30,6 +31,24 @@ def services(install: Installation) -> list[Document]:
     ]
 
 
+def health_check_policies(install: Installation) -> list[Document]:
+    """GKE's Gateway would ask for `/`, where the dashboard wants a token and the data plane has nothing."""
+    check = {
+        "type": "HTTP",
+        "httpHealthCheck": {"portSpecification": "USE_SERVING_PORT", "requestPath": "/readyz"},
+    }
+    return [
+        install.document(
+            HEALTH_CHECK_POLICY.api_version,
+            HEALTH_CHECK_POLICY.name,
+            name,
+            spec={"default": {"config": check}, "targetRef": {"group": "", "kind": "Service", "name": name}},
+        )
+        for name in (WEB, *(each.name for each in install.selection.workloads))
+        if install.gke_gateway
+    ]
+
+
 def network_policies(install: Installation) -> list[Document]:
     namespaces = (install.monitoring_namespace, *(_GKE_COLLECTORS if install.gke_monitoring else ()))
     monitoring = [
@@ -38,8 +57,9 @@ def network_policies(install: Installation) -> list[Document]:
     dashboard = {"podSelector": {"matchLabels": {NAME_LABEL: install.web_pod}}}
     ingress = {
         MANAGER: [_allow(MANAGER_PORT, dashboard, *monitoring)],
-        # The API server is no pod on most clusters, so no selector can name it.
-        WEBHOOK: [_allow(webhook.PORT)],
+        # The API server is no pod on most clusters, so no selector can name it. No port is named either,
+        # since old and new pods may differ in theirs while an upgrade runs.
+        WEBHOOK: [{"ports": [{"protocol": "TCP"}]}],
     }
     # The dashboard asks for a token itself, and a load balancer's addresses are not known here.
     ingress.setdefault(install.web_pod, []).append(_allow(HTTP_PORT))

@@ -15,7 +15,6 @@ from controlplane.install.installation import (
     Installation,
 )
 from controlplane.version import version
-from controlplane.webhook import identity as webhook
 from reconcilers.runtime.sdk.feature import Workload
 from reconcilers.runtime.sdk.settings import NAMESPACE, Settings
 
@@ -112,8 +111,8 @@ def _web(install: Installation) -> _Process:
 
 
 def _webhook(install: Installation) -> _Process:
-    args = ["runwebhook", f"--address=:{webhook.PORT}", *install.selection_flags]
-    return _Process("webhook", args, {"https": webhook.PORT}, "100m", 160, 512)
+    args = ["runwebhook", f"--address=:{install.webhook_port}", *install.selection_flags]
+    return _Process("webhook", args, {"https": install.webhook_port}, "100m", 160, 512)
 
 
 def _of_feature(install: Installation, workload: Workload) -> _Process:

@@ -13,6 +13,7 @@ from controlplane.install.helm.writer import write_chart
 from controlplane.install.installation import (
     IMAGE_PLACEHOLDER,
     PROJECT_PLACEHOLDER,
+    WEBHOOK_PORT,
     Document,
     Installation,
     is_ours,
@@ -69,6 +70,13 @@ class Command(AsyncCommand):
             action="store_true",
             help="add a PodMonitoring and Rules for GKE's managed Prometheus, and let its collectors in",
         )
+        add("--gke-gateway", action="store_true", help="add the HealthCheckPolicies that GKE's Gateway needs")
+        add(
+            "--webhook-port",
+            type=install_flags.pod_port,
+            default=WEBHOOK_PORT,
+            help=f"on which the API server must reach the webhook's pods; default: {WEBHOOK_PORT}",
+        )
         add(
             "--aggregate-all-kinds",
             action="store_true",
@@ -107,6 +115,8 @@ class Command(AsyncCommand):
             monitoring_namespace=flags.monitoring_namespace,
             prometheus_operator=flags.prometheus_operator,
             gke_monitoring=flags.gke_monitoring,
+            gke_gateway=flags.gke_gateway,
+            webhook_port=flags.webhook_port,
             aggregate_all_kinds=flags.aggregate_all_kinds,
         )
         for cause in install.selection.registry.broken.values():

@@ -26,7 +26,7 @@ class Command(AsyncCommand):
         add(
             "--address",
             type=address,
-            default=f"127.0.0.1:{identity.PORT}",
+            default=f"127.0.0.1:{identity.LOCAL_PORT}",
             help="for reviews and probes, by TLS",
         )
         add(
@@ -54,5 +54,5 @@ def _url(text: str) -> URL:
         if url.scheme == "https" and url.host and url.port and not extras:
             return url.origin()
     raise argparse.ArgumentTypeError(
-        f"write https://HOST:PORT and no more, such as https://127.0.0.1:{identity.PORT}"
+        f"write https://HOST:PORT and no more, such as https://127.0.0.1:{identity.LOCAL_PORT}"
     )

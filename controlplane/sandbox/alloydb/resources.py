@@ -123,8 +123,6 @@ def updated(resource: Resource, sent: Resource, mask: Sequence[str]) -> Resource
         target.pop(leaf or top, None)
         if (leaf or top) in source:
             target[leaf or top] = source[leaf or top]
-    if "machine_config.machine_type" in mask and "machine_config.cpu_count" not in mask:
-        result["machine_config"].pop("cpu_count", None)
     if result.get("availability_type") == "REGIONAL" and "gce_zone" not in mask:
         result.pop("gce_zone", None)
     return result
@@ -227,9 +225,11 @@ def _complete_machine(machine: Resource) -> None:
         known = _MACHINE.fullmatch(machine["machine_type"])
         require(known, "machine_config.machine_type", "is unknown")
         cpus = int(known[1]) if known else 0
-        matches = machine.setdefault("cpu_count", cpus) == cpus
+        matches = machine.get("cpu_count", cpus) == cpus
         require(matches, "machine_config.cpu_count", f"does not match {machine['machine_type']}")
-    require(machine.setdefault("cpu_count", 2) in _CPU_COUNTS, "machine_config.cpu_count", "is not offered")
+    else:
+        cpus = machine.setdefault("cpu_count", 2)
+    require(cpus in _CPU_COUNTS, "machine_config.cpu_count", "is not offered")
 
 
 def _complete_insights(instance: Resource) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 from google.iam.v1.iam_policy_pb2 import TestIamPermissionsRequest, TestIamPermissionsResponse  # type: ignore[import-untyped]
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.wrappers_pb2 import StringValue
 
 from controlplane.sandbox.emulator import Code, Refusal
 from controlplane.sandbox.pubsub import rules
@@ -62,6 +63,8 @@ class PubSubEmulator(Admin):
         self.serve_stream(SUBSCRIBER, "StreamingPull", raw("StreamingPullRequest"), self._streaming_pull)
         # What `doctor` asks Resource Manager. No other call looks at these.
         self.denied_permissions: set[str] = set()
+        self.disabled_apis: set[str] = set()
+        self.serve("google.api.serviceusage.v1.ServiceUsage", "GetService", StringValue, self._get_service)
         self.serve(_PROJECTS, "TestIamPermissions", TestIamPermissionsRequest, self._test_permissions)
 
     def topic(self, name: str) -> Any:
@@ -154,6 +157,12 @@ class PubSubEmulator(Admin):
 
     def _backlog(self, name: str) -> Backlog:
         return self._backlogs[self._subscription(name).name]
+
+    def _get_service(self, name: Any) -> Any:
+        """A Service with only its `state`, which is field 4: DISABLED is 1, and ENABLED is 2."""
+        return Empty.FromString(
+            bytes([4 << 3, 1 if name.value.rpartition("/")[2] in self.disabled_apis else 2])
+        )
 
     def _test_permissions(self, request: Any) -> Any:
         if request.resource != f"projects/{self.project}":

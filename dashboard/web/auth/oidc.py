@@ -20,10 +20,12 @@ from authlib.integrations.requests_client import OAuth2Session
 from cachetools import TTLCache
 from joserfc import jws
 from joserfc.errors import JoseError
+from requests.adapters import HTTPAdapter
 
 from dashboard.model.values import Refusal
 from dashboard.web import settings as names
 from reconcilers.kube.errors import ConfigurationError
+from reconcilers.runtime.process.http.trust import trusting
 from reconcilers.runtime.sdk.settings import Settings
 
 log = structlog.get_logger()
@@ -79,6 +81,15 @@ async def _soon(answer: Awaitable[V]) -> V:
         return await asyncio.wait_for(answer, _WAIT_SECONDS)
     except TimeoutError:
         raise Refusal(502, "the sign-on provider does not answer") from None
+
+
+class _Trusting(HTTPAdapter):
+    """Judges the provider's certificate as the API server does."""
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        is_file = verify is not True and Path(verify).is_file()
+        return host, {**pool, "ssl_context": trusting(cafile=verify if is_file else None)}
 
 
 class Provider:
@@ -183,7 +194,9 @@ class Provider:
     def _in_session(self, ask: Callable[[OAuth2Session], V]) -> V:
         if time.monotonic() > self._metadata_until:
             url = f"{self.issuer.rstrip('/')}/.well-known/openid-configuration"
-            answer = requests.get(url, **self._transport)
+            with requests.Session() as discovery:
+                discovery.mount("https://", _Trusting())
+                answer = discovery.get(url, **self._transport)
             answer.raise_for_status()
             if (issuer := dict(answer.json()).get("issuer")) != self.issuer:
                 raise ValueError(f"the provider calls itself {issuer!r}")
@@ -201,4 +214,5 @@ class Provider:
         with OAuth2Session(
             self._client_id, secret or None, method, method, self._scopes, code_challenge_method="S256"
         ) as session:
+            session.mount("https://", _Trusting())
             return ask(session)

@@ -32,6 +32,8 @@ from reconcilers.api import FieldError, Read, Reference, Stalled, Watch
 INSTANCE_TYPES = ("PRIMARY", "READ_POOL", "SECONDARY")
 INSTANCE_TYPE = fixed("instanceType")
 AVAILABILITY_TYPE = leaf("availabilityType", choices=("REGIONAL", "ZONAL"))
+CPU_COUNT = leaf("machineConfig.cpuCount", between=(1, INT32))
+MACHINE_TYPE = leaf("machineConfig.machineType")
 PUBLIC_IP = leaf("networkConfig.enablePublicIp")
 AUTHORIZED_NETWORKS = leaf("networkConfig.authorizedExternalNetworks")
 
@@ -43,8 +45,8 @@ FIELDS = (
     AVAILABILITY_TYPE,
     leaf("gceZone", readable=False),
     leaf("databaseFlags"),
-    leaf("machineConfig.cpuCount", between=(1, INT32)),
-    leaf("machineConfig.machineType"),
+    CPU_COUNT,
+    MACHINE_TYPE,
     leaf("readPoolConfig.nodeCount", between=(1, INT32)),
     PUBLIC_IP,
     leaf("networkConfig.enableOutboundPublicIp"),
@@ -68,6 +70,8 @@ FIELDS = (
 
 _TYPES = (re.compile("|".join(INSTANCE_TYPES)), "PRIMARY, READ_POOL or SECONDARY")
 _CPUS_OF_TYPE = re.compile(r"[a-z0-9]+-[a-z]+-([0-9]{1,4})(-[a-z]+)?")
+# The one family whose every size is named by its CPUs alone.
+_PLAIN_FAMILY = "n2-highmem-"
 _SHORTEST_QUERY_STRING = 1024
 
 
@@ -143,12 +147,19 @@ class InstanceAdapter(InClusterAdapter[AlloyDBInstance]):
                 raise Stalled("UpdateFailed", message)
         return await super().resolve(resolver, obj, name, values)
 
+    async def find(self, client: AlloyDB, name: str) -> Message | None:
+        instance = await client.get(name)
+        if instance and (cpus := _cpus_of(value_at(instance, MACHINE_TYPE.api))):
+            # An instance that was given only a type reports no count.
+            instance["machineConfig"].setdefault("cpuCount", cpus)
+        return instance
+
     def remember(self, obj: AlloyDBInstance, desired: Desired, actual: Message, memory: Memory) -> Memory:
         seen = (actual.get("instanceType"), memory.fixed.get(INSTANCE_TYPE.path))
         return replace(memory, secondary=memory.secondary or "SECONDARY" in seen)
 
     def managed(self, obj: AlloyDBInstance, values: Values, actual: Message | None, memory: Memory) -> Values:
-        result = dict(values)
+        result = {**values, **_rest_of_machine(values, actual or {})}
         if values.get(PUBLIC_IP) is False:
             # The service allows the list only with a public IP, so the update that turns that off clears it.
             result.pop(AUTHORIZED_NETWORKS, None)
@@ -163,7 +174,11 @@ class InstanceAdapter(InClusterAdapter[AlloyDBInstance]):
 
     def conflicts(self, obj: AlloyDBInstance, rows: list[Row], actual: Message | None) -> Errors:
         to_send = {row.field.path for row in rows if row.differs}
-        return (error for error in _forbidden_values(obj.spec) if error.path in to_send)
+        yield from (error for error in _forbidden_values(obj.spec) if error.path in to_send)
+        current = value_at(actual or {}, MACHINE_TYPE.api)
+        if current and CPU_COUNT.path in to_send and all(row.field is not MACHINE_TYPE for row in rows):
+            message = f"is required to change cpuCount, since the instance has the type {current}; name the new type"
+            yield FieldError(MACHINE_TYPE.path, message)
 
     def awaits(self, desired: Desired, actual: Message) -> str:
         if (desired.values[INSTANCE_TYPE], actual.get("instanceType")) == ("PRIMARY", "SECONDARY"):
@@ -296,15 +311,30 @@ def _type_errors(spec: InstanceSpec) -> Errors:
         yield FieldError("spec.readPoolConfig.nodeCount", "is required for a READ_POOL")
 
 
+def _cpus_of(machine_type: str | None) -> int | None:
+    sized = _CPUS_OF_TYPE.fullmatch(machine_type or "")
+    return int(sized[1]) if sized else None
+
+
+def _rest_of_machine(values: Values, actual: Message) -> Values:
+    """The service refuses a count and a type that disagree, so a change of the one takes the other along."""
+    count, kind, current = values.get(CPU_COUNT), values.get(MACHINE_TYPE), value_at(actual, MACHINE_TYPE.api)
+    if actual and kind and not count and kind != current and (cpus := _cpus_of(kind)):
+        return {CPU_COUNT: cpus}
+    if count and not kind and (current or "").startswith(_PLAIN_FAMILY) and count != _cpus_of(current):
+        return {MACHINE_TYPE: f"{_PLAIN_FAMILY}{count}"}
+    return {}
+
+
 def _machine_errors(spec: InstanceSpec) -> Errors:
     machine = spec.machine_config
     if machine is None or machine.machine_type is None:
         return
-    sized = _CPUS_OF_TYPE.fullmatch(machine.machine_type)
+    cpus = _cpus_of(machine.machine_type)
     if not machine.machine_type:
         yield FieldError("spec.machineConfig.machineType", "is empty; name a type, or remove the field")
-    elif sized and machine.cpu_count not in (None, int(sized[1])):
-        message = f"{machine.cpu_count} does not match {machine.machine_type}; write {sized[1]}"
+    elif cpus and machine.cpu_count not in (None, cpus):
+        message = f"{machine.cpu_count} does not match {machine.machine_type}; write {cpus}"
         yield FieldError("spec.machineConfig.cpuCount", message)
 
 

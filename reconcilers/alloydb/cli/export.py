@@ -5,11 +5,12 @@ from typing import Any
 
 from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters import ADAPTERS
+from reconcilers.alloydb.adapters.user import USER_TYPE
 from reconcilers.alloydb.admin.client import AlloyDB, CloudError, open_client
 from reconcilers.alloydb.admin.diff import digest_of
 from reconcilers.alloydb.admin.fields import LABELS
 from reconcilers.alloydb.admin.mapping import MANAGED_LABEL, Message
-from reconcilers.alloydb.admin.order import without_ready
+from reconcilers.alloydb.admin.order import listed, without_ready
 from reconcilers.alloydb.annotations import (
     DELETION_POLICY,
     DELETION_PROTECTION,
@@ -22,7 +23,7 @@ from reconcilers.api import ConfigurationError, Export, Exporter, Settings, conv
 
 # The roles that AlloyDB and PostgreSQL keep for themselves.
 _SYSTEM_USER = re.compile(
-    r"pg_.*|alloydb(admin|agent|export|iamuser|iamgroupuser|importexport|metadata|observability|replica|superuser)"
+    r"pg_.*|alloydb(admin|agent|export|iamuser|iamgroupuser|importexport|metadata|observability|replica|sqllogical|superuser)"
 )
 # What both Google and Kubernetes take as a label's key or value. Other labels stay in the cloud, unmanaged.
 _PORTABLE = re.compile(r"([a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?)?")
@@ -53,9 +54,16 @@ async def export_cluster(client: AlloyDB, name: str, namespace: str) -> Export:
         notes.append("users are left out: they can be managed only through a PRIMARY instance that is READY")
     else:
         users = await client.list_in(name, "user")
-        members += [
-            (AlloyDBUser, each) for each in users if not _SYSTEM_USER.fullmatch(names.id_of(each["name"]))
+        users = [each for each in users if not _SYSTEM_USER.fullmatch(names.id_of(each["name"]))]
+        # Google's client has no names for the types of an IAM group and its members, so they come as numbers.
+        grouped = [
+            each for each in users if each.get("userType", USER_TYPE.choices[0]) not in USER_TYPE.choices
         ]
+        members += [(AlloyDBUser, each) for each in users if each not in grouped]
+        if grouped:
+            notes.append(
+                f"IAM groups and their members are left out: {listed(each['name'] for each in grouped)}"
+            )
         notes.append("passwords cannot be read, so the users have none here and keep the ones that they have")
     for shape, actual in members:
         document = _document(shape, actual, _object_name(name, actual["name"]), namespace)

@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-import ssl
 
 import aiohttp
 
-from reconcilers.api import Context, ControlPlane, Failed, Fault
+from reconcilers.api import Context, ControlPlane, Failed, Fault, trusting
 from reconcilers.health.oauth.inputs import as_pem, configured_roots
 from reconcilers.health.oauth.section import OAuthServer
 
@@ -21,7 +20,7 @@ async def probe(
     """The status, which is 2xx, and the body. `no_roots` and `failure` are the reasons to give otherwise."""
     roots, url = await configured_roots(ctx, server, no_roots), server.url(path)
     ctx.requeue_after(INTERVAL_SECONDS)
-    tls = await asyncio.to_thread(ssl.create_default_context, cadata=as_pem(roots) if roots else None)
+    tls = await asyncio.to_thread(trusting, cadata=as_pem(roots) if roots else None)
     try:
         # A session of its own: a connection that was kept would hide a swapped certificate.
         async with (

@@ -5,11 +5,15 @@ import json
 from contextlib import contextmanager, suppress
 
 import pytest
+import yaml
 from django.core.management import CommandError, call_command
 
 from controlplane.doctor.versions import judge_kubernetes
+from controlplane.install.installation import HEALTH_CHECK_POLICY
 from controlplane.install.objects.crds import crds
+from controlplane.sandbox.gateway import route_crd
 from reconcilers import registry
+from reconcilers.domainmapping.types import HTTPRoute
 
 CRDS = {each["metadata"]["name"]: each for each in crds(registry.load())}
 
@@ -79,6 +83,7 @@ def test_without_a_cluster_the_project_is_still_checked(run):
     assert [line.split()[:2] for line in lines] == [
         ["failed", "cluster"],
         ["Fix:", "make"],
+        ["ok", "google-apis"],
         ["ok", "google-manager"],
         ["ok", "google-broker"],
     ]
@@ -182,8 +187,33 @@ def test_missing_google_permission_comes_with_the_command_that_grants_it(cluster
         f"--{flag}google-service-account={flag}a@p.iam.gserviceaccount.com" for flag in ("", "broker-")
     ]
     manager, broker = doctor("google-manager,google-broker", *accounts)
-    assert "needs alloydb.clusters.delete in" in manager
-    assert manager.endswith("--member=serviceAccount:a@p.iam.gserviceaccount.com --role=roles/alloydb.admin")
+    assert "needs alloydb.clusters.delete, pubsub.topics.publish in" in manager
+    assert "--member=serviceAccount:a@p.iam.gserviceaccount.com --role=roles/alloydb.admin" in manager
     assert broker.endswith(":broker-a@p.iam.gserviceaccount.com --role=roles/pubsub.publisher")
-    assert doctor("google-manager", "--feature-gates=AlloyDB=false") == []
+    assert "alloydb" not in doctor("google-manager", "--feature-gates=AlloyDB=false")[0]
     assert "PERMISSION_DENIED" in doctor("google-manager", "--project=another")[0]
+
+
+def test_api_that_is_off_comes_with_the_command_that_enables_it(cluster, doctor, monkeypatch):
+    monkeypatch.setattr(cluster.pubsub, "disabled_apis", {"alloydb.googleapis.com"})
+    (found,) = doctor("google-apis")
+    assert found.endswith(f"=> gcloud services enable alloydb.googleapis.com --project={cluster.project}")
+    assert doctor("google-apis", "--feature-gates=AlloyDB=false") == []
+
+
+def test_gke_needs_workload_identity_on_each_node_pool_and_health_checks_for_a_route(cluster, doctor, run):
+    assert doctor("gke") == []
+    for pool, more in (("old", {}), ("new", {"iam.gke.io/gke-metadata-server-enabled": "true"})):
+        metadata = {"name": pool, "labels": {"cloud.google.com/gke-nodepool": pool, **more}}
+        cluster.api.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+    (found,) = doctor("gke")
+    assert "node-pools update old" in found and "update new" not in found
+
+    cluster.install_crds([route_crd(HTTPRoute.KIND), route_crd(HEALTH_CHECK_POLICY)])
+    metadata = {"name": "dashboard", "namespace": cluster.namespace}
+    cluster.api.apply({"apiVersion": HTTPRoute.KIND.api_version, "kind": "HTTPRoute", "metadata": metadata})
+    (found,) = doctor("gke", "--cloud-provider=none")
+    printed = yaml.safe_load_all(run("manifests", found.split()[-1], "--skip-crds=none"))
+    for each in (each for each in printed if each["kind"] == "HealthCheckPolicy"):
+        cluster.api.apply(each)
+    assert doctor("gke", "--cloud-provider=none") == []

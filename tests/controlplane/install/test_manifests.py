@@ -55,6 +55,12 @@ def test_text_that_kubectl_would_read_as_another_type_is_quoted(text):
     assert as_yaml([{"value": text}]) == f"value: '{text}'\n"
 
 
+def rule_for(policy, port):
+    """One that names no port holds for all."""
+    (rule,) = (each for each in policy["spec"]["ingress"] if each["ports"][0].get("port", port) == port)
+    return rule
+
+
 @pytest.mark.parametrize("flags", VARIANTS)
 def test_each_service_leads_to_a_port_that_its_network_policy_opens(flags):
     found = by_kind(*flags)
@@ -68,17 +74,15 @@ def test_each_service_leads_to_a_port_that_its_network_policy_opens(flags):
             for each in c["ports"]
         }
         reached[name] = (port["port"], ports[port["targetPort"]])
-        rule = {"ports": [{"protocol": "TCP", "port": reached[name][1]}]}
-        assert rule in found["NetworkPolicy"][target]["spec"]["ingress"]
-    assert reached[webhook.SERVICE] == (webhook.SERVICE_PORT, webhook.PORT)
+        assert "from" not in rule_for(found["NetworkPolicy"][target], reached[name][1])
+    assert reached[webhook.SERVICE] == (webhook.SERVICE_PORT, 10250)
 
 
 @pytest.mark.parametrize("flags", VARIANTS)
 def test_only_the_dashboard_and_monitoring_reach_the_managers_own_port(flags):
     found = by_kind("--monitoring-namespace=watchers", *flags)
     (port,) = pod(found, "pilothouse-manager")["containers"][0]["ports"]
-    rules = found["NetworkPolicy"]["pilothouse-manager"]["spec"]["ingress"]
-    (rule,) = (each for each in rules if each["ports"][0]["port"] == port["containerPort"])
+    rule = rule_for(found["NetworkPolicy"]["pilothouse-manager"], port["containerPort"])
     assert rule["from"] == [
         {"podSelector": {"matchLabels": found["Service"]["pilothouse-web"]["spec"]["selector"]}},
         {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "watchers"}}},
@@ -92,9 +96,7 @@ def test_gkes_collectors_may_reach_each_port_that_they_are_told_to_scrape():
         (port,) = (
             each for c in pod(found, name)["containers"] for each in c["ports"] if each["name"] in scraped
         )
-        (rule,) = (
-            each for each in policy["spec"]["ingress"] if each["ports"][0]["port"] == port["containerPort"]
-        )
+        rule = rule_for(policy, port["containerPort"])
         assert "from" not in rule or all(
             f"'{each}'" in str(rule) for each in ("gmp-system", "gke-gmp-system")
         )
@@ -181,8 +183,9 @@ def test_another_namespace_is_used_throughout():
 
 
 def test_uninstall_knows_every_kind_that_is_printed():
-    kinds = by_kind().keys() | by_kind("--prometheus-operator", "--gke-monitoring").keys()
-    assert kinds - {"Namespace", "CustomResourceDefinition"} == {each.name for each in INSTALLED}
+    kinds = by_kind().keys() | by_kind("--prometheus-operator", "--gke-monitoring", "--gke-gateway").keys()
+    # An install that was upgraded may still have the Secret with the dashboard's lasting token.
+    assert kinds - {"Namespace", "CustomResourceDefinition"} | {"Secret"} == {each.name for each in INSTALLED}
 
 
 def test_every_alert_says_what_to_do_and_is_in_the_manual():

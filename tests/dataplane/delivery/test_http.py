@@ -18,7 +18,7 @@ from dataplane.limits.budget import Budget
 from dataplane.limits.tuning import MIB, Tuning
 from reconcilers.eventing.targets.model import Target
 
-AUTHORITY = Authority()
+AUTHORITY = Authority(plain=True)
 ROUTE = SimpleNamespace(namespace="n", target=Target("", "", "", ""))
 
 
@@ -33,7 +33,7 @@ ROUTE = SimpleNamespace(namespace="n", target=Target("", "", "", ""))
     ids=["bom", "comment", "garbled", "nothing-but-non-ascii"],
 )
 def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery(
-    authorities, error, tmp_path
+    authorities, error, tmp_path, strict_tls
 ):
     (tmp_path / "pem").write_text("".join(AUTHORITY.issue("localhost").values()))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -9,7 +9,7 @@ INSTANCE_EDITS = {
     "gceZone": ("us-east1-b", "gce_zone"),
     "databaseFlags": ({"work_mem": "8192"}, "database_flags"),
     "machineConfig.cpuCount": (8, "machine_config.cpu_count"),
-    "machineConfig.machineType": ("n2-highmem-4", "machine_config.machine_type"),
+    "machineConfig.machineType": ("n2-highmem-2", "machine_config.machine_type"),
     "readPoolConfig.nodeCount": (4, "read_pool_config.node_count"),
     "networkConfig.enablePublicIp": (True, "network_config.enable_public_ip"),
     "networkConfig.enableOutboundPublicIp": (True, "network_config.enable_outbound_public_ip"),

@@ -13,6 +13,7 @@ from tests.reconcilers.alloydb.tenant import (
     CNRM,
     FROM_SECRET,
     INSTANCE,
+    POOL,
     PROTECTION,
     USER,
     Tenant,
@@ -97,6 +98,13 @@ def test_the_connection_secret_follows_the_password_once_that_works_and_goes_wit
         "uri": uri,
     }
     tenant.ready(USER, "app")
+
+    tenant.edit(INSTANCE, "main", connectionPoolConfig={"enabled": True})
+    eventually(lambda: details().get("pooler_uri") == uri.replace("5432", details()["pooler_port"]) != uri)
+    tenant.instance("pool", **POOL)
+    pool = tenant.ready(INSTANCE, "pool")["status"]["ipAddress"]
+    eventually(lambda: details().get("read_pool_hosts") == pool)
+    assert details()["read_pool_uri"] == uri.replace(host, pool)
 
     with tenant.cloud.fail("UpdateUser", matching=tenant.name) as outage:
         tenant.secret(password="next")

@@ -198,6 +198,22 @@ def test_an_update_that_does_not_take_is_sent_twice_for_one_spec_and_other_drift
     assert tenant.accepted[5:] == [ignored] * 2
 
 
+def test_cpu_count_and_machine_type_change_together_or_the_missing_one_is_named(tenant):
+    def machine(**config):
+        tenant.instance(clusterRef={"external": tenant.path()}, machineConfig=config)
+
+    tenant.seed_cluster()
+    tenant.seed_instance(machine_config={"machine_type": "n2-highmem-4"})
+    for config in ({"cpuCount": 4}, {"cpuCount": 8}, {"machineType": "c4a-highmem-4-lssd"}):
+        machine(**config)
+        tenant.ready(INSTANCE, "main")
+    both = {"machine_config.cpu_count", "machine_config.machine_type"}
+    assert [set(each[2:]) for each in tenant.accepted] == [both, both]
+    machine(cpuCount=8)
+    tenant.says(INSTANCE, "main", "UpdateFailed", "spec.machineConfig.machineType: is required")
+    assert tenant.mutating_calls == 2
+
+
 def test_only_labels_that_we_set_are_removed(tenant):
     tenant.seed_cluster(labels={"cost-centre": "sales"})
     tenant.cluster(metadata={"labels": {"team": "shop"}})

@@ -16,7 +16,7 @@ from controlplane.sandbox.process import free_port
 from controlplane.sandbox.waiting import eventually
 from controlplane.webhook.certificates import new_keyring
 from reconcilers.domainmapping.leftovers import CONDITION
-from reconcilers.domainmapping.types import Gateway
+from reconcilers.domainmapping.types import Gateway, ReferenceGrant
 from reconcilers.registry import load
 from reconcilers.runtime.manager.selection import select
 from reconcilers.runtime.process import clock
@@ -98,7 +98,8 @@ class Tenant:
 @pytest.fixture(scope="module")
 def cluster(module_new_sandbox, module_manage):
     sandbox = module_new_sandbox(
-        audit=True, extra_crds=[route_crd(kind) for kind in (*ROUTE_KINDS[:2], Gateway.KIND)]
+        audit=True,
+        extra_crds=[route_crd(kind) for kind in (*ROUTE_KINDS[:2], Gateway.KIND, ReferenceGrant.KIND)],
     )
     sandbox.create_namespace(SERVING)
     sandbox.create_namespace(GATEWAY["namespace"])
@@ -119,7 +120,12 @@ def cluster(module_new_sandbox, module_manage):
 
 def configure(cluster, **settings):
     cluster.api.apply(gateway_document(**settings.get("gateway") or GATEWAY))
-    chosen = {"gateway": GATEWAY, "autocreateClusterDomainClaims": True, **settings}
+    chosen = {
+        "gateway": GATEWAY,
+        "tlsListener": "ListenerSet",
+        "autocreateClusterDomainClaims": True,
+        **settings,
+    }
     cluster.api.apply(
         control_plane(domainMapping={key: value for key, value in chosen.items() if value is not None})
     )
@@ -253,6 +259,35 @@ def test_certificate_that_expires_or_is_for_another_name_is_not_ready_but_stays_
     assert tenant.route() and tenant.route("ListenerSet")
 
 
+def test_gkes_gateway_takes_15_certificates_and_its_classic_class_only_the_original_host(cluster, tenant):
+    configure(cluster, gateway=GATEWAY | {"name": "gke"}, tlsListener=None)
+    gateway = gateway_document("infra", "gke", "gke-l7-gxlb")
+    theirs = {
+        "name": "theirs",
+        "protocol": "HTTPS",
+        "tls": {"certificateRefs": [{"name": str(each)} for each in range(15)]},
+    }
+    gateway["spec"]["listeners"].append(theirs)
+    cluster.api.apply(gateway)
+    tenant.map()
+    tenant.wait("False", "GatewayCannotRewrite")
+    assert tenant.route() is None
+    preserved = {"pilothouse.dev/preserve-host": "true"}
+    tenant.map(preserved)
+    tenant.accept()
+    tenant.wait()
+    assert "filters" not in tenant.route()["spec"]["rules"][0]
+
+    pair = Authority().issue(tenant.domain)
+    tenant.secret(pair["tls.crt"].encode(), pair["tls.key"].encode())
+    tenant.map(preserved, tls={"secretName": "tls"})
+    tenant.says("has 15 certificates")
+    theirs["tls"]["certificateRefs"].pop()
+    cluster.api.apply(gateway)
+    eventually(lambda: tenant.domain in str(cluster.api.get(Gateway.KIND.resource, "gke", "infra")["spec"]))
+    tenant.delete()
+
+
 def test_tls_needs_a_usable_secret_and_brings_a_listener_and_redirects_once_that_serves(tenant):
     ring = new_keyring(frozenset({tenant.domain}), clock.now())
     tenant.map({"networking.knative.dev/http-protocol": "Redirected"}, tls={"secretName": "tls"})
@@ -271,6 +306,9 @@ def test_tls_needs_a_usable_secret_and_brings_a_listener_and_redirects_once_that
     tenant.accept()
     tenant.wait()
     assert [each["kind"] for each in tenant.route()["spec"]["parentRefs"]] == ["ListenerSet"]
+    assert [each["sectionName"] for each in tenant.route(suffix="-redirect")["spec"]["parentRefs"]] == [
+        "http"
+    ]
     tenant.map()
     eventually(lambda: tenant.route("ListenerSet") is None and tenant.route(suffix="-redirect") is None)
 

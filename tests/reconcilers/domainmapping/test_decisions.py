@@ -113,12 +113,13 @@ def test_knative_ingress_carries_tls_the_older_protocol_annotation_and_the_chose
     [
         (None, [], [["Gateway"]]),
         ({"secretName": "tls"}, [], [["Gateway", "ListenerSet"]]),
-        ({"secretName": "tls"}, [""], [["Gateway"], ["ListenerSet"]]),
+        ({"secretName": "tls"}, ["http"], [["Gateway"], ["ListenerSet"]]),
     ],
 )
 def test_http_routes_attach_where_the_protocol_needs_them(tls, redirect_from, parents):
     obj = typed(metadata={"annotations": {PROTOCOL: "redirected"}}, tls=tls)
-    rendered = render(obj, WEB, DomainMappingSettings(gateway=GatewayRef("infra", "public")), redirect_from)
+    settings = DomainMappingSettings(gateway=GatewayRef("infra", "public"), tls_listener="ListenerSet")
+    rendered = render(obj, WEB, settings, redirect_from)
     specs = [body["spec"] for slot, body in rendered.items() if slot.shape is HTTPRoute]
     assert [[each["kind"] for each in spec["parentRefs"]] for spec in specs] == parents
 

@@ -97,7 +97,7 @@ async def test_a_credential_plugin_that_fails_is_named(tmp_path, command, messag
             pass
 
 
-async def test_a_ca_without_a_key_identifier_is_trusted_where_python_is_strict(tmp_path, monkeypatch):
+async def test_a_ca_without_a_key_identifier_is_trusted_where_python_is_strict(tmp_path, strict_tls):
     key, now = ec.generate_private_key(ec.SECP256R1()), clock.now()
 
     def certificate(name, extension):
@@ -106,11 +106,6 @@ async def test_a_ca_without_a_key_identifier_is_trusted_where_python_is_strict(t
         builder = builder.not_valid_before(now - timedelta(1)).not_valid_after(now + timedelta(1))
         signed = builder.add_extension(extension, critical=True).sign(key, hashes.SHA256())
         return signed.public_bytes(serialization.Encoding.PEM)
-
-    def strict(*args, default=ssl.create_default_context, **options):
-        context = default(*args, **options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT  # the default since Python 3.13
-        return context
 
     async def answer(_):
         return web.Response(text="ok")
@@ -124,7 +119,6 @@ async def test_a_ca_without_a_key_identifier_is_trusted_where_python_is_strict(t
     )
     tls, runner = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.ServerRunner(web.Server(answer))
     tls.load_cert_chain(tmp_path / "own")
-    monkeypatch.setattr(ssl, "create_default_context", strict)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
     server = f"https://127.0.0.1:{runner.addresses[0][1]}"

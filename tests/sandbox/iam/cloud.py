@@ -98,6 +98,7 @@ class SignedInCloud:
             ),
             endpoints.ALLOYDB.endpoint: guarded(accounts, "alloydb", self._sandbox.alloydb.handlers()),
             endpoints.RESOURCE_MANAGER_ENDPOINT: resource_manager(accounts),
+            endpoints.SERVICE_USAGE_ENDPOINT: pubsub.handlers("google.api.serviceusage."),
         }
         return {
             setting.name: self._stack.enter_context(Front(handlers, pair)).address

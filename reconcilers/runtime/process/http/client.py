@@ -13,6 +13,7 @@ import msgspec
 from reconcilers.runtime.process.http.body import Body, HttpError
 from reconcilers.runtime.process.http.connection import Connection, Fields
 from reconcilers.runtime.process.http.dialling import Dialler, Origin, SocketFactory, read_url
+from reconcilers.runtime.process.http.trust import trusting
 
 CONNECT_SECONDS = 10.0
 # A busy connection is replaced after this long, so that a changed DNS answer takes effect.
@@ -93,8 +94,7 @@ class Client:
         origin, tls = place
         if origin.secure and tls is None:
             if self._system_trust is None:
-                # Reading the system's CAs takes tens of milliseconds.
-                self._system_trust = asyncio.create_task(asyncio.to_thread(ssl.create_default_context))
+                self._system_trust = asyncio.create_task(asyncio.to_thread(trusting))
             tls = await asyncio.shield(self._system_trust)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):

@@ -3,16 +3,32 @@
   {{- $state := first . }}
   {{- $pod := last . }}
   {{- $values := $state.Values }}
-  {{- range list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+  {{- range list "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
     {{- if get $values . }}
       {{- $_ := set $pod . (get $values .) }}
     {{- end }}
   {{- end }}
+  {{- with include "pilothouse.texts" $values.nodeSelector | fromJson }}
+    {{- $_ := set $pod "nodeSelector" . }}
+  {{- end }}
+  {{- range concat $values.imagePullSecrets (($values.global | default dict).imagePullSecrets | default list) }}
+    {{- $secret := ternary (dict "name" .) . (kindIs "string" .) }}
+    {{- $_ := set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) $secret | uniq) }}
+  {{- end }}
+
+  {{- $image := required "set the value image to an image built from the Dockerfile" $values.image }}
+  {{- $pullPolicy := $values.imagePullPolicy }}
+  {{- if kindIs "map" $image }}
+    {{- $parts := include "pilothouse.texts" $image | fromJson }}
+    {{- $name := list $parts.registry (required "set the value image.repository" $parts.repository) | compact | join "/" }}
+    {{- $image = list (list $name $parts.tag | compact | join ":") $parts.digest | compact | join "@" }}
+    {{- $pullPolicy = $parts.pullPolicy | default $pullPolicy }}
+  {{- end }}
 
   {{- range $container := $pod.containers }}
-    {{- $_ := set $container "image" (required "set the value image to an image built from the Dockerfile" $values.image) }}
-    {{- if $values.imagePullPolicy }}
-      {{- $_ := set $container "imagePullPolicy" $values.imagePullPolicy }}
+    {{- $_ := set $container "image" $image }}
+    {{- if $pullPolicy }}
+      {{- $_ := set $container "imagePullPolicy" $pullPolicy }}
     {{- end }}
 
     {{- $args := list }}
@@ -44,7 +60,7 @@
         {{- $_ := set $pod "terminationGracePeriodSeconds" (add $pod.terminationGracePeriodSeconds $more) }}
       {{- end }}
     {{- end }}
-    {{- $_ := mergeOverwrite $container.resources (get $values.resources $container.name | default dict) }}
+    {{- include "pilothouse.overlay" (list $container.resources (get $values.resources $container.name | default dict)) }}
 
     {{- if and (eq $container.name "web") (get $state.settings "PILOTHOUSE_OIDC_ISSUER_URL") }}
       {{- $volume := $state.facts.ssoVolume }}
@@ -53,5 +69,7 @@
       {{- $_ := set $container "volumeMounts" (append $container.volumeMounts $mount) }}
       {{- $_ := set $pod "volumes" (append $pod.volumes (dict "name" $volume "secret" $secret)) }}
     {{- end }}
+    {{- include "pilothouse.extras" (list $pod $container $values) }}
+    {{- include "pilothouse.extras" (list $pod $container (get $values.containers $container.name | default dict)) }}
   {{- end }}
 {{- end }}

@@ -1,15 +1,27 @@
+{{- /* Takes the defaults and the values, and lays the second over the first. Null leaves a default as it is. */}}
+{{- define "pilothouse.overlay" }}
+  {{- $defaults := first . }}
+  {{- range $name, $value := last . }}
+    {{- if and (kindIs "map" $value) (kindIs "map" (get $defaults $name)) }}
+      {{- include "pilothouse.overlay" (list (get $defaults $name) $value) }}
+    {{- else if not (kindIs "invalid" $value) }}
+      {{- $_ := set $defaults $name $value }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{- /* Adds to the state the enabled controllers, and the flags that make the processes choose the same ones. */}}
 {{- define "pilothouse.select" }}
   {{- $enabled := list }}
   {{- $entries := .facts.turnedOff }}
   {{- $needsProject := false }}
   {{- range $name, $controller := .facts.controllers }}
-    {{- $on := get $.Values.controllers $name }}
+    {{- $on := eq (toString (get $.Values.controllers $name)) "true" }}
     {{- if ne $on $controller.default }}
       {{- $entries = append $entries (ternary $name (printf "-%s" $name) $on) }}
     {{- end }}
     {{- range $controller.gates }}
-      {{- $on = and $on (get $.Values.featureGates .) }}
+      {{- $on = and $on (eq (toString (get $.Values.featureGates .)) "true") }}
     {{- end }}
     {{- if and $on (or (not $controller.needsCloud) (ne $.Values.cloudProvider "none")) }}
       {{- $enabled = append $enabled $name }}
@@ -23,7 +35,8 @@
   {{- $flags := list (printf "--controllers=%s" (prepend $entries "*" | join ",")) }}
   {{- $flags = append $flags (printf "--cloud-provider=%s" .Values.cloudProvider) }}
   {{- $gates := list }}
-  {{- range $name, $on := .Values.featureGates }}
+  {{- range $name, $value := .Values.featureGates }}
+    {{- $on := eq (toString $value) "true" }}
     {{- if ne $on (get $.facts.gates $name) }}
       {{- $gates = append $gates (printf "%s=%t" $name $on) }}
     {{- end }}
@@ -33,19 +46,15 @@
   {{- end }}
   {{- $_ := set . "enabled" $enabled }}
   {{- $_ := set . "flags" $flags }}
-  {{- $_ := set . "needsProject" $needsProject }}
 {{- end }}
 
 {{- /* Adds to the state every setting as text, with those that the values under sso stand for. */}}
 {{- define "pilothouse.settings" }}
-  {{- $settings := dict }}
-  {{- range $name, $value := .Values.settings }}
-    {{- $_ := set $settings $name (ternary $value (toJson $value) (kindIs "string" $value)) }}
-  {{- end }}
+  {{- $settings := include "pilothouse.texts" .Values.settings | fromJson }}
   {{- $sso := .Values.sso }}
   {{- if $sso.issuerUrl }}
     {{- $_ := set $settings "PILOTHOUSE_OIDC_ISSUER_URL" $sso.issuerUrl }}
-    {{- $_ := set $settings "PILOTHOUSE_OIDC_CLIENT_ID" (required "sso.issuerUrl needs sso.clientId" $sso.clientId) }}
+    {{- $_ := set $settings "PILOTHOUSE_OIDC_CLIENT_ID" (required "sso.issuerUrl needs sso.clientId" $sso.clientId | toJson | trimAll "\"") }}
     {{- if $sso.scopes }}
       {{- $_ := set $settings "PILOTHOUSE_OIDC_SCOPES" (join "," $sso.scopes) }}
     {{- end }}

@@ -1,7 +1,10 @@
 {{- /* Prints each object of install.json that an enabled controller needs, with the values laid over it. */}}
 {{- $namespace := .Release.Namespace }}
-{{- $facts := .Files.Get "install.json" | replace "RELEASE-NAMESPACE" $namespace | fromJson }}
-{{- $state := dict "Values" .Values "facts" $facts }}
+{{- $text := .Files.Get "install.json" | replace "RELEASE-NAMESPACE" $namespace }}
+{{- $values := ($text | fromJson).defaults }}
+{{- include "pilothouse.overlay" (list $values (deepCopy .Values)) }}
+{{- $facts := $text | replace "65123" (toString (int $values.webhookPort)) | fromJson }}
+{{- $state := dict "Values" $values "facts" $facts }}
 {{- include "pilothouse.select" $state }}
 {{- include "pilothouse.settings" $state }}
 
@@ -16,7 +19,13 @@
   {{- if eq $object.kind "CustomResourceDefinition" }}
     {{- $found := lookup $object.apiVersion $object.kind "" $name }}
     {{- $theirs := and $found (ne (dig "metadata" "labels" "app.kubernetes.io/part-of" "" $found) "pilothouse") }}
-    {{- if or $theirs (has $name $.Values.skipCrds) (has $object.spec.group $.Values.skipCrds) }}
+    {{- if or $theirs (has $name $values.skipCrds) (has $object.spec.group $values.skipCrds) }}
+      {{- $wanted = "" }}
+    {{- end }}
+
+  {{- else if eq $object.kind "HealthCheckPolicy" }}
+    {{- $served := $.Capabilities.APIVersions.Has (printf "%s/%s" $object.apiVersion $object.kind) }}
+    {{- if not (or $served (eq (toString $values.gkeGateway) "true")) }}
       {{- $wanted = "" }}
     {{- end }}
 
@@ -32,7 +41,7 @@
     {{- end }}
 
   {{- else if eq $object.kind "ServiceAccount" }}
-    {{- $accounts := $.Values.googleServiceAccounts }}
+    {{- $accounts := $values.googleServiceAccounts }}
     {{- $role := trimPrefix "pilothouse-" $name }}
     {{- $email := get $accounts $role | default $accounts.manager }}
     {{- if and $email (hasKey $accounts $role) }}
@@ -41,7 +50,12 @@
 
   {{- else if has $object.kind (list "Deployment" "Job") }}
     {{- include "pilothouse.pod" (list $state $object.spec.template.spec) }}
+    {{- $metadata := $object.spec.template.metadata | default dict }}
+    {{- include "pilothouse.metadata" (list $metadata $values.podLabels $values.podAnnotations) }}
+    {{- include "pilothouse.metadata" (list $metadata $values.commonLabels dict) }}
+    {{- $_ := set $object.spec.template "metadata" $metadata }}
   {{- end }}
+  {{- include "pilothouse.metadata" (list $object.metadata $values.commonLabels $values.commonAnnotations) }}
 
   {{- if $wanted }}
 ---
