@@ -64,12 +64,14 @@ bench: install
 soak: install
 	$(BIN)/python -m tests.faults.run --rounds 200
 	$(BIN)/python -m tests.faults.events --events 100000
+	$(BIN)/python -m tests.faults.order --events 100000
 	$(BIN)/python -m benchmarks.churn
 	$(BIN)/pytest -m soak
 
 docs: install
 	$(BIN)/python -m controlplane.reference > docs/reference.md
 	$(BIN)/python -m controlplane.api_reference > docs/python-api.md
+	$(BIN)/python -m dataplane.limits.table docs/limits.md
 
 verify-cloud: install
 	@exec $(BIN)/python -m tests.contract.verify --project="$(PROJECT)" $(ARGS)

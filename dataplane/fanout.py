@@ -15,7 +15,7 @@ import msgspec
 
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.binding import EncodedEvent
-from dataplane.cloudevents.event import InvalidEvent
+from dataplane.cloudevents.event import PARTITION_KEY, InvalidEvent
 from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery.policy import MAX_WAIT, Interrupted
 from dataplane.limits.budget import Budget, TooLarge
@@ -59,8 +59,9 @@ class _Job(msgspec.Struct):
     attempts: Attempts
     # The inlet's generation when the event was first matched.
     generation: int
-    # The marks of the targets that had it before it was queued again. None the first time.
-    served_before: frozenset[str] | None
+    # The marks of the targets that had it before it was queued, and whether that was the second time or later.
+    served_before: frozenset[str]
+    requeued: bool
     served: set[Route] = set()
     without_queue: set[Route] = set()
     # Its deliveries that are under way, and one more until the config has been asked about.
@@ -105,8 +106,8 @@ class _InletFanout:
         inlet, parts = self._inlet, self._parts
         if self._stopped:
             return received.redeliver()
-        attempts, served = messages.progress_in(received)
-        if served is not None and parts.freshness.outage and not self._is_old(received):
+        attempts, served, requeued = messages.progress_in(received)
+        if requeued and parts.freshness.outage and not self._is_old(received):
             return self._put_off(received, attempts)
         if turn := self._allowance.turn(self._costs.message_cost + (len(received.data) >> 10)):
             await turn
@@ -114,7 +115,9 @@ class _InletFanout:
             return None
         try:
             event = messages.decode(received.data, received.attributes, received.id)
-            job = _Job(received, EncodedEvent(event, received.charge), attempts, inlet.generation, served)
+            job = _Job(
+                received, EncodedEvent(event, received.charge), attempts, inlet.generation, served, requeued
+            )
             await self._start(job, await parts.filters.match(inlet, event))
         except InvalidEvent as error:
             inlet.stats.malformed += 1
@@ -132,7 +135,7 @@ class _InletFanout:
     async def _start(self, job: _Job, matches: Matches) -> None:
         dispatcher = self._parts.dispatcher
         for route in (*matches.routes, *matches.too_costly):
-            if route in job.served or (job.served_before and _mark_of(route) in job.served_before):
+            if route in job.served or (job.served_before and route.mark in job.served_before):
                 continue
             if not route.had_queue and not route.target.ready:
                 job.without_queue.add(route)
@@ -143,6 +146,9 @@ class _InletFanout:
                 await self._wait_to_start()
             if route.target.awaited or route in matches.too_costly:
                 work = self._park_unmatched(route, job, matches.too_costly.get(route, ""))
+            elif route.ordered and job.encoded.event.attributes.get(PARTITION_KEY):
+                # The replica that took it in did not know of the order yet.
+                work = dispatcher.requeue(route, job.encoded.event, job.attempts, ordered=True)
             else:
                 work = dispatcher.dispatch(route, job.encoded, job.attempts)
             self._starting += 1
@@ -230,9 +236,9 @@ class _InletFanout:
 
     async def _keep_queued(self, job: _Job) -> None:
         received, inlet = job.received, self._inlet
-        if job.served_before is not None and not job.served and not self._is_old(received):
+        if job.requeued and not job.served and not self._is_old(received):
             return self._put_off(received, job.attempts)
-        served = {*(job.served_before or ()), *map(_mark_of, job.served)}
+        served = {*job.served_before, *(route.mark for route in job.served)}
         try:
             message = messages.encode_served(job.encoded.event, job.attempts, served)
             await self._parts.queues.publish(inlet.entry.decouple_queue.topic, message, inlet.namespace)
@@ -248,8 +254,3 @@ class _InletFanout:
 
     def _is_old(self, received: Received) -> bool:
         return time.time() - received.published > self._parts.tuning.renewal.after_seconds
-
-
-def _mark_of(route: Route) -> str:
-    """By its queue, which a restored Trigger shares with the entry that awaited it."""
-    return messages.served_mark(route.target.retry_queue.topic or route.target.id)

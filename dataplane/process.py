@@ -12,6 +12,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from dataplane.deadletters.poison import HANDLING, PoisonMessages
 from dataplane.delivery.dispatcher import Dispatcher
 from dataplane.delivery.http import HttpTransport
+from dataplane.delivery.reach import ClusterRanges, guards
+from dataplane.delivery.tokens import SenderTokens
 from dataplane.delivery.transport import LoopBudget, Transport
 from dataplane.fanout import Fanout
 from dataplane.ingress import Ingress
@@ -20,6 +22,7 @@ from dataplane.limits.scheduler import Scheduler
 from dataplane.limits.tuning import Tuning
 from dataplane.parts import Parts
 from dataplane.pubsub.receiver import PubSubQueues
+from dataplane.retry.ordered import OrderedStreams
 from dataplane.retry.peers import ROLE, Peers
 from dataplane.retry.renewal import Renewal
 from dataplane.retry.streams import RetryStreams
@@ -67,8 +70,8 @@ log = structlog.get_logger()
 ROLES = ("ingress", "fanout", "retry")
 Address = tuple[str, int]
 
-# Of the buffer.
-_EIGHTHS = {"ingress": 2, "fanout": 2, "retry": 2, "slow retry": 1, "replies": 1}
+# Of the buffer. Replies are new events too, and count for ingress.
+_EIGHTHS = {"ingress": 2, "fanout": 2, "retry": 2, "slow retry": 1, "ordered": 1}
 
 
 class DataPlane:
@@ -102,6 +105,7 @@ class DataPlane:
         )
         self._memory = {name: Budget(settings[BUFFER] // 8 * eighths) for name, eighths in _EIGHTHS.items()}
         self._queues = PubSubQueues(pubsub, self._services, tuning.pubsub)
+        self._ranges, self._tokens = ClusterRanges(cache), SenderTokens(client, tuning.tokens)
         self._parts = parts = self._build_parts(client, tracer)
 
         self._ingress = Ingress(parts, self._memory["ingress"], self._authorizer, tracer)
@@ -119,7 +123,12 @@ class DataPlane:
     def _build_parts(self, client: Client, tracer: Tracer | None) -> Parts:
         settings, tuning, queues = self._settings, self._tuning, self._queues
         event_log, cpu = EventLog(tuning.reports), CpuThrottle()
-        http = HttpTransport(settings[ALLOW_LOOPBACK], self._memory["replies"], tuning.delivery)
+        http = HttpTransport(
+            guards(settings[ALLOW_LOOPBACK], self._ranges.public),
+            self._tokens,
+            self._memory["ingress"],
+            tuning.delivery,
+        )
         loops = LoopBudget(settings[REPLY_BUDGET], tuning.delivery.max_chains)
         authenticator = None
         if "ingress" in self._roles:
@@ -130,12 +139,13 @@ class DataPlane:
                 allow_loopback=settings[ALLOW_LOOPBACK],
             )
         self._authorizer = Authorizer(client, authenticator, cpu, tuning.identity, raw=settings[RAW_FILTERS])
-        transport = Transport(self._routes, http, queues, loops, self._authorizer.admit_own, tracer)
+        filters = Filters(cpu, tuning.filters, raw=settings[RAW_FILTERS])
+        transport = Transport(self._routes, http, queues, loops, self._authorizer.admit_own, filters, tracer)
         return Parts(
             tuning=tuning,
             routes=self._routes,
             queues=queues,
-            filters=Filters(cpu, tuning.filters, raw=settings[RAW_FILTERS]),
+            filters=filters,
             freshness=Freshness(self._reader.confirm, tuning.freshness),
             dispatcher=Dispatcher(transport, queues, event_log, self._peers.index, tuning.delivery),
             transport=transport,
@@ -161,9 +171,10 @@ class DataPlane:
     def _add_retry(self) -> None:
         streams, renewal = self._retry_streams, Renewal(self._parts)
         self._parts.dispatcher.on_queued = self._peers.on_written = streams.wake
-        self._runs += [streams.run, renewal.run]
-        self._followers += [streams.follow_config]
-        self._stops += [streams.stop, renewal.stop]
+        ordered = OrderedStreams(self._parts, self._memory["ordered"])
+        self._runs += [streams.run, ordered.run, renewal.run]
+        self._followers += [streams.follow_config, ordered.follow_config]
+        self._stops += [streams.stop, ordered.stop, renewal.stop]
 
     async def run(self, address: Address, metrics_address: Address | None, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
@@ -182,7 +193,7 @@ class DataPlane:
     async def _serve(self, server: Server, stop: asyncio.Event) -> None:
         drain_seconds, loop = self._settings[DRAIN_SECONDS], asyncio.get_running_loop()
         services = [self._reader.run, self._parts.freshness.run, self._heartbeat.run, self._authorizer.run]
-        services += [self._peers.run] if self._runs else []
+        services += [self._peers.run, self._ranges.run, self._tokens.run] if self._runs else []
         running = [self._services.create_task(run()) for run in services]
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as deadline, self._work:

@@ -5,6 +5,7 @@ import pytest
 
 from controlplane.api_reference import api_reference
 from controlplane.reference import reference
+from dataplane.limits.table import with_table
 from reconcilers import api
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +24,11 @@ def anchors(page):
 
 def test_reference_is_current():
     assert (ROOT / "docs" / "reference.md").read_text() == reference(), "run `make docs`"
+
+
+def test_table_of_limits_is_current():
+    page = (ROOT / "docs" / "limits.md").read_text()
+    assert page == with_table(page), "run `make docs`"
 
 
 def test_python_api_page_is_current_and_has_every_public_name():

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 MAX_HOPS = 255
 # Pub/Sub's limit on a publish request.
 MAX_BYTES = 10_000_000
+# The extension by which events are ordered.
+PARTITION_KEY = "partitionkey"
 # The extensions that an event gains when it is sent to a dead-letter sink.
 ERROR_EXTENSIONS = ("knativeerrordest", "knativeerrorcode", "knativeerrordata")
 
@@ -35,6 +37,12 @@ class Event(msgspec.Struct, frozen=True, gc=False):
             name: text for name, text in self.as_sent.items() if name not in attributes
         }
         return Event(self.attributes | attributes, self.data, self.trace, as_sent, self.hops, self.origin)
+
+    def with_attribute_of(self, other: "Event", name: str) -> "Event":
+        as_sent = {name: other.as_sent[name]} if name in other.as_sent else {}
+        return replace(
+            self, attributes={**self.attributes, name: other.attributes[name]}, as_sent=self.as_sent | as_sent
+        )
 
     def without_error_extensions(self) -> "Event":
         kept = {name: value for name, value in self.attributes.items() if name not in ERROR_EXTENSIONS}

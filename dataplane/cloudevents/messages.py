@@ -27,6 +27,7 @@ from dataplane.cloudevents.event import (
     ERROR_EXTENSIONS,
     MAX_BYTES,
     MAX_HOPS,
+    PARTITION_KEY,
     Event,
     InvalidEvent,
     require_context,
@@ -43,7 +44,9 @@ _NOTES = "pilothouse-progress"
 _ANSWER = "pilothouse-answer"
 _AS_SENT = "pilothouse-as-sent-"
 _SERVED = "pilothouse-served-"
+_FIRST_SERVED = _SERVED + "0"
 _MARK_LENGTH = 8
+_NO_MARKS = frozenset[str]()
 _UNPACK = "pilothouse-base64"
 
 
@@ -52,6 +55,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     attributes: dict[str, str]
     # At least what it adds to a publish request.
     size: int
+    ordering_key: str = ""
 
 
 class Stored(Protocol):
@@ -105,23 +109,36 @@ _read_notes = msgspec.json.Decoder(_Notes).decode
 _read_as_sent = msgspec.json.Decoder(dict[str, str]).decode
 
 
-def encode_new(event: Event) -> Message:
-    """For a Broker's queue. Raises TooLarge unless the event would still fit as a dead letter."""
+def encode_new(event: Event, served: Iterable[str] = ()) -> Message:
+    """For an inlet's queue. Raises TooLarge unless the event would still fit as a dead letter.
+
+    `served` are the marks of the targets that have it already. One whose mark finds no room gets it a second time.
+    """
     # Those of the three that it has already would be replaced, and so need no room of their own.
     present = [name for name in ERROR_EXTENSIONS if name in event.attributes]
     spare_bytes = _SPARE_BYTES - sum(len(name) + len(event.attributes[name]) for name in present)
     fields, size = _required(event, {}, _SPARE_ATTRIBUTES - len(present), spare_bytes)
     if event.origin:
         size += _add(fields, _notes(event, Attempts(0)))
-    return _with_optional(event, fields, size)
-
-
-def encode_served(event: Event, attempts: Attempts, marks: Iterable[str]) -> Message:
-    """For its inlet's queue again. A target whose mark finds no room gets the event a second time."""
-    served = _in_pieces(_SERVED, "".join(sorted(marks)))
-    return _with_optional(
-        event, *_required(event, _notes(event, attempts)), *({key: served[key]} for key in served)
+    return (
+        _with_optional(event, fields, size, *_served(served))
+        if served
+        else _with_optional(event, fields, size)
     )
+
+
+def encode_served(event: Event, attempts: Attempts, served: Iterable[str]) -> Message:
+    """For its inlet's queue again."""
+    return _with_optional(event, *_required(event, _notes(event, attempts)), *_served(served))
+
+
+def encode_ordered(event: Event, attempts: Attempts) -> Message:
+    message, key = encode_retry(event, attempts), event.attributes[PARTITION_KEY]
+    return Message(message.data, message.attributes, message.size + len(key.encode()), key)
+
+
+def _served(marks: Iterable[str]) -> Iterator[dict[str, str]]:
+    return ({name: piece} for name, piece in _in_pieces(_SERVED, "".join(sorted(marks))).items())
 
 
 def served_mark(name: str) -> str:
@@ -205,13 +222,15 @@ def attempts_in(received: Stored) -> Attempts:
     return Attempts(*progress, notes.key or _key(received))
 
 
-def progress_in(received: Stored) -> tuple[Attempts, frozenset[str] | None]:
-    """Of a message in an inlet's queue. If it came from `encode_served`, the marks too."""
-    if (notes := _notes_in(received.attributes)) is None or not notes.key:
-        return Attempts(int(received.published), key=_key(received)), None
-    text = _from_pieces(_SERVED, received.attributes)
-    marks = frozenset(text[start : start + _MARK_LENGTH] for start in range(0, len(text), _MARK_LENGTH))
-    return Attempts(notes.first_seen, key=notes.key), marks
+def progress_in(received: Stored) -> tuple[Attempts, frozenset[str], bool]:
+    """Of a message in an inlet's queue: also the marks of the targets that have it, and whether it was queued again."""
+    fields, marks = received.attributes, _NO_MARKS
+    if _FIRST_SERVED in fields:
+        text = _from_pieces(_SERVED, fields)
+        marks = frozenset(text[start : start + _MARK_LENGTH] for start in range(0, len(text), _MARK_LENGTH))
+    if (notes := _notes_in(fields)) is None or not notes.key:
+        return Attempts(int(received.published), key=_key(received)), marks, False
+    return Attempts(notes.first_seen, key=notes.key), marks, True
 
 
 def is_replayed(received: Stored) -> bool:

@@ -29,6 +29,7 @@ log = structlog.get_logger()
 
 # The key in `ReplicaReport.extra`.
 HANDLING = "handling"
+BUG = "the data plane failed on it; its log has the details"
 
 
 class PoisonMessages:
@@ -79,24 +80,26 @@ class PoisonMessages:
         return True
 
     async def after_bug(self, owner: Inlet | Route, received: Received, bug: Exception) -> None:
-        log.error(
-            "a message could not be handled", namespace=owner.namespace, message_id=received.id, exc_info=bug
-        )
-        await self.set_aside(owner, received, "the data plane failed on it; its log has the details")
+        log_bug(owner, received, bug)
+        await self.set_aside(owner, received, BUG)
 
     async def set_aside(self, owner: Inlet | Route, received: Received, why: str) -> None:
-        """Makes it a dead letter without decoding it."""
+        kept = await self.keep(owner, received, why)
+        return received.ack() if kept else received.redeliver(self._numbers.again_seconds)
+
+    async def keep(self, owner: Inlet | Route, received: Received, why: str) -> bool:
+        """Makes it a dead letter without decoding it. False if that cannot be done now."""
         queue, cause = (
             _letters_of(owner),
             LetterCause(owner.letter_name if isinstance(owner, Route) else "", 0, why),
         )
         if not queue.ready:
-            return received.redeliver(self._numbers.again_seconds)
+            return False
         try:
             message = messages.as_dead_letter(received, Attempts(received.published), cause)
             await self._queues.publish(queue.topic, message, owner.namespace)
         except (TooLarge, PubSubError):
-            return received.redeliver(self._numbers.again_seconds)
+            return False
         if isinstance(owner, Route):
             owner.stats.dead_lettered += 1
             owner.stats.health.lose(Reason.DEAD_LETTERED, why)
@@ -105,7 +108,13 @@ class PoisonMessages:
             owner.stats.health.lose(Reason.SET_ASIDE, why)
         names = {name: received.attributes.get(f"ce-{name}", "")[:256] for name in ("id", "source")}
         self._log.write("event set aside", owner.subject, None, error=why, **names)
-        return received.ack()
+        return True
+
+
+def log_bug(owner: Inlet | Route, received: Received, bug: Exception) -> None:
+    log.error(
+        "a message could not be handled", namespace=owner.namespace, message_id=received.id, exc_info=bug
+    )
 
 
 def _letters_of(owner: Inlet | Route) -> Queue:

@@ -32,6 +32,7 @@ class Requeue(NamedTuple):
 
     event: Event
     attempts: Attempts
+    error: str = ""
 
 
 class Dispatcher:
@@ -79,7 +80,11 @@ class Dispatcher:
                 self._note(route, interruption)
             finally:
                 limit.leave(size)
-        return await (self.requeue(route, *requeue) if requeue else self.park(route, encoded.event, attempts))
+        return await (
+            self.requeue(route, requeue.event, requeue.attempts)
+            if requeue
+            else self.park(route, encoded.event, attempts)
+        )
 
     async def retry(
         self, route: Route, encoded: EncodedEvent, attempts: Attempts, group: Hashable
@@ -105,19 +110,20 @@ class Dispatcher:
         await self.requeue(route, event, attempts)
         route.stats.parked += 1
 
-    async def requeue(self, route: Route, event: Event, attempts: Attempts) -> None:
+    async def requeue(self, route: Route, event: Event, attempts: Attempts, *, ordered: bool = False) -> None:
         """Keeps trying: to give the message back would deliver it again to the targets that have it."""
         if not route.had_queue and not route.gone:
             raise Interrupted
         try:
-            message = messages.encode_retry(event, attempts)
+            message = (messages.encode_ordered if ordered else messages.encode_retry)(event, attempts)
         except TooLarge as error:
             return self._drop_too_large(route, event, error)
         for failures in count(1):
             if route.gone and not route.target.retain:
                 return self._log.write("event dropped", route.subject, event, error="its target was deleted")
             try:
-                await self._queues.publish(route.target.retry_queue.topic, message, route.namespace)
+                queue = route.target.order_queue if ordered else route.target.retry_queue
+                await self._queues.publish(queue.topic, message, route.namespace)
                 break
             except PubSubError as error:
                 last = DeliveryResult(error="its target was deleted during the delivery")
@@ -135,7 +141,7 @@ class Dispatcher:
                 raise Interrupted
             await asyncio.sleep(backoff(failures, longest=self._numbers.max_requeue_pause_seconds))
         route.stats.health.clear(Reason.RETRY_QUEUE_FAILING)
-        return self.on_queued(route, attempts.not_before, message.size)
+        return None if ordered else self.on_queued(route, attempts.not_before, message.size)
 
     async def keep(self, route: Route, event: Event, attempts: Attempts, result: DeliveryResult) -> str:
         """Puts it among the dead letters, or drops it if none are kept. Returns why it could not."""
@@ -225,7 +231,7 @@ class Dispatcher:
     ) -> Requeue | None:
         event, stats = encoded.event, route.stats
         if attempts.on_sink:
-            return await self._give_up(route, encoded, attempts, policy.result_in(event), group)
+            return await self.give_up(route, encoded, attempts, policy.result_in(event), group)
 
         began = time.monotonic()
         if not stats.in_flight:
@@ -251,10 +257,10 @@ class Dispatcher:
             stats.health.fail(
                 Reason.SUBSCRIBER_FAILING if route.inlet else Reason.SINK_REFUSING, result.error
             )
-            return Requeue(event, again)
-        return await self._give_up(route, encoded, replace(attempts, made=attempts.made + 1), result, group)
+            return Requeue(event, again, result.error)
+        return await self.give_up(route, encoded, replace(attempts, made=attempts.made + 1), result, group)
 
-    async def _give_up(
+    async def give_up(
         self, route: Route, encoded: EncodedEvent, attempts: Attempts, result: DeliveryResult, group: Hashable
     ) -> Requeue | None:
         """To the dead-letter sink, else to the dead letters. `result` is that of the last attempt."""
@@ -281,7 +287,11 @@ class Dispatcher:
             refusal = DeliveryResult(error=error)
         route.stats.health.lose(reason, f"dead-letter sink: {refusal.error}")
         self._log.write("dead letter refused", route.subject, event, error=refusal.error)
-        return Requeue(letter, policy.next_sink_attempt(delivery, attempts, refusal, time.time()))
+        return Requeue(
+            letter,
+            policy.next_sink_attempt(delivery, attempts, refusal, time.time()),
+            f"dead-letter sink: {refusal.error}",
+        )
 
     def _count_letter(self, route: Route, event: Event, result: DeliveryResult, where: str) -> None:
         route.stats.dead_lettered += 1

@@ -13,27 +13,41 @@ from dataplane.cloudevents import binding
 from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import MAX_BYTES, Event, InvalidEvent
 from dataplane.delivery import policy
-from dataplane.delivery.addresses import guarded_sockets
 from dataplane.delivery.deadlines import Deadline, Deadlines
 from dataplane.delivery.policy import DeliveryResult, Interrupted, Postponed
+from dataplane.delivery.reach import NOT_ALLOWED
+from dataplane.delivery.tokens import SenderTokens
 from dataplane.limits import tuning
 from dataplane.limits.budget import Budget, Overloaded, Reservation, TooLarge
-from dataplane.routing.routes import Route
+from dataplane.routing.routes import Destination, Route
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.http.body import HttpError
 from reconcilers.runtime.process.http.client import Client, Response
+from reconcilers.runtime.process.http.dialling import SocketFactory
 from reconcilers.runtime.process.http.trust import trusting
 
 _ACCEPTED = DeliveryResult(202)
-# The replica is out of descriptors, ports or memory.
-_OUR_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# Errors that are no fault of the subscriber, such as running out of descriptors.
+_POSTPONING: dict[int | None, str] = {
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM), Reason.REPLICA_FAILING),
+    NOT_ALLOWED: Reason.NOT_ALLOWED,
+}
+_JWT = re.compile(rb"eyJ[\w.-]*")
 
 # Gets the target, the reply, the event that was replied to and the answer's status, and gives the delivery's result.
 OnReply = Callable[[Route, Event, Event, int], Awaitable[DeliveryResult]]
 
 
 class HttpTransport:
-    def __init__(self, allow_loopback: bool, replies: Budget, numbers: tuning.Delivery) -> None:
+    def __init__(
+        self,
+        guard: Callable[[tuple[str, ...]], SocketFactory],
+        tokens: SenderTokens,
+        replies: Budget,
+        numbers: tuning.Delivery,
+    ) -> None:
+        self._guard = guard
+        self._tokens = tokens
         self.deadlines = Deadlines(numbers.deadline_tick_seconds)
         self._replies = replies
         self._closed = False
@@ -41,7 +55,7 @@ class HttpTransport:
         self._trust = functools.lru_cache(256)(
             lambda pem: asyncio.create_task(asyncio.to_thread(_trusting, pem))
         )
-        self._client = Client(guarded_sockets(allow_loopback))
+        self._client = Client()
 
     def close(self) -> None:
         self._client.close()
@@ -52,14 +66,7 @@ class HttpTransport:
         self.deadlines.interrupt()
 
     async def post(
-        self,
-        route: Route,
-        url: str,
-        encoded: EncodedEvent,
-        *,
-        authorities: str,
-        group: Hashable,
-        on_reply: OnReply | None,
+        self, route: Route, to: Destination, encoded: EncodedEvent, group: Hashable, on_reply: OnReply | None
     ) -> DeliveryResult:
         """Raises Interrupted. Without `on_reply`, no reply is asked for."""
         if self._closed:
@@ -69,17 +76,26 @@ class HttpTransport:
         fields, body = encoded.request(delivery.structured)
         if on_reply:
             fields += b"Prefer: reply\r\n"
+        if token := to.audience and await self._tokens.get(route.namespace, to.audience):
+            fields += f"Authorization: Bearer {token}\r\n".encode()
         try:
-            with Deadline(self.deadlines, timeout, route, group):
-                tls = await asyncio.shield(self._trust(authorities)) if authorities else None
+            with Deadline(self.deadlines, timeout, route, group) as deadline:
+                tls = await asyncio.shield(self._trust(to.ca_certs)) if to.ca_certs else None
                 with await self._client.post(
-                    url, fields, body, namespace=route.namespace, tls=tls
+                    to.url, fields, body, namespace=route.namespace, sockets=self._guard(to.networks), tls=tls
                 ) as response:
                     # Knative's specification says that a 202 is never a reply.
                     if response.status == 202:
                         return _ACCEPTED
                     if not 200 <= response.status < 300:
-                        return await _refusal(route, response)
+                        stale = token and response.status == 401
+                        if stale and self._tokens.discard(
+                            route.namespace, to.audience, token, deadline.began
+                        ):
+                            raise Postponed(
+                                Reason.NO_TOKEN, "the last one got HTTP 401, and is being replaced"
+                            )
+                        return await _refusal(route, response, token)
                     if not on_reply or not binding.is_event(response.headers):
                         return DeliveryResult(response.status)
                     reservation = Reservation(self._replies.share(route.namespace, route.parent), MAX_BYTES)
@@ -93,8 +109,8 @@ class HttpTransport:
         except TimeoutError:
             return DeliveryResult(error=f"no answer within {timeout:g} s")
         except HttpError as error:
-            if error.errno in _OUR_ERRORS:
-                raise Postponed(Reason.REPLICA_FAILING, str(error)) from None
+            if error.errno in _POSTPONING:
+                raise Postponed(_POSTPONING[error.errno], str(error)) from None
             return DeliveryResult(error=str(error))
         except (OSError, ValueError) as error:
             reason = getattr(error, "reason", None) or error
@@ -113,8 +129,10 @@ def seconds_to_wait(retry_after: str, now: float) -> float:
         return 0
 
 
-async def _refusal(route: Route, response: Response) -> DeliveryResult:
+async def _refusal(route: Route, response: Response, token: str) -> DeliveryResult:
     body, status = await response.body.read_start(policy.ERROR_BODY_BYTES, 1), response.status
+    if token:  # a refusal may quote it, and becomes part of a dead letter
+        body = _JWT.sub(b"***", body)
     if binding.LOOP_HEADER in response.headers:
         route.stats.loops_ended += 1
         return DeliveryResult(status, f"HTTP {status}; look for a loop", body, loops=True)

@@ -1,5 +1,7 @@
 """Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It publishes replies too."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable
 
 from cachetools import LRUCache
@@ -7,13 +9,15 @@ from msgspec.structs import replace
 
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.binding import EncodedEvent
-from dataplane.cloudevents.event import Event
+from dataplane.cloudevents.event import PARTITION_KEY, Event
+from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery.http import HttpTransport, OnReply
 from dataplane.delivery.policy import DeliveryResult, Postponed
 from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import Queues
 from dataplane.routing.authentication import Denied
-from dataplane.routing.routes import Inlet, Route, Routes
+from dataplane.routing.filters import Filters
+from dataplane.routing.routes import Destination, Inlet, Route, Routes
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.eventing.queues.specs import OUR_PREFIX
@@ -58,6 +62,7 @@ class Transport:
         queues: Queues,
         loops: LoopBudget,
         admit: Admit,
+        filters: Filters,
         tracer: Tracer | None = None,
     ) -> None:
         self.http = http
@@ -65,6 +70,7 @@ class Transport:
         self._queues = queues
         self._loops = loops
         self._admit = admit
+        self._filters = filters
         self._tracer = tracer
 
     def send(
@@ -72,16 +78,14 @@ class Transport:
     ) -> Awaitable[DeliveryResult]:
         if self._tracer:
             return self._send_in_span(self._tracer, route, encoded, attempt, group)
-        target, on_reply = route.target, self._publish_reply if route.inlet else None
-        return self._send(route, target.address, target.ca_certs, encoded, group, on_reply)
+        return self._send(
+            route, route.destination, encoded, group, self._publish_reply if route.inlet else None
+        )
 
     def send_letter(self, route: Route, letter: EncodedEvent, group: Hashable) -> Awaitable[DeliveryResult]:
-        delivery = route.target.delivery
-        if topic := topic_in(delivery.dead_letter_address):
+        if topic := topic_in(route.dead_letter_sink.url):
             return self._to_topic(route, topic, letter.event)
-        return self._send(
-            route, delivery.dead_letter_address, delivery.dead_letter_ca_certs, letter, group, None
-        )
+        return self._send(route, route.dead_letter_sink, letter, group, None)
 
     async def publish(self, inlet: Inlet, event: Event, cause: Event | None) -> DeliveryResult:
         """The one way into an inlet's queue. `cause` is the event that this one follows from, if any."""
@@ -93,37 +97,51 @@ class Transport:
         if cause and (why := self._loops.spend(namespace, cause)):
             return DeliveryResult(error=f"{why}; look for a loop", loops=True)
         try:
-            message = messages.encode_new((event.following(cause) if cause else event).arriving())
-            await self._queues.publish(queue.topic, message, namespace)
+            event = (event.following(cause) if cause else event).arriving()
+            if inlet.has_order and event.attributes.get(PARTITION_KEY):
+                await self._publish_in_order(inlet, event)
+            else:
+                await self._queues.publish(queue.topic, messages.encode_new(event), namespace)
         except (TooLarge, PubSubError) as error:
             if cause:
                 self._loops.refund(namespace, cause)
             return _refusal(error)
         return _PUBLISHED
 
+    async def _publish_in_order(self, inlet: Inlet, event: Event) -> None:
+        """The inlet's queue keeps no order, so ordered targets' own queues get the event before the 202."""
+        matches = await self._filters.match(inlet, event)
+        routes = [route for route in (*matches.routes, *matches.too_costly) if route.ordered]
+        writes = {
+            inlet.entry.decouple_queue.topic: messages.encode_new(event, [route.mark for route in routes])
+        }
+        for route in routes:
+            attempts = Attempts(
+                int(time.time()), unmatched=route in matches.too_costly or route.target.awaited
+            )
+            writes[route.target.order_queue.topic] = messages.encode_ordered(event, attempts)
+        await asyncio.gather(*(self._queues.publish(*each, inlet.namespace) for each in writes.items()))
+
     async def _send_in_span(
         self, tracer: Tracer, route: Route, encoded: EncodedEvent, attempt: int, group: Hashable
     ) -> DeliveryResult:
-        target, on_reply = route.target, self._publish_reply if route.inlet else None
+        on_reply = self._publish_reply if route.inlet else None
         with tracer.span("attempt", encoded.event, attempt=attempt, **route.subject.labels) as span:
-            result = await self._send(
-                route, target.address, target.ca_certs, encoded.of(span.event), group, on_reply
-            )
+            result = await self._send(route, route.destination, encoded.of(span.event), group, on_reply)
             span.end_with(result.status, result.error)
             return result
 
     def _send(
         self,
         route: Route,
-        url: str,
-        authorities: str,
+        to: Destination,
         encoded: EncodedEvent,
         group: Hashable,
         on_reply: OnReply | None,
     ) -> Awaitable[DeliveryResult]:
-        if inlet := self._routes.by_address.get(url.rstrip("/")):
+        if inlet := self._routes.by_address.get(to.url.rstrip("/")):
             return self._pass_on(route, inlet, encoded.event)
-        return self.http.post(route, url, encoded, authorities=authorities, group=group, on_reply=on_reply)
+        return self.http.post(route, to, encoded, group, on_reply)
 
     async def _pass_on(self, route: Route, inlet: Inlet, event: Event) -> DeliveryResult:
         """A sender that may not send waits for its grant. An event that a policy filters out would wait in vain."""
@@ -137,6 +155,8 @@ class Transport:
 
     async def _publish_reply(self, route: Route, reply: Event, cause: Event, status: int) -> DeliveryResult:
         assert route.inlet
+        if PARTITION_KEY in cause.attributes and PARTITION_KEY not in reply.attributes:
+            reply = reply.with_attribute_of(cause, PARTITION_KEY)
         if self._tracer is None:
             published = await self._to_inlet(route, route.inlet, reply, cause)
         else:

@@ -146,6 +146,20 @@ class Delivery(Struct, frozen=True):
     max_chains: int = 50_000
 
 
+class Tokens(Struct, frozen=True):
+    """Those that deliveries carry."""
+
+    max_tokens: int = 10_000
+    at_once: int = 4
+    # How long a delivery waits for its token, and how long after a failure the next is asked for.
+    wait_seconds: float = 5
+    again_seconds: float = 2
+    # A token is not sent in its last seconds.
+    margin_seconds: float = MINUTE
+    # A 401 to a token that is this new is the subscriber's answer.
+    fresh_seconds: float = 10
+
+
 class Retry(Struct, frozen=True):
     max_streams: Annotated[int, Limit("Retry queues being read, shared", "Queues take turns of 5 s")] = 200
     max_held: Annotated[int, Limit("Retries of one target in memory", "They wait in its queue")] = 2000
@@ -174,6 +188,23 @@ class Retry(Struct, frozen=True):
     unmatched_seconds: float = 6 * DAY
     # Events whose last attempt is remembered, so that a repeated message starts no second series. About 10 MB.
     remembered_events: int = 50_000
+
+
+class Order(Struct, frozen=True):
+    """Targets whose events are delivered in order."""
+
+    window_messages: int = 1000
+    window_bytes: int = 8 * MIB
+    max_held: Annotated[int, Limit("Ordered events of one target in memory", "They wait in its queue")] = (
+        50_000
+    )
+    max_age_seconds: Annotated[float, Limit("The wait of an ordered event", "It becomes a dead letter")] = (
+        28 * DAY
+    )
+    # A key whose first event has been failing this long is reported. A report names only the oldest.
+    stuck_seconds: float = 10
+    max_named: int = 5
+    tick_seconds: float = 0.5
 
 
 class Renewal(Struct, frozen=True):
@@ -257,6 +288,8 @@ class PubSub(Struct, frozen=True):
     # A batch has room for this much, or for one larger message. So at most 40 calls are out, of the 100 that Google
     # allows on a connection.
     batch_bytes: int = 2 * MIB
+    # A request has one ordering key, so there are many small ones. That raises the 40 to 64.
+    keyed_batch_bytes: int = 1 * MIB
 
     first_flush_seconds: float = 0.002
     flush_seconds: float = 0.05
@@ -310,7 +343,9 @@ class Tuning(Struct, frozen=True):
     freshness: Freshness = Freshness()
     fanout: Fanout = Fanout()
     delivery: Delivery = Delivery()
+    tokens: Tokens = Tokens()
     retry: Retry = Retry()
+    order: Order = Order()
     renewal: Renewal = Renewal()
     sources: Sources = Sources()
     poison: Poison = Poison()

@@ -59,6 +59,10 @@ class HeldMessage:
     def redeliver(self, after: int = 0) -> None:
         self._acks.release(self, min(after, 600))
 
+    def absorb(self, again: Any) -> None:
+        self.ack_id, self.expires = again.ack_id, again.expires
+        self._acks.forget(again)
+
     def charge(self, size: int) -> None:
         self.weight += size
         self._acks.memory.take(size)
@@ -107,10 +111,13 @@ class Acks:
         self.send_soon(message.ack_id, ACK_DEADLINE_SECONDS)
         return message
 
-    def release(self, message: HeldMessage, deadline: int | None) -> None:
+    def forget(self, message: HeldMessage) -> None:
         self.held.remove(message)
         self._released.set()
         self.memory.give_back(message.weight)
+
+    def release(self, message: HeldMessage, deadline: int | None) -> None:
+        self.forget(message)
         self.send_soon(message.ack_id, deadline)
         if deadline and message.arrived > self.stream_opened:
             self.put_off += 1

@@ -21,6 +21,8 @@ _Entry = tuple[Message, "asyncio.Future[None]"]
 @dataclass
 class _Outbox:
     topic: str
+    # Pub/Sub takes only one in a request.
+    ordering_key: str
     share: Share
     waiting: deque[_Entry] = field(default_factory=deque)
     senders: int = 0
@@ -38,12 +40,14 @@ class Publisher:
         self._senders: set[asyncio.Task[None]] = set()
         self._pubsub = pubsub
         self._tasks = tasks
-        self._outboxes: dict[tuple[str, str], _Outbox] = {}
+        self._outboxes: dict[tuple[str, str, str], _Outbox] = {}
 
     def publish(self, topic: str, message: Message, namespace: str) -> "asyncio.Future[None]":
-        if (outbox := self._outboxes.get(key := (namespace, topic))) is None:
+        if (outbox := self._outboxes.get(key := (namespace, topic, message.ordering_key))) is None:
             budget = self._to_inlets if topic.startswith(INLET_PREFIX) else self._to_others
-            outbox = self._outboxes[key] = _Outbox(topic, budget.share(namespace, key))
+            outbox = self._outboxes[key] = _Outbox(
+                topic, message.ordering_key, budget.share(namespace, key[:2])
+            )
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         outbox.waiting.append((message, stored))
         if not outbox.gathering and outbox.senders < self._numbers.calls_a_topic:
@@ -63,7 +67,8 @@ class Publisher:
         while outbox.waiting:
             if busy or len(outbox.waiting) > 1:
                 await _gather(outbox.waiting, self._numbers)
-            room = max(outbox.waiting[0][0].size, self._numbers.batch_bytes)
+            usual = self._numbers.keyed_batch_bytes if outbox.ordering_key else self._numbers.batch_bytes
+            room = max(outbox.waiting[0][0].size, usual)
             await outbox.share.wait_and_take(room)
             outbox.gathering = False
             try:
@@ -75,7 +80,7 @@ class Publisher:
             outbox.gathering = busy = bool(outbox.waiting)
         outbox.senders -= 1
         if not outbox.senders:
-            del self._outboxes[outbox.share.namespace, outbox.topic]
+            del self._outboxes[outbox.share.namespace, outbox.topic, outbox.ordering_key]
 
     async def _send_batch(self, outbox: _Outbox, room: int) -> None:
         (batch, size), failure = _take_batch(outbox.waiting, room), None
@@ -104,7 +109,7 @@ class Publisher:
         request = message_type("PublishRequest")(topic=self._pubsub.topic(topic))
         add = request.messages.add
         for message, _ in batch:
-            attributes = add(data=message.data).attributes
+            attributes = add(data=message.data, ordering_key=message.ordering_key or None).attributes
             for key, value in message.attributes.items():  # twice as fast as passing the dictionary
                 attributes[key] = value
         return request

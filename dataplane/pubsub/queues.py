@@ -26,6 +26,9 @@ class Received(Stored, Protocol):
     def redeliver(self, after: int = 0) -> None:
         """Gives the message back. The queue delivers it again after that many seconds, at most 600."""
 
+    def absorb(self, again: "Received") -> None:
+        """The queue has delivered this message again. From now on, what we say of this one counts for that one."""
+
     def charge(self, size: int) -> None:
         """Counts a copy of the data against our memory too."""
 
@@ -75,6 +78,9 @@ class Receiver(Protocol):
 
     async def run(self) -> None:
         """Returns after `stop`, once the queue has been told what became of every message."""
+
+    def reopen(self) -> None:
+        """Replaces its stream with a new one."""
 
     def stop(self) -> None:
         """Takes no more messages."""

@@ -37,6 +37,8 @@ class _Stream:
     # When the service last sent anything, or when we last began to listen for it.
     heard: float = field(default_factory=time.monotonic)
     reading: bool = True
+    # Once it is set, all that it brings goes back, since a later message of a key must not overtake an earlier one.
+    refused: bool = False
 
     def close(self) -> None:
         """Closes only our half, so that messages on their way still reach us and can be given back at once."""
@@ -89,6 +91,9 @@ class StreamingReceiver:
             self._waiting.reschedule(0)
         self._stopping.set()
         self._complain("")
+        self.reopen()
+
+    def reopen(self) -> None:
         if self._stream:
             self._stream.close()
 
@@ -152,7 +157,7 @@ class StreamingReceiver:
                     async with self._pubsub.streaming_pull(self._name, self._requests(stream)) as call:
                         await call.wait_for_connection()
                         self.listening_since = time.monotonic()
-                        while (batch := self._hold(await call.read())) is not None:
+                        while (batch := self._hold(stream, await call.read())) is not None:
                             await self._hand_over(stream, batch)
                 finally:
                     self._stream, self.listening_since = None, 0
@@ -175,7 +180,7 @@ class StreamingReceiver:
             pinged = time.monotonic()
             yield request()
 
-    def _hold(self, response: Any) -> deque[HeldMessage] | None:
+    def _hold(self, stream: _Stream, response: Any) -> deque[HeldMessage] | None:
         """None at the stream's end."""
         if response is EOF:
             return None
@@ -184,8 +189,8 @@ class StreamingReceiver:
         if not arrived:
             return deque()
         self.last_message = now
-        if not self._reserved and not self._has_room():
-            self._refused = response.ByteSize()
+        if stream.refused or not (self._reserved or self._has_room()):
+            self._refused, stream.refused = response.ByteSize(), True
             for received in arrived:
                 acks.send_soon(received.ack_id, 0)
             return deque()
@@ -198,7 +203,7 @@ class StreamingReceiver:
 
     async def _hand_over(self, stream: _Stream, batch: deque[HeldMessage]) -> None:
         # The handler may take its time, and must not be cut off with messages in hand.
-        stream.reading, refused = False, not batch and self.starved and self.last_message > stream.heard
+        stream.reading = False
         if stream.closing.is_set():
             stream.cutoff.reschedule(None)
         while batch:
@@ -206,7 +211,7 @@ class StreamingReceiver:
         stream.reading, stream.heard = True, time.monotonic()
         if stream.closing.is_set():
             stream.cut_soon()
-        elif not self._reserved and (refused or not self._has_room()):
+        elif stream.refused or not (self._reserved or self._has_room()):
             stream.close()
         elif self._acks.put_off:
             self._look_past_clog(0, 0)

@@ -193,7 +193,7 @@ class RetryConsumer:
             if requeue and route.gone:
                 raise Interrupted  # its queue may be kept, and has it
             if requeue:
-                await dispatcher.requeue(route, *requeue)
+                await dispatcher.requeue(route, requeue.event, requeue.attempts)
 
     def _queues_backoff(self) -> float:
         """What the subscription's own retry policy adds, at least, each time that a message is given back."""

@@ -1,10 +1,12 @@
 """Keeps events from running out in a queue that is paused, limited or slow: the old ones are published again.
 
-Pub/Sub counts a message's retention from its publication, and says nothing when it is over.
+Pub/Sub counts a message's retention from its publication, and says nothing when it is over. In an ordered queue a new
+message would lose its place, so there an event waits as long as it can, and then becomes a dead letter.
 """
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 from dataplane.cloudevents import messages
 from dataplane.delivery.policy import MAX_WAIT
@@ -14,8 +16,11 @@ from dataplane.pubsub.queues import Flow, Received
 from dataplane.routing.routes import Route
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.reports.observations import Reason
+from reconcilers.eventing.targets.model import Queue
 from reconcilers.runtime.process.clock import sleep
 from reconcilers.runtime.process.fairness import FairQueue
+
+TOO_OLD = "it waited for its turn until its queue was about to forget it"
 
 
 async def publish_again(parts: Parts, route: Route, received: Received) -> bool:
@@ -66,22 +71,43 @@ class Renewal:
                 return
             if not (route := self._waiting.take(namespace)).gone and route not in self._searching:
                 self._searching.add(route)
-                self._parts.tasks.create_task(self._search(route))
+                self._parts.tasks.create_task(self._search_queues(route))
 
-    async def _search(self, route: Route) -> None:
-        """Pub/Sub promises no order, so it takes the whole queue to find the old messages."""
+    async def _search_queues(self, route: Route) -> None:
+        parts = self._parts
+
+        async def renew(received: Received) -> bool:
+            renewed = await publish_again(parts, route, received)
+            route.stats.renewed += renewed
+            return renewed
+
+        async def give_up(received: Received) -> bool:
+            await parts.poison.set_aside(route, received, TOO_OLD)
+            return True
+
+        await self._search(route, route.target.retry_queue, self._numbers.after_seconds, renew)
+        # While the target is open, the queue's own consumer sees each key's oldest event.
+        if route.target.order_queue.ready and not route.open and not self._stopping.is_set():
+            await self._search(route, route.target.order_queue, parts.tuning.order.max_age_seconds, give_up)
+        parts.dispatcher.on_queued(route, 0, 0)
+        self._searching.discard(route)
+        self._start_searches()
+
+    async def _search(
+        self, route: Route, queue: Queue, age: float, save: Callable[[Received], Awaitable[bool]]
+    ) -> None:
+        """Pub/Sub promises no order, so it takes the whole queue to find the messages that are past that age."""
         numbers, parts, young = self._numbers, self._parts, list[Received]()
         began, ended, unfinished = time.monotonic(), False, False
 
-        async def renew(received: Received) -> None:
+        async def save_one(received: Received) -> None:
             nonlocal unfinished
-            renewed = await publish_again(parts, route, received)
-            route.stats.renewed += renewed
-            unfinished |= not renewed
+            if not await save(received):
+                unfinished = True
 
         async def take(received: Received) -> None:
-            if time.time() - received.published > numbers.after_seconds:
-                parts.tasks.create_task(renew(received))
+            if time.time() - received.published > age:
+                parts.tasks.create_task(save_one(received))
             elif len(young) < numbers.max_held and not ended:
                 received.forget_content()
                 young.append(received)
@@ -89,7 +115,7 @@ class Renewal:
                 received.redeliver(0 if ended else MAX_WAIT)
 
         flow = Flow(self._memory.share(route.namespace, route), 0, 0, 2 * numbers.max_held)
-        receiver = parts.queues.receiver(route.target.retry_queue.subscription, take, flow)
+        receiver = parts.queues.receiver(queue.subscription, take, flow)
         parts.tasks.create_task(receiver.run())
         was_open = route.open
         while not ended:
@@ -103,6 +129,3 @@ class Renewal:
             young.pop().redeliver()
         if unfinished:
             self._due[route] = time.time() + numbers.first_seconds
-        parts.dispatcher.on_queued(route, 0, 0)
-        self._searching.discard(route)
-        self._start_searches()

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from dataplane.cloudevents.messages import served_mark
 from dataplane.routing.index import Clause, Index
 from dataplane.telemetry.stats import Stats, Subject, TargetStats
 from reconcilers.eventing.filters.matching import Matcher
 from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target, TargetsConfig
+
+
+class Destination(NamedTuple):
+    url: str
+    ca_certs: str = ""
+    audience: str = ""
+    networks: tuple[str, ...] = ()
 
 
 class Route:
@@ -35,19 +43,33 @@ class Route:
         if (target.filters, target.filter_attributes) != (self.target.filters, self.target.filter_attributes):
             self.matcher, self.clauses, self.costly = None, None, False
         self.target = target
+        self.destination = Destination(target.address, target.ca_certs, target.audience, target.networks)
         self.generation = self.inlet.generation if self.inlet else 0
         self.had_queue |= target.retry_queue.ready
         # Whether attempts may be made now.
         self.open = target.ready and not target.paused
+        self.ordered = target.ordered and target.order_queue.ready
 
     def close(self) -> None:
         self.gone, self.open, self.matcher = True, False, None
         self._all_stats.remove(self.subject)
 
     @property
+    def mark(self) -> str:
+        """Says on a message that this target has the event. It stays the same when a Trigger is restored."""
+        return served_mark(self.target.retry_queue.topic or self.target.id)
+
+    @property
     def receivable(self) -> bool:
         """Whether its retry queue is to be read."""
         return self.open and self.target.retry_queue.ready
+
+    @property
+    def dead_letter_sink(self) -> Destination:
+        to = self.target.delivery
+        return Destination(
+            to.dead_letter_address, to.dead_letter_ca_certs, to.dead_letter_audience, to.dead_letter_networks
+        )
 
     @property
     def letter_name(self) -> str:
@@ -78,6 +100,7 @@ class Inlet:
         self.generation += 1
         self.index: Index[Route] | None = None
         self.routes = _carry_over(self.routes, entry.targets, self._new_route, lambda route: route.target)
+        self.has_order = any(route.ordered for route in self.routes.values())
 
     def close(self) -> None:
         self.gone = True

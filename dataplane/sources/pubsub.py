@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from dataplane.cloudevents import binding
-from dataplane.cloudevents.event import Event
+from dataplane.cloudevents.event import PARTITION_KEY, Event
 from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import Flow, Received
 from dataplane.sources.adapter import Adapter, SourceContext
@@ -74,6 +74,12 @@ async def _forward(context: SourceContext, convert: Convert, subscription: str, 
         return received.redeliver()
     numbers, event = context.parts.tuning.sources, convert(context, subscription, received)
     received.charge(len(event.data))
+    if (
+        received.ordering_key.isprintable()
+        and received.ordering_key
+        and PARTITION_KEY not in event.attributes
+    ):
+        event = event.extended(partitionkey=received.ordering_key)
     # It may be one of our own dead letters, which a `pubsub://` sink put there.
     event = binding.chained(event, received.attributes.get(binding.CHAIN_HEADER, "")) or event
     try:

@@ -115,8 +115,8 @@ def _namespace(stats: InletStats | TargetStats) -> str:
     return stats.subject.namespace
 
 
-def _worst_first(stats: TargetStats) -> tuple[float, bool, float]:
-    return -round(stats.failure_rate.value, 2), not stats.parked, -stats.rate.value
+def _worst_first(stats: TargetStats) -> tuple[bool, float, bool, float]:
+    return not stats.stuck, -round(stats.failure_rate.value, 2), not stats.parked, -stats.rate.value
 
 
 def _common(stats: InletStats | TargetStats, counts: type[msgspec.Struct]) -> dict[str, Any]:
@@ -137,4 +137,5 @@ def _target_traffic(stats: TargetStats) -> TargetTraffic:
         latency_seconds=round(stats.latency, 4),
         last_error=stats.health.failure.message if stats.health.failure else "",
         last_error_time=stats.health.failed_at,
+        stuck=stats.stuck,
     )

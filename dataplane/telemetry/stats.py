@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import field
 
 from reconcilers.eventing.reports.observations import Fault, Observation
-from reconcilers.eventing.reports.traffic import InletCounts, TargetCounts
+from reconcilers.eventing.reports.traffic import InletCounts, StuckKey, TargetCounts
 from reconcilers.runtime.process import clock
 
 LATENCY_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
@@ -133,6 +133,7 @@ class TargetStats(TargetCounts, kw_only=True, eq=False):
     latencies: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))
     rate: Rate = field(default_factory=Rate)
     failure_rate: Rate = field(default_factory=Rate)
+    stuck: tuple[StuckKey, ...] = ()
 
     @property
     def unanswered_seconds(self) -> float:

@@ -194,6 +194,20 @@ def validate_destination(review: Review[Any], destination: Destination, path: st
         yield FieldError(f"{path}.uri", "must be relative, such as /path, when there is a ref")
     if destination.ca_certs and not _holds_certificates(destination.ca_certs):
         yield FieldError(f"{path}.CACerts", "must hold one or more PEM certificates")
+    if destination.audience.lower().startswith(
+        ("https://kubernetes.default", "https://container.googleapis.com/")
+    ):
+        yield FieldError(
+            f"{path}.audience",
+            "is the API server's; write what the receiver expects, such as billing",
+        )
+    elif len(destination.audience) > 512:
+        yield FieldError(f"{path}.audience", "must have at most 512 characters")
+    elif destination.audience and re.match(r"[^/]*//[^/]*@", uri):
+        yield FieldError(
+            f"{path}.audience",
+            "cannot go with a password in the uri; keep one of them",
+        )
     if ref is None:
         return
     for name, value in (("apiVersion", ref.api_version), ("kind", ref.kind), ("name", ref.name)):

@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most events of {{ $labels.kind }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} do not reach its sink."
-          action: Run `pilothouse why` on the source. A tick is dropped after an hour, and a message after its retentionDuration.
+          action: Run `pilothouse why` on the source. Its events are retried, and then kept as dead letters.
       - alert: PilothouseEventsWaiting
         expr: >-
           max by (namespace, exported_namespace, name, queue)
@@ -56,7 +56,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An event has waited over 30 minutes in the {{ $labels.queue }} queue of {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }}."
-          action: Run `pilothouse why` on the Broker or Trigger. Pub/Sub deletes an event that has waited seven days.
+          action: Run `pilothouse why` on the Broker or Trigger. Its events are kept meanwhile.
       - alert: PilothouseDeadLettersWaiting
         expr: max by (namespace, exported_namespace, name) (pilothouse_queue_events{queue="dead_letters"}) > 0
         for: 30m

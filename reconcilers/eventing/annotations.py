@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from reconcilers.api import FieldError, Object, Settings, Switch
+from reconcilers.api import FieldError, Object, Settings, Switch, parse_list
 from reconcilers.eventing.settings import KEEP_DEAD_LETTERS
-from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, DeliverySpec
+from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, DeliverySpec, Trigger
 
 DELIVERY = "pilothouse.dev/delivery"
 DELIVERY_SWITCH = Switch("delivery", DELIVERY, "paused")
@@ -16,19 +16,32 @@ DELIVERY_SPEC = "pilothouse.dev/delivery-spec"
 MAX_PER_SECOND = "pilothouse.dev/max-per-second"
 DEAD_LETTERS = "pilothouse.dev/dead-letters"
 DELETION_POLICY = "pilothouse.dev/deletion-policy"
+DELIVERY_ORDER, KAFKA_ORDER = "pilothouse.dev/delivery-order", "kafka.eventing.knative.dev/delivery.order"
+# The handles of an ordered Trigger's stuck events that are to become dead letters.
+GIVE_UP = "pilothouse.dev/give-up"
 
-MOST_IN_FLIGHT = 10_000
+MAX_IN_FLIGHT = 10_000
 _RATES = (0.01, 100_000)
 _CHOICES = {
     DELIVERY: ("paused", "active"),
     DEAD_LETTERS: ("keep", "drop"),
     DELETION_POLICY: ("retain", "delete"),
+    DELIVERY_ORDER: ("ordered", "unordered"),
+    KAFKA_ORDER: ("ordered", "unordered"),
 }
 _ONLY_ON_TRIGGERS = (DELIVERY, MAX_PER_SECOND)
 
 
 def is_paused(target: Object) -> bool:
     return _word(target, DELIVERY) == "paused"
+
+
+def is_ordered(trigger: Object) -> bool:
+    return (_word(trigger, DELIVERY_ORDER) or _word(trigger, KAFKA_ORDER)) == "ordered"
+
+
+def given_up(trigger: Object) -> tuple[str, ...]:
+    return parse_list(_word(trigger, GIVE_UP))
 
 
 def max_in_flight(target: Object) -> int:
@@ -73,14 +86,22 @@ def validate_annotations(owner: Object) -> Iterator[FieldError]:
     for name, choices in _CHOICES.items():
         if name in annotations and _word(owner, name) not in choices:
             yield FieldError(annotation_path(name), f"must be {' or '.join(choices)}")
+    if not isinstance(owner, Trigger):
+        for name in filter(annotations.__contains__, (DELIVERY_ORDER, KAFKA_ORDER, GIVE_UP)):
+            yield FieldError(annotation_path(name), "has an effect only on a Trigger")
+    elif len(handles := given_up(owner)) > 100 or not all(
+        re.fullmatch("[0-9a-f]{8}", each) for each in handles
+    ):
+        fix = "takes up to 100 handles from the Trigger's condition Delivering, such as 3fa9c2d1"
+        yield FieldError(annotation_path(GIVE_UP), fix)
     if isinstance(owner, Broker):
         for name in filter(annotations.__contains__, _ONLY_ON_TRIGGERS):
             yield FieldError(annotation_path(name), "has no effect on a Broker; put it on the Triggers")
         return
     limit = annotations.get(MAX_IN_FLIGHT_ANNOTATION)
-    if limit is not None and not (re.fullmatch(r"[0-9]{1,5}", limit) and 1 <= int(limit) <= MOST_IN_FLIGHT):
+    if limit is not None and not (re.fullmatch(r"[0-9]{1,5}", limit) and 1 <= int(limit) <= MAX_IN_FLIGHT):
         yield FieldError(
-            annotation_path(MAX_IN_FLIGHT_ANNOTATION), f"must be a number from 1 to {MOST_IN_FLIGHT}"
+            annotation_path(MAX_IN_FLIGHT_ANNOTATION), f"must be a number from 1 to {MAX_IN_FLIGHT}"
         )
     rate, (least, most) = _word(owner, MAX_PER_SECOND), _RATES
     if MAX_PER_SECOND in annotations and not (

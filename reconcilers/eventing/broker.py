@@ -1,7 +1,6 @@
 """broker-controller: a Broker's queue and dead letters, its entry in the targets-config, and its address."""
 
 from reconcilers.api import (
-    DESTINATION_READS,
     Address,
     Claim,
     CloudResource,
@@ -17,6 +16,8 @@ from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_l
 from reconcilers.eventing.deadletters.service import dead_letter_service
 from reconcilers.eventing.destinations import (
     NOT_KEPT,
+    RESOLVING_READS,
+    RESOLVING_WRITES,
     missing_topic,
     provide_dead_letters,
     reference_to,
@@ -164,12 +165,12 @@ BROKER = Descriptor(
     reads=(
         *ROUTING_READS,
         *RETENTION_READS,
-        *DESTINATION_READS,
+        *RESOLVING_READS,
         *POLICY_READS,
         *DATA_PLANE_READS,
     ),
     reads_any=True,
-    writes=ROUTING_WRITES,
+    writes=(*ROUTING_WRITES, *RESOLVING_WRITES),
     shared=(provisioner, routing, delivery_health, backlogs, dead_letter_census, dead_letter_service),
     sections=(POLICY,),
     settings=SETTINGS,

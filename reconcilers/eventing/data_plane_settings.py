@@ -41,7 +41,7 @@ BUFFER = Setting(
     "PILOTHOUSE_BROKER_BUFFER_MIB",
     "256",
     "The MiB of events that a replica holds: a quarter each for ingress, fanout and retries, "
-    "and the rest for slow targets' retries and for replies.",
+    "and an eighth each for slow targets' retries and for ordered events.",
     _mebibytes,
 )
 DRAIN_SECONDS = Setting(

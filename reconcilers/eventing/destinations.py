@@ -1,15 +1,22 @@
 """What inlets, targets and sources all do: resolve a dead-letter sink, keep dead letters, and report deliveries."""
 
 from contextlib import suppress
+from typing import ClassVar
 
 from reconcilers.api import (
+    DESTINATION_READS,
     Address,
+    Conflict,
     Context,
     Destination,
     Failed,
+    Kind,
     Object,
+    Read,
     Reference,
     Stalled,
+    Watch,
+    Write,
     mask_credentials,
     resolve_destination,
 )
@@ -24,16 +31,64 @@ from reconcilers.eventing.queues.user_topics import (
     refusal,
     rule_for,
 )
+from reconcilers.eventing.reach import REACH_READS, networks_for, own_broker
 from reconcilers.eventing.reports.delivery_health import DELIVERING, DELIVERY_PAUSED, delivery_health
 from reconcilers.eventing.reports.observations import Fault, Reason
 from reconcilers.eventing.settings import POLICY
 from reconcilers.eventing.targets.model import Queue
-from reconcilers.eventing.types import DEAD_LETTERS_READY
+from reconcilers.eventing.types import DEAD_LETTERS_READY, SENDER_ACCOUNT, SERVICE_ACCOUNT, Auth, Endpoint
 
 NOT_KEPT = "DeadLettersNotKept"
 
 
-async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Address | None:
+class ServiceAccount(Object, frozen=True):
+    KIND: ClassVar[Kind] = SERVICE_ACCOUNT
+
+
+# What a controller needs that calls `resolve`.
+RESOLVING_READS = (
+    *DESTINATION_READS,
+    *REACH_READS,
+    Read(ServiceAccount, Watch.BY_NAME, names=(SENDER_ACCOUNT,)),
+)
+RESOLVING_WRITES = (Write(ServiceAccount, ("create",)),)
+
+
+async def resolve(ctx: Context, destination: Destination, what: str) -> Endpoint:
+    """Raises Stalled if it does not resolve, or if the namespace may not send there."""
+    address, namespace = await resolve_destination(ctx, destination, what), ctx.object.metadata.namespace
+    if topic := _topic_of(address):
+        await _require_topic_allowed(ctx, topic)
+        return Endpoint(address.url)
+    if broker := own_broker(ctx.settings, address.url):
+        # The event goes straight into its queue, under its policies, so no token is sent.
+        endpoint = Endpoint(broker)
+    else:
+        networks = await networks_for(ctx, ctx.settings, namespace, destination, address.url)
+        endpoint = Endpoint(address.url, address.ca_certs, address.audience, networks)
+    if endpoint.audience and await ctx.get(ServiceAccount, SENDER_ACCOUNT) is None:
+        with suppress(Conflict):
+            await ctx.create(ServiceAccount, SENDER_ACCOUNT, {"automountServiceAccountToken": False})
+    if (broker or endpoint.audience) and hasattr(ctx.status, "auth"):
+        ctx.set_status(auth=Auth(SENDER_ACCOUNT))
+    return endpoint
+
+
+async def resolve_target(
+    ctx: Context, destination: Destination | None, what: str, condition: str
+) -> Endpoint | None:
+    """For a subscriber or a sink. Sets the condition, and the field of the status that is named after `what`."""
+    assert destination is not None
+    endpoint = None
+    if hasattr(ctx.status, "auth"):
+        ctx.set_status(auth=None)
+    async with ctx.step(condition, keep_going=True):
+        endpoint = await resolve(ctx, destination, what)
+    ctx.set_status(**{f"{what.lower()}_uri": mask_credentials(endpoint.url) if endpoint else ""})
+    return endpoint
+
+
+async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Endpoint | None:
     """Sets DeadLetterSinkResolved and `status.deadLetterSinkUri`. None without a sink, or if it does not resolve."""
     address = None
     success = (
@@ -41,9 +96,7 @@ async def resolve_dead_letter(ctx: Context, sink: Destination | None) -> Address
     )
     async with ctx.step("DeadLetterSinkResolved", success=success, keep_going=True):
         if sink is not None:
-            resolved = await resolve_destination(ctx, sink, "DeadLetterSink")
-            await _require_topic_allowed(ctx, _topic_of(resolved))
-            address = resolved
+            address = await resolve(ctx, sink, "DeadLetterSink")
     # The originals' CRDs of sources have no such field.
     if hasattr(ctx.status, "dead_letter_sink_uri"):
         ctx.set_status(dead_letter_sink_uri=mask_credentials(address.url) if address else "")
@@ -86,8 +139,6 @@ async def missing_topic(ctx: Context, sink: Address | None) -> Fault | None:
 
 
 async def _require_topic_allowed(ctx: Context, topic: str) -> None:
-    if not topic:
-        return
     namespace, project, policy = (
         ctx.object.metadata.namespace,
         ctx.settings.project,

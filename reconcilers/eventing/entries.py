@@ -4,13 +4,20 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from reconcilers.api import Address, Object, Settings
-from reconcilers.eventing.annotations import is_paused, keeps_dead_letters, max_in_flight, max_per_second
+from reconcilers.api import Object, Settings
+from reconcilers.eventing.annotations import (
+    given_up,
+    is_ordered,
+    is_paused,
+    keeps_dead_letters,
+    max_in_flight,
+    max_per_second,
+)
 from reconcilers.eventing.queues.index import StoredQueue
 from reconcilers.eventing.queues.specs import inlet_queue, name_in
 from reconcilers.eventing.settings import broker_address
 from reconcilers.eventing.targets.model import BrokerEntry, Delivery, Queue, Target
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import Broker, Endpoint, Trigger
 
 
 def entry_for(broker: Broker, settings: Settings, queue: Queue, dead_letters: Queue) -> BrokerEntry:
@@ -28,7 +35,7 @@ def entry_for(broker: Broker, settings: Settings, queue: Queue, dead_letters: Qu
 
 
 def target_for(
-    obj: Object, queue: Queue, address: Address | None, delivery: Delivery, *, keep_dead_letters: bool
+    obj: Object, queue: Queue, address: Endpoint | None, delivery: Delivery, *, keep_dead_letters: bool
 ) -> Target:
     """What Triggers and sources have in common. Without an `address` it is not ready, and its events wait."""
     return Target(
@@ -38,6 +45,8 @@ def target_for(
         broker="",
         address=address.url if address else "",
         ca_certs=address.ca_certs if address else "",
+        audience=address.audience if address else "",
+        networks=address.networks if address else (),
         retry_queue=queue,
         ready=address is not None,
         delivery=delivery,
@@ -53,7 +62,7 @@ def trigger_target(
     broker: Broker,
     settings: Settings,
     queue: Queue,
-    subscriber: Address | None = None,
+    subscriber: Endpoint | None = None,
     delivery: Delivery | None = None,
     *,
     retain: bool = True,
@@ -67,6 +76,8 @@ def trigger_target(
         filters=spec.filters,
         reply_address=broker_address(settings, broker.key),
         retain=retain,
+        ordered=is_ordered(trigger),
+        give_up=given_up(trigger),
     )
 
 

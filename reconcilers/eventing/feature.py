@@ -1,5 +1,6 @@
 """Eventing as the registry sees it: its controllers, the data plane, the checks and the alerts."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ from reconcilers.eventing.policies.controller import EVENT_POLICY
 from reconcilers.eventing.policies.types import EventPolicy
 from reconcilers.eventing.policies.upgrade import check_senders
 from reconcilers.eventing.queues.orphans import orphan_controller
+from reconcilers.eventing.reach_check import check_destinations
 from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.sources.cloud_pubsub import CLOUD_PUBSUB_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
-from reconcilers.eventing.types import Broker
+from reconcilers.eventing.types import NODE, SENDER_ACCOUNT, SERVICE_ACCOUNT, SERVICE_CIDR, Broker
 
 SOURCES: tuple[Descriptor[Any], ...] = (PING_SOURCE, CLOUD_PUBSUB_SOURCE)
 _TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False)
@@ -51,6 +53,9 @@ DATA_PLANE = Workload(
         # For who a sender is, and whether it may send.
         Grant(_TOKEN_REVIEW, ("create",)),
         *(Grant(kind, ("list", "watch")) for kind in (_POD, EventPolicy.KIND, Broker.KIND)),
+        # For where a delivery may go, and the token that it carries.
+        *(Grant(kind, ("list", "watch")) for kind in (NODE, SERVICE_CIDR)),
+        Grant(SERVICE_ACCOUNT, ("create",), names=(SENDER_ACCOUNT,), subresource="token"),
         Grant(ControlPlane.KIND, ("list", "watch"), names=(CONTROL_PLANE_KEY.name,)),
     ),
     cloud_permissions={
@@ -68,6 +73,7 @@ EVENTING = Feature(
         Check("moving", check_what_a_move_stops),
         Check("upgrade", check_senders),
         Check("upgrade", check_sink_topics),
+        Check("upgrade", partial(check_destinations, [each.kind for each in SOURCES])),
     ),
     commands={"events": "controlplane.events.command:Command"},
     pages="dashboard.eventing.pages:PAGES",

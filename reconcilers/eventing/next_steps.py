@@ -1,8 +1,10 @@
 """What to do about each reason that a Broker or a Trigger can show."""
 
+import re
+
 from reconcilers.api import Fault, NextStep, Object
 from reconcilers.cloud.errors import google_step
-from reconcilers.eventing.annotations import DEAD_LETTERS, DELIVERY
+from reconcilers.eventing.annotations import DEAD_LETTERS, DELIVERY, GIVE_UP
 from reconcilers.eventing.deadletters.census import EXPIRING, WAITING
 from reconcilers.eventing.queues.quota import QUEUE_SHARE_USED
 from reconcilers.eventing.reports.delivery_health import DELIVERY_PAUSED
@@ -42,6 +44,14 @@ def pubsub_step(role: str) -> NextStep:
     """For a call that the manager, or with `broker` the data plane, made to Pub/Sub."""
     otherwise = "Mend what Google's message names. It is tried again by itself."
     return lambda fault: google_step(fault.message, "Pub/Sub", role) or otherwise
+
+
+def _give_up_step(fault: Fault[Object]) -> str:
+    mend = "Mend the subscriber, and the keys go on."
+    if found := re.search(r"\[([0-9a-f]{8})\]", fault.message):
+        command = f"kubectl annotate trigger {{name}} -n {{namespace}} --overwrite {GIVE_UP}={found[1]}"
+        return f"{mend} Or make the first event named a dead letter, so that its key goes on: {command}"
+    return mend
 
 
 _PUBSUB, _PUBLISHING = pubsub_step("manager"), pubsub_step("broker")
@@ -105,6 +115,12 @@ NEXT_STEPS: dict[str, NextStep] = {
     Reason.EVENT_LOOP: "Find the subscriber that sends this Broker's events back, and filter those out of its Trigger.",
     Reason.SENDER_NOT_ALLOWED: "Ask the Broker's team for the EventPolicy that the message describes. The events wait.",
     "EventPoliciesNotReady": "Mend the policies that the message names: kubectl get eventpolicies -n {namespace}",
+    Reason.NOT_ALLOWED: (
+        "Send to a Service of this namespace or to a public address, or ask an admin to add the host to "
+        "spec.eventing.allowedDestinations. The events wait."
+    ),
+    Reason.NO_TOKEN: "Unless the message blames the audience, check the data plane's rights: pilothouse doctor",
+    Reason.KEYS_STUCK: _give_up_step,
     Reason.REPLICA_FAILING: "Add data-plane replicas, or give them more memory or descriptors. No attempt was spent.",
     Reason.MATCHING_BUDGET: f"Use fewer or simpler filters, and the waiting events are matched again: {_EDIT}",
     Reason.SET_ASIDE: "Look at the event: pilothouse events list broker/{name} -n {namespace}",

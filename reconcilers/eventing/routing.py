@@ -36,7 +36,7 @@ from reconcilers.eventing.entries import awaited_target, entry_for, trigger_targ
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.retention import may_take_over
-from reconcilers.eventing.queues.specs import dead_letter_queue_id, queue_id
+from reconcilers.eventing.queues.specs import ORDER_READY, dead_letter_queue_id, order_queue, queue_id
 from reconcilers.eventing.queues.sweeper import Sweeper
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
@@ -89,8 +89,12 @@ class Routing:
         if isinstance(owner, Broker):
             header = self._header(owner)
             return header.decouple_queue if header else Queue()
-        target = self.writer.target(str(broker_of(owner)), owner.metadata.name)
-        return target.retry_queue if target and target.id == owner.metadata.uid else Queue()
+        target = self.target(owner)
+        return target.retry_queue if target else Queue()
+
+    def target(self, trigger: Trigger) -> Target | None:
+        target = self.writer.target(str(broker_of(trigger)), trigger.metadata.name)
+        return target if target and target.id == trigger.metadata.uid else None
 
     def dead_letter_queue(self, broker_key: Key) -> Queue:
         header = self.writer.header(str(broker_key))
@@ -98,7 +102,12 @@ class Routing:
         return header.dead_letter_queue if header and broker and header.id == broker.metadata.uid else Queue()
 
     def lingering_queues(self) -> set[str]:
-        return {each.queue for each in self._lingering.values()}
+        targets = filter(
+            None, (self.writer.target(each.broker, key.name) for key, each in self._lingering.items())
+        )
+        return {each.queue for each in self._lingering.values()} | {
+            each.order_queue.topic for each in targets
+        }
 
     def put_broker(self, broker: Broker, queue: Queue, dead_letters: Queue, namespace_uid: str) -> Pending:
         if self._is_current(broker):
@@ -272,7 +281,12 @@ class Routing:
                 # If the config is full, the Trigger's own pass will say so.
                 with contextlib.suppress(Waiting):
                     queue = _queue(queue_id(trigger), True)
-                    self.writer.put_target(broker_key, trigger_target(trigger, broker, settings, queue))
+                    target = trigger_target(trigger, broker, settings, queue)
+                    if trigger.status.is_true(ORDER_READY):
+                        target = replace(
+                            target, order_queue=_queue(order_queue(trigger).reported_by(trigger), True)
+                        )
+                    self.writer.put_target(broker_key, target)
 
 
 def _queue(id: str, ready: bool) -> Queue:

@@ -1,6 +1,9 @@
 """The settings of Brokers, Triggers and sources, and their sections of the ControlPlane."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from ipaddress import ip_network
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -106,6 +109,11 @@ class TopicRule(Value, frozen=True, forbid_unknown_fields=True):
     ] = ()
 
 
+class DestinationRule(Value, frozen=True, forbid_unknown_fields=True):
+    namespaces: Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
+    hosts: Annotated[tuple[str, ...], Meta(description="Host names, likewise, or addresses and CIDRs.")]
+
+
 class EventingPolicy(Value, frozen=True):
     default_authorization_mode: Annotated[
         Mode, Meta(description="Who may send to a Broker that no EventPolicy applies to.")
@@ -120,6 +128,12 @@ class EventingPolicy(Value, frozen=True):
         tuple[TopicRule, ...] | None,
         Meta(
             description="Which namespaces may name which topics as a pubsub:// sink, beside those labelled for them."
+        ),
+    ] = None
+    allowed_destinations: Annotated[
+        tuple[DestinationRule, ...] | None,
+        Meta(
+            description="Where namespaces may deliver, beside their own Services, Brokers and public addresses."
         ),
     ] = None
 
@@ -140,6 +154,18 @@ def _topic_faults(field: str, rules: Iterable[TopicRule] | None) -> Iterator[Fie
 
 def _validate_eventing(policy: EventingPolicy) -> Iterator[FieldError]:
     yield from _topic_faults("allowedSinkTopics", policy.allowed_sink_topics)
+    for index, rule in enumerate(policy.allowed_destinations or ()):
+        if not all(map(_is_host_or_network, rule.hosts)):
+            fix = "takes names such as *.corp.example, or CIDRs such as 10.8.0.0/16, with no scheme, port or path"
+            yield FieldError(f"allowedDestinations[{index}].hosts", fix)
+
+
+def _is_host_or_network(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(ip_network(text, strict=False))
+    return re.fullmatch(r"[\w*.-]*[a-zA-Z*][\w*.-]*", text, re.ASCII) is not None and not re.match(
+        r"[\d.]+\*", text
+    )
 
 
 POLICY = Section(
@@ -153,8 +179,11 @@ SOURCE_POLICY = Section(
 )
 
 
-def broker_address(settings: Settings, broker: Key) -> str:
-    base = (
+def broker_base(settings: Settings) -> str:
+    return (
         settings[BROKER_URL] or f"http://pilothouse-broker.{settings.namespace}.svc.{settings.cluster_domain}"
     )
-    return f"{base}/{broker}"
+
+
+def broker_address(settings: Settings, broker: Key) -> str:
+    return f"{broker_base(settings)}/{broker}"

@@ -3,14 +3,13 @@
 from msgspec.structs import replace
 
 from reconcilers.api import (
-    DESTINATION_READS,
     NOT_CHECKED,
     READY,
-    Address,
     Addressable,
     Claim,
     Condition,
     ConditionStatus,
+    ConfigMap,
     Context,
     Descriptor,
     KindUnavailable,
@@ -18,24 +17,37 @@ from reconcilers.api import (
     Review,
     Stalled,
     Superseded,
-    mask_credentials,
-    resolve_destination,
 )
 from reconcilers.eventing.admission import TRIGGER_ADMISSION, dependency_of, validate_broker
-from reconcilers.eventing.annotations import DEAD_LETTERS, DELETION_POLICY, DELIVERY_SWITCH, retains
+from reconcilers.eventing.annotations import (
+    DEAD_LETTERS,
+    DELETION_POLICY,
+    DELIVERY_SWITCH,
+    is_ordered,
+    retains,
+)
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
-from reconcilers.eventing.destinations import reference_to, report_delivery, resolve_dead_letter
+from reconcilers.eventing.destinations import (
+    RESOLVING_READS,
+    RESOLVING_WRITES,
+    reference_to,
+    report_delivery,
+    resolve_dead_letter,
+    resolve_target,
+)
 from reconcilers.eventing.entries import trigger_target
 from reconcilers.eventing.next_steps import NEXT_STEPS
 from reconcilers.eventing.queues.admin import PERMISSIONS
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.retention import RETENTION_READS, provide, release, retention_of
 from reconcilers.eventing.queues.specs import (
+    ORDER_READY,
     Policy,
     Retention,
     cloud_resources,
     dead_letter_queue_id,
     inlet_queue,
+    order_queue,
     queue_id,
     retry_queue,
 )
@@ -43,6 +55,8 @@ from reconcilers.eventing.reports.delivery_health import DATA_PLANE_READS, DELIV
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing, stored
 from reconcilers.eventing.settings import POLICY, SETTINGS
 from reconcilers.eventing.targets.delivery import delivery_for
+from reconcilers.eventing.targets.layout import ROOT
+from reconcilers.eventing.targets.model import Queue, Target
 from reconcilers.eventing.types import DEAD_LETTERS_READY, TRIGGER_FINALIZER, Broker, Trigger
 
 _CONDITIONS = (
@@ -113,8 +127,10 @@ async def reconcile(ctx: Context, trigger: Trigger) -> None:
     spec = spec or broker.spec.delivery
 
     config, retention = ctx.use(routing), await retention_of(ctx, trigger, broker)
-    queue = await provide(ctx, retry_queue(trigger, delivery_for(spec)), retention, config.queue(trigger))
-    subscriber = await _resolve_subscriber(ctx, trigger)
+    routed = config.target(trigger) or Target("", "", "", "")
+    queue = await provide(ctx, retry_queue(trigger, delivery_for(spec)), retention, routed.retry_queue)
+    ordered_queue = await _provide_order_queue(ctx, trigger, retention, routed.order_queue)
+    subscriber = await resolve_target(ctx, trigger.spec.subscriber, "Subscriber", "SubscriberResolved")
     sink = spec.dead_letter_sink if spec else None
     dead_letter = await resolve_dead_letter(ctx, sink)
     async with ctx.step("DependencyReady", keep_going=True):
@@ -124,8 +140,12 @@ async def reconcile(ctx: Context, trigger: Trigger) -> None:
     async with ctx.step("TargetsConfigReady", keep_going=True):
         delivery, retain = delivery_for(spec, dead_letter), retention.policy is not Policy.DELETE
         target = trigger_target(trigger, broker, ctx.settings, queue, deliver_to, delivery, retain=retain)
-        target = replace(target, refilled_at=ctx.use(provisioner).refilled_at(queue.topic))
+        target = replace(
+            target, refilled_at=ctx.use(provisioner).refilled_at(queue.topic), order_queue=ordered_queue
+        )
         await stored(ctx, config.put_trigger(trigger, broker, target))
+        if target.ordered and not (routed.ordered and routed.order_queue.ready):
+            await _start_order(ctx, ordered_queue)
     await report_delivery(ctx, trigger, subscriber, dead_letter, "the subscriber")
     ctx.use(dead_letter_census).report(
         ctx, config.dead_letter_queue(broker.key), trigger.metadata.name, queue.topic
@@ -135,10 +155,27 @@ async def reconcile(ctx: Context, trigger: Trigger) -> None:
         _follow(await _live_broker(ctx, trigger))
 
 
+async def _provide_order_queue(ctx: Context, trigger: Trigger, retention: Retention, routed: Queue) -> Queue:
+    """Once it exists it stays, so that turning order off loses nothing that waits there."""
+    spec = order_queue(trigger)
+    wanted = is_ordered(trigger) or routed.topic or ctx.use(provisioner).index.named_like(spec)
+    return await provide(ctx, spec, retention, routed) if wanted else Queue()
+
+
+async def _start_order(ctx: Context, queue: Queue) -> None:
+    """Ingress keeps the order, and asks nobody whether its config is current. So Ready waits for each replica."""
+    if not queue.ready:
+        raise Stalled("NoOrderedQueue", f"Events are not in order until {ORDER_READY} is True", "Unknown")
+    if root := await ctx.fetch(ConfigMap, ROOT, ctx.settings.namespace):
+        await ctx.park(ctx.use(delivery_health).until_replicas_have(root.version))
+
+
 async def finalize(ctx: Context, trigger: Trigger) -> None:
     retention = await _retention_at_deletion(ctx, trigger)
     await stored(ctx, ctx.use(routing).remove_trigger(trigger, retain=retention.policy is not Policy.DELETE))
     await release(ctx, retry_queue(trigger), retention)
+    if trigger.status.condition(ORDER_READY) or is_ordered(trigger):
+        await release(ctx, order_queue(trigger), retention)
     for health in (ctx.use(delivery_health), ctx.use(dead_letter_census)):
         health.forget(trigger.metadata.uid)
 
@@ -179,16 +216,6 @@ def _follow(broker: Broker) -> None:
 
 def _not_true(condition: Condition) -> ConditionStatus:
     return "False" if condition.status == "False" else "Unknown"
-
-
-async def _resolve_subscriber(ctx: Context, trigger: Trigger) -> Address | None:
-    assert trigger.spec.subscriber is not None
-    ctx.set_status(subscriber_uri="")
-    async with ctx.step("SubscriberResolved", keep_going=True):
-        address = await resolve_destination(ctx, trigger.spec.subscriber, "Subscriber")
-        ctx.set_status(subscriber_uri=mask_credentials(address.url))
-        return address
-    return None
 
 
 async def _check_dependency(ctx: Context, trigger: Trigger) -> None:
@@ -240,14 +267,14 @@ TRIGGER = Descriptor(
     finalizer=TRIGGER_FINALIZER,
     finalize_vanished=True,
     conditions=_CONDITIONS,
-    advisory_conditions=(DELIVERING, DEAD_LETTERS_CLEARED),
-    health_conditions=(DELIVERING, DEAD_LETTERS_CLEARED),
+    advisory_conditions=(ORDER_READY, DELIVERING, DEAD_LETTERS_CLEARED),
+    health_conditions=(ORDER_READY, DELIVERING, DEAD_LETTERS_CLEARED),
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
-    reads=(*ROUTING_READS, *RETENTION_READS, *DESTINATION_READS, *DATA_PLANE_READS),
+    reads=(*ROUTING_READS, *RETENTION_READS, *RESOLVING_READS, *DATA_PLANE_READS),
     reads_any=True,
-    writes=ROUTING_WRITES,
+    writes=(*ROUTING_WRITES, *RESOLVING_WRITES),
     shared=(provisioner, routing, delivery_health, dead_letter_census),
     sections=(POLICY,),
     settings=SETTINGS,

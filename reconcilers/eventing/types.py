@@ -28,6 +28,12 @@ def audience_of(broker: Key) -> str:
     return f"eventing.knative.dev/broker/{broker.namespace}/{broker.name}".lower()
 
 
+SERVICE_ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts")
+# They tell the cluster's own address ranges.
+NODE = Kind("", "v1", "Node", "nodes", namespaced=False)
+SERVICE_CIDR = Kind("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs", namespaced=False)
+
+
 def _kind(name: str, plural: str) -> Kind:
     crd = Path(__file__).parent / "crds" / f"{plural}.yaml"
     return Kind(
@@ -109,7 +115,21 @@ class TriggerSpec(Value, frozen=True, forbid_unknown_fields=True):
     delivery: DeliverySpec | None = None
 
 
+class Auth(Value, frozen=True):
+    """Whom an object's deliveries come from."""
+
+    service_account_name: str = ""
+
+
+class Endpoint(Address, frozen=True):
+    """A destination, resolved and allowed."""
+
+    # What deliveries to it may dial beside public addresses.
+    networks: tuple[str, ...] = ()
+
+
 class TriggerStatus(Status, frozen=True):
+    auth: Auth | None = None
     subscriber_uri: str = ""
     dead_letter_sink_uri: str = ""
     annotations: dict[str, str] = {}

@@ -48,10 +48,12 @@ class ServiceSpec(Value, frozen=True):
     type: str = ""
     cluster_ip: str = msgspec.field(default="", name="clusterIP")
     ports: tuple[ServicePort, ...] = ()
+    cluster_ips: tuple[str, ...] = msgspec.field(default=(), name="clusterIPs")
+    external_name: str = ""
 
 
 class Service(Object, frozen=True):
-    """A Kubernetes Service, with its type, cluster IP and ports."""
+    """A Kubernetes Service, with its type, addresses and ports."""
 
     KIND: ClassVar[Kind] = Kind("", "v1", "Service", "services")
 

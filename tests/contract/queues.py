@@ -28,8 +28,10 @@ class Queues:
         await self.call("CreateSubscription", name=name, topic=topic, ack_deadline_seconds=60, **fields)
         return topic, name
 
-    async def publish(self, topic, *bodies):
-        await self.call("Publish", topic=topic, messages=[{"data": each} for each in bodies])
+    async def publish(self, topic, *bodies, key=""):
+        await self.call(
+            "Publish", topic=topic, messages=[{"data": each, "ordering_key": key} for each in bodies]
+        )
 
     async def set_deadline(self, subscription, received, seconds):
         fields = {"ack_ids": [received.ack_id], "ack_deadline_seconds": seconds}

@@ -244,3 +244,32 @@ async def test_new_subscription_that_seeks_to_a_snapshot_reads_the_backlog_and_l
     (original,) = await queues.pull(name)
     assert copy.message == original.message, "with the same ID and time, though the snapshot is gone"
     assert copy.message.data == b"waiting"
+
+
+async def test_a_request_has_one_ordering_key_of_up_to_1024_bytes(queues):
+    topic = await queues.new_topic()
+    await queues.publish(topic, b"a", key="k" * 1024)
+    for keys in (["k" * 1025], ["a", "b"]):
+        with pytest.raises(PubSubError, match=r"INVALID_ARGUMENT|FAILED_PRECONDITION"):
+            await queues.call(
+                "Publish", topic=topic, messages=[{"data": b"a", "ordering_key": key} for key in keys]
+            )
+
+
+async def test_a_key_stays_with_the_stream_that_holds_it_and_comes_again_from_what_was_given_back(queues):
+    topic, subscription = await queues.new_queue(enable_message_ordering=True)
+    await queues.publish(topic, b"1", b"2", key="held")
+    async with queues.stream(subscription) as first:
+        one, two = await first.take(), await first.take()
+        await queues.set_deadline(subscription, one, 60)
+    assert (one.message.data, two.message.data) == (b"1", b"2")
+    await queues.call("Acknowledge", subscription=subscription, ack_ids=[two.ack_id])
+    await queues.publish(topic, b"3", key="held")
+    await queues.publish(topic, b"other", key="free")
+    async with queues.stream(subscription) as second:
+        # The service may give the held key back when its stream closes, but only from its start.
+        seen = [(await second.take()).message.data]
+        await queues.set_deadline(subscription, one, 0)
+        while not {b"3", b"other"} <= set(seen):
+            seen.append((await second.take()).message.data)
+    assert [each for each in dict.fromkeys(seen) if each != b"other"] == [b"1", b"2", b"3"]

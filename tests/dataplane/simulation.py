@@ -225,7 +225,8 @@ class Subscribers:
         self.posts, self.answers, self.seconds = defaultdict(list), {}, 0.01
         self.deadlines = Deadlines(0.5)
 
-    async def post(self, route, url, encoded, *, group, on_reply, **_):
+    async def post(self, route, to, encoded, group, on_reply):
+        url = to.url
         self.posts[url].append(Post(encoded.event, time.monotonic()))
         answer, timeout = self.answers.get(url, 202), route.target.delivery.timeout_seconds or 600
         answer = answer(encoded.event) if callable(answer) else answer
@@ -273,12 +274,15 @@ class SimulatedReplica:
             CpuThrottle(time.monotonic),
         )
         self.memory = {"fanout": Budget(64 * MIB), "retry": Budget(64 * MIB), "slow": Budget(32 * MIB)}
-        transport = Transport(self.routes, world.subscribers, queues, LoopBudget(replies, 1000), admit_all)
+        filters = Filters(cpu, tuning.filters, raw=raw)
+        transport = Transport(
+            self.routes, world.subscribers, queues, LoopBudget(replies, 1000), admit_all, filters
+        )
         self.parts = parts = Parts(
             tuning,
             self.routes,
             queues,
-            Filters(cpu, tuning.filters, raw=raw),
+            filters,
             Freshness(self._read_version, tuning.freshness),
             Dispatcher(transport, queues, log, lambda: index, tuning.delivery),
             transport,

@@ -157,6 +157,7 @@ async def test_a_message_is_retried_as_its_delivery_says_and_keeps_its_ordering_
     assert (world.queues.held("sub"), len(world.ids("s"))) == ([], 3)
     assert world.letters() == [LetterCause("CloudPubSubSource/s", 503, "HTTP 503")]
     assert json.loads(world.subscribers.posts["s"][2].event.data)["message"]["orderingKey"] == "order-7"
+    assert world.subscribers.posts["s"][2].event.attributes["partitionkey"] == "order-7"
 
 
 @pytest.mark.parametrize("status", [400, 503])

@@ -484,6 +484,52 @@ def test_ca_certs_are_trusted_for_their_destination_only(bus, tmp_path):
     assert (list(secure.received), bus.count("plain", "dead_lettered")) == (["a"], 1)
 
 
+def review(rig, got, *audiences):
+    spec = {"token": got.headers["authorization"].removeprefix("Bearer "), "audiences": audiences}
+    return rig.api.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": spec})["status"]
+
+
+def test_a_delivery_carries_a_token_for_its_audience_that_reaches_no_dead_letter_or_log(rig, bus):
+    def quoting(got):
+        return web.Response(status=403, text=f"not for me: {got.headers['authorization']}")
+
+    sink = {"uri": bus.url("sink"), "audience": "letters"}
+    bus.trigger(
+        "a",
+        quoting,
+        subscriber={"uri": bus.url("a"), "audience": "billing"},
+        delivery={"deadLetterSink": sink},
+    )
+    bus.trigger("plain")
+    bus.send()
+    letter, got = bus.wait("sink")[0], bus.got("a")[0]
+    account = f"system:serviceaccount:{rig.namespace}:pilothouse-sender"
+    assert (
+        review(rig, got, "billing")["user"]["username"]
+        == review(rig, letter, "letters")["user"]["username"]
+        == account
+    )
+    assert not review(rig, got).get("authenticated")
+    assert base64.b64decode(letter.headers["ce-knativeerrordata"]) == b"not for me: Bearer ***"
+    assert "eyJ" not in rig.replica.log
+    assert "authorization" not in bus.wait("plain")[0].headers
+    assert rig.get("Trigger", bus.full("a"))["status"]["auth"] == {"serviceAccountName": "pilothouse-sender"}
+
+
+def test_no_token_is_sent_that_the_api_server_would_take_and_no_attempt_is_spent(rig, bus):
+    """An audience in an object's status passes no admission."""
+    other = rig.broker(f"{bus.name}-theirs", cls="other")
+    address = {"url": bus.url("a"), "audience": "https://kubernetes.default.svc"}
+    rig.api.patch_status("Broker", other["metadata"]["name"], rig.namespace, {"address": address})
+    ref = {"apiVersion": other["apiVersion"], "kind": "Broker", "name": other["metadata"]["name"]}
+    bus.trigger("a", subscriber={"ref": ref}, delivery={"retry": 0})
+    bus.send()
+    rig.wait("Trigger", bus.full("a"), type="Delivering", status="False", reason="NoToken")
+    assert (bus.got("a"), bus.count("a", "failed")) == ([], 0)
+    bus.trigger("a", subscriber={"ref": ref, "audience": "billing"}, delivery={"retry": 0})
+    assert review(rig, bus.wait("a")[0], "billing")["authenticated"]
+
+
 def test_the_replica_reports_its_config_and_traffic_without_credentials(rig, bus, eventually):
     address = bus.url("a").replace("://", "://user:hunter2@")
     delivery = {"retry": 0, "deadLetterSink": {"uri": bus.url("sink")}}

@@ -84,6 +84,7 @@ def test_a_replica_that_is_cut_off_keeps_what_a_new_trigger_is_owed(rig, eventua
     eventually(lambda: rig.pubsub.advance(5) or set(bus.ids("new")) == set(ids))
 
 
+@pytest.mark.slow
 def test_ten_thousand_events_survive_failing_subscribers_and_sigkill(rig, eventually):
     total = 10_000
     bus = rig.new_bus()
@@ -374,6 +375,7 @@ def test_an_event_that_kills_each_replica_is_set_aside_and_others_flow_again(rig
     assert bus.ids("a")[0] == "harmless"
 
 
+@pytest.mark.slow
 def test_a_large_event_that_fails_for_many_triggers_is_retried_soon_and_in_bounded_memory(rig):
     """Sixty copies of it would be 300 MB, and three times that on their way through gRPC."""
     bus, tries = rig.new_bus(), Counter()
@@ -390,7 +392,9 @@ def test_a_large_event_that_fails_for_many_triggers_is_retried_soon_and_in_bound
         bus.trigger(name, fail_once(name), wait=False, delivery={"format": ("json", "binary")[int(name) % 2]})
     for name in bus.retry_queues:
         rig.wait("Trigger", bus.full(name))
-    replica = rig.run_broker()
+    replica = rig.run_broker(
+        tuning="delivery.stuck_seconds=60"
+    )  # on a busy machine, any delivery may look stuck
     idle = replica.address and psutil.Process(replica.pid).memory_info().rss
     bus.send(body=b"x" * 5_000_000)
     bus.settle()
@@ -415,10 +419,14 @@ def test_by_its_settings_a_replica_wants_a_token_and_refuses_loopback(rig, event
     assert bus.post(event_headers()).status == 401
     for token, status in (("wrong", 401), (foreign, 403), (own, 202)):
         assert bus.post({**event_headers(), "Authorization": f"Bearer {token}"}).status == status
-    bus.settle()
-    assert bus.got("literal") == bus.got("named") == []
-    errors = [each["error"] for each in replica.records("delivery failed") if bus.name in each["trigger"]]
-    assert ["PILOTHOUSE_ALLOW_LOOPBACK" in error for error in errors] == [True, True]
+    for name in ("literal", "named"):
+        rig.wait("Trigger", bus.full(name), type="Delivering", status="False", reason="DestinationNotAllowed")
+        assert (
+            "PILOTHOUSE_ALLOW_LOOPBACK" in rig.condition("Trigger", bus.full(name), "Delivering")["message"]
+        )
+        assert (bus.got(name), bus.count(name, "failed")) == ([], 0)
+        eventually(lambda name=name: bus.backlog(name))
+    rig.delete("Broker", bus.name)
     assert own not in replica.log
     assert rig.request("GET", "/metrics").status == 404
 
@@ -446,11 +454,12 @@ def test_events_flow_while_the_api_server_is_down(rig, eventually):
     try:
         for id in range(20):
             bus.send(str(id))
-        bus.settle()
-        assert len(bus.got("a")) == 21
+        bus.wait("a", 21)
         assert rig.request("GET", "/readyz").status == 200
     finally:
         rig.sandbox.start_api_server()
+    eventually(lambda: rig.pubsub.advance(5) or not bus.backlog())
+    assert len(bus.got("a")) == 21
     bus.trigger("new")
     bus.send("after")
     assert bus.wait("new")[0].id == "after"

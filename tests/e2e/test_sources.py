@@ -298,10 +298,12 @@ def test_ping_sources_are_left_alone_while_knative_eventing_runs(rig, name, modu
         try:
             rig.sandbox.kubectl("create", "--dry-run=server", "-f-", stdin=json.dumps(theirs))
         except KubectlFailed as error:
-            return "spec.sink.audience: is not supported" in str(error)
+            return "spec.sink.audience: is the API server's" in str(error)
         return False
 
-    theirs = ping_source(rig.namespace, "theirs", sink={"uri": "http://a/", "audience": "a"})
+    theirs = ping_source(
+        rig.namespace, "theirs", sink={"uri": "http://a/", "audience": "https://kubernetes.default.svc"}
+    )
     address = f"127.0.0.1:{free_port()}"
     webhook = module_manage(
         "runwebhook", f"--address={address}", f"--url=https://{address}", sandbox=rig.sandbox

@@ -15,6 +15,7 @@ from google.pubsub_v1 import types
 from controlplane.sandbox.emulator import Code, Emulator, Refusal
 from controlplane.sandbox.pubsub import rules
 from controlplane.sandbox.pubsub.backlog import Backlog, Stored
+from controlplane.sandbox.pubsub.ordering import OrderedBacklog
 from controlplane.sandbox.pubsub.unkindness import Dice, Unkindness
 
 PUBLISHER = "google.pubsub.v1.Publisher"
@@ -145,7 +146,8 @@ class Admin(Emulator):
         self._store(self.subscriptions, subscription, self.limits.subscriptions)
         self._attached[subscription.topic].add(subscription.name)
         changed, dice = threading.Condition(self.lock), Dice(self.unkindness, subscription.name)
-        self._backlogs[subscription.name] = Backlog(subscription, changed, self.now, dice)
+        backlog = OrderedBacklog if subscription.enable_message_ordering else Backlog
+        self._backlogs[subscription.name] = backlog(subscription, changed, self.now, dice)
         return subscription
 
     def _update_subscription(self, request: Any) -> Any:

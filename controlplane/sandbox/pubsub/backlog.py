@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from controlplane.sandbox.pubsub.rules import seconds
@@ -20,6 +20,8 @@ class Holder:
     max_bytes: int = 0
     messages: int = 0
     bytes: int = 0
+    # Messages that only it may get, because it holds an earlier one of their key.
+    pinned: deque[str] = field(default_factory=deque)
 
     @property
     def full(self) -> bool:
@@ -33,7 +35,7 @@ class Stored(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class _Entry:
+class Entry:
     message: Any
     published: float
     size: int
@@ -57,7 +59,7 @@ class Backlog:
         self.expired: list[Any] = []
         self._now = now
         # In the order of their publication.
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, Entry] = {}
         self._ready: deque[str] = deque()
         self._timers: list[tuple[float, str]] = []
         self._serial = itertools.count()
@@ -69,21 +71,23 @@ class Backlog:
     def add(self, messages: Iterable[Stored]) -> None:
         now = self._now()
         for message, published in messages:
-            entry = self._entries[message.message_id] = _Entry(message, published, message.ByteSize())
-            self._offer(entry, now)
+            entry = self._entries[message.message_id] = Entry(message, published, message.ByteSize())
+            self._admit(entry, now)
         self.changed.notify_all()
 
     def replace(self, messages: Iterable[Stored]) -> None:
-        for entry in self._entries.values():
+        for entry in list(self._entries.values()):
             self._end_lease(entry)
-        self._entries, self._ready, self._timers = {}, deque(), []
+            self._remove(entry)
+        self._ready, self._timers = deque(), []
         self.add(messages)
 
     def expire(self) -> None:
         oldest = self._now() - seconds(self.settings.message_retention_duration)
         for entry in list(itertools.takewhile(lambda each: each.published < oldest, self._entries.values())):
             self._end_lease(entry)
-            self.expired.append(self._entries.pop(entry.message.message_id).message)
+            self._remove(entry)
+            self.expired.append(entry.message)
 
     def lease(self, limit: int, deadline: float, holder: Holder) -> list[tuple[str, Any]]:
         """Ack IDs and messages, up to `limit` of them and about 10 MB."""
@@ -92,12 +96,12 @@ class Backlog:
         self._run_timers(now)
         leased: list[tuple[str, Any]] = []
         size = 0
-        while self._ready and len(leased) < limit and not holder.full:
-            entry = self._entries.get(self._ready[0])
+        while (line := holder.pinned or self._ready) and len(leased) < limit and not holder.full:
+            entry = self._entries.get(line[0])
             if entry and leased and size + entry.size > 10_000_000:
                 break
-            key = self._ready.popleft()
-            if entry is None:
+            key = line.popleft()
+            if entry is None or not self._may_lease(entry, holder):
                 continue
             entry.deliveries += 1
             entry.ack_id, entry.holder = f"{key}:{next(self._serial)}", holder
@@ -117,9 +121,9 @@ class Backlog:
             if entry := self._leased(ack_id):
                 self._end_lease(entry)
                 if wait := self._repeat_after(self.dice.chances.again_after_ack):
-                    self._wake_at(entry, self._now() + wait)
+                    self._repeat(entry, self._now() + wait)
                 else:
-                    del self._entries[entry.message.message_id]
+                    self._remove(entry)
         if not self._entries:
             self._timers.clear()
         self.changed.notify_all()
@@ -142,16 +146,31 @@ class Backlog:
             for entry in self._entries.values():
                 if entry.holder is holder:
                     self._end_lease(entry)
-                    self._offer(entry, self._now())
+                    self._come_again(entry, self._now())
             self.changed.notify_all()
 
     def seconds_to_next_timer(self) -> float:
         return self._timers[0][0] - self._now() if self._timers else float("inf")
 
+    def _admit(self, entry: Entry, now: float) -> None:
+        self._offer(entry, now)
+
+    def _may_lease(self, entry: Entry, holder: Holder) -> bool:
+        return True
+
+    def _come_again(self, entry: Entry, at: float) -> None:
+        self._offer(entry, at)
+
+    def _repeat(self, entry: Entry, at: float) -> None:
+        self._wake_at(entry, at)
+
+    def _remove(self, entry: Entry) -> None:
+        self._entries.pop(entry.message.message_id, None)
+
     def _repeat_after(self, chance: float) -> float:
         return 0 if self.settings.enable_exactly_once_delivery else self.dice.lateness(chance)
 
-    def _offer(self, entry: _Entry, now: float) -> None:
+    def _offer(self, entry: Entry, now: float) -> None:
         entry.due = 0
         if wait := self.dice.lateness(self.dice.chances.late_message):
             self._wake_at(entry, now + wait)
@@ -160,17 +179,17 @@ class Backlog:
         else:
             self._ready.append(entry.message.message_id)
 
-    def _leased(self, ack_id: str) -> _Entry | None:
+    def _leased(self, ack_id: str) -> Entry | None:
         entry = self._entries.get(ack_id.partition(":")[0])
         return entry if entry and entry.ack_id == ack_id else None
 
-    def _end_lease(self, entry: _Entry) -> None:
+    def _end_lease(self, entry: Entry) -> None:
         if entry.holder:
             entry.holder.messages -= 1
             entry.holder.bytes -= entry.size
         entry.ack_id, entry.holder, entry.repeat_at = "", None, 0
 
-    def _wake_at(self, entry: _Entry, due: float) -> None:
+    def _wake_at(self, entry: Entry, due: float) -> None:
         entry.due = due
         heapq.heappush(self._timers, (due, entry.message.message_id))
 
@@ -186,7 +205,7 @@ class Backlog:
             if backoff:
                 self._wake_at(entry, due + backoff)
             elif was_leased:
-                self._offer(entry, due)
+                self._come_again(entry, due)
             else:
                 entry.due = 0
                 self._ready.append(key)

@@ -95,6 +95,10 @@ def check_publish(request: Any) -> None:
     check_range("message_count", len(request.messages), 1, 1000)
     if request.ByteSize() > 10_000_000:
         raise invalid("Request payload size exceeds the limit: 10000000 bytes.")
+    if len(keys := {message.ordering_key for message in request.messages}) > 1:
+        raise invalid("In a single publish request, all messages must have the same ordering key.")
+    if len(keys.pop().encode()) > 1024:
+        raise invalid("The ordering key is longer than 1024 bytes.")
     for message in request.messages:
         attributes = message.attributes
         if not attributes and not message.data:

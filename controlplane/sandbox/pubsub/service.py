@@ -91,9 +91,9 @@ class PubSubEmulator(Admin):
         with self.lock:
             self._delete_subscription(self._full(name, "subscriptions"))
 
-    def publish(self, topic: str, data: bytes, attributes: Mapping[str, str] = {}) -> None:
+    def publish(self, topic: str, data: bytes, attributes: Mapping[str, str] = {}, key: str = "") -> None:
         request = raw("PublishRequest")(topic=self._full(topic, "topics"))
-        request.messages.add(data=data, attributes=attributes)
+        request.messages.add(data=data, attributes=attributes, ordering_key=key)
         with self.lock:
             self._publish(request)
 

@@ -60,7 +60,7 @@ spec:
                             namespace: {type: string, description: "Default: this object's own."}
                         uri: {type: string, description: "Absolute, or relative to the address of `ref`."}
                         CACerts: {type: string, description: PEM certificates to trust for this destination.}
-                        audience: {type: string, description: Refused for class googlecloud.}
+                        audience: {type: string, description: Each request carries a token with this audience.}
             status:
               type: object
               # Controllers of other Broker classes write fields of their own.

@@ -53,7 +53,7 @@ spec:
                         namespace: {type: string, description: "Default: this object's own."}
                     uri: {type: string, description: "Absolute, or relative to the address of `ref`."}
                     CACerts: {type: string, description: PEM certificates to trust for the sink.}
-                    audience: {type: string, description: Refused.}
+                    audience: {type: string, description: Each request carries a token with this audience.}
                 ceOverrides:
                   type: object
                   properties:

@@ -48,7 +48,7 @@ spec:
                         namespace: {type: string, description: "Default: this object's own."}
                     uri: {type: string, description: "Absolute, or relative to the address of `ref`."}
                     CACerts: {type: string, description: PEM certificates to trust for the sink.}
-                    audience: {type: string, description: Refused.}
+                    audience: {type: string, description: Each request carries a token with this audience.}
                 ceOverrides:
                   type: object
                   properties:
@@ -61,6 +61,7 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 observedGeneration: {type: integer, format: int64}
+                auth: {type: object, properties: {serviceAccountName: {type: string}}}
                 sinkUri: {type: string}
                 ceAttributes:
                   type: array

@@ -56,7 +56,7 @@ spec:
                         namespace: {type: string, description: "Default: this object's own."}
                     uri: {type: string, description: "Absolute, or relative to the address of `ref`."}
                     CACerts: {type: string, description: PEM certificates to trust for this destination.}
-                    audience: {type: string, description: Refused for class googlecloud.}
+                    audience: {type: string, description: Each request carries a token with this audience.}
                 delivery:
                   type: object
                   description: Replaces the Broker's delivery spec whole.
@@ -82,7 +82,7 @@ spec:
                             namespace: {type: string, description: "Default: this object's own."}
                         uri: {type: string, description: "Absolute, or relative to the address of `ref`."}
                         CACerts: {type: string, description: PEM certificates to trust for this destination.}
-                        audience: {type: string, description: Refused for class googlecloud.}
+                        audience: {type: string, description: Each request carries a token with this audience.}
             status:
               type: object
               # Controllers of other Broker classes write fields of their own.
@@ -90,6 +90,7 @@ spec:
               properties:
                 subscriberUri: {type: string}
                 observedGeneration: {type: integer, format: int64}
+                auth: {type: object, properties: {serviceAccountName: {type: string}}}
                 deadLetterSinkUri: {type: string}
                 annotations: {type: object, additionalProperties: {type: string}}
                 conditions:

@@ -11,7 +11,7 @@ from aiolimiter import AsyncLimiter
 
 from reconcilers.api import ConfigurationError, Environment, Key, Namespace, Read, Value
 from reconcilers.cloud.pubsub import PubSub, message_type, open_pubsub
-from reconcilers.eventing.queues.specs import DAY, OUR_PREFIX, namespace_in
+from reconcilers.eventing.queues.specs import DAY, OUR_PREFIX, is_ordered, namespace_in
 from reconcilers.eventing.settings import ADMIN_RATE
 
 PUBSUB_READS = (Read(Namespace, names=("kube-system",), uncached=True),)
@@ -181,6 +181,7 @@ class PubSubAdmin:
             message_retention_duration={"seconds": subscription.retention},
             retain_acked_messages=subscription.retain_acked,
             enable_exactly_once_delivery=subscription.exactly_once,
+            enable_message_ordering=is_ordered(subscription.id),
             # With no ttl it never expires. With no policy at all it would, after 31 idle days.
             expiration_policy={"ttl": {"seconds": subscription.ttl}} if subscription.ttl else {},
         )

@@ -28,6 +28,8 @@ OUR_LABELS = (
 )
 # A source's one condition for the topic and the subscription of its retry queue.
 RETRY_QUEUE_READY = "RetryQueueReady"
+# An ordered Trigger's, for its ordered queue.
+ORDER_READY, ORDER_NOTE = "OrderedQueueReady", "pilothouse.dev/ordered-queue"
 DAY = 86400
 KEPT_SECONDS = 7 * DAY
 
@@ -36,6 +38,7 @@ _MAX_BACKOFF = 600.0
 _NOT_IN_A_LABEL = re.compile(r"[^a-z0-9_-]")
 INLET_PREFIX = "cre-bkr"
 _PREFIXES = {"brokers": INLET_PREFIX, "triggers": "cre-tgr"}
+_ORDERED = "cre-ord"
 _DEAD_LETTERS, _SOURCES_DEAD_LETTERS, _SUBSCRIPTION = "cre-dlq", "cre-sdl", "cre-src"
 
 
@@ -123,6 +126,15 @@ def retry_queue(target: Object, delivery: Delivery | None = None) -> QueueSpec:
     if isinstance(target, Trigger):
         return replace(spec, note=QUEUE_NOTE, labels={INLET: name_hash(target.spec.broker)})
     return replace(spec, conditions=(RETRY_QUEUE_READY, RETRY_QUEUE_READY))
+
+
+def order_queue(trigger: Trigger) -> QueueSpec:
+    """A failing event is retried in place, so the subscription adds no backoff."""
+    return QueueSpec(_ORDERED, _owner(trigger), "ordered queue", ORDER_NOTE, (ORDER_READY, ORDER_READY))
+
+
+def is_ordered(id: str) -> bool:
+    return id.startswith(_ORDERED)
 
 
 def dead_letter_queue(broker: Broker) -> QueueSpec:

@@ -5,6 +5,7 @@ The leader reads all queues in two calls, and serves the figures as metrics and 
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Literal
@@ -17,11 +18,13 @@ from reconcilers.cloud.monitoring import MonitoringError, Point, open_monitoring
 from reconcilers.eventing.queues.index import StoredQueue
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.specs import (
+    ORDER_READY,
     OUR_PREFIX,
     Policy,
     dead_letter_queue_id,
     name_in,
     namespace_in,
+    order_queue,
     queue_id,
 )
 from reconcilers.eventing.settings import BACKLOG_SECONDS
@@ -173,11 +176,15 @@ class Backlogs:
 
     def _take(self, counts: Mapping[str, Point], ages: Mapping[str, Point]) -> None:
         self._by_namespace, self._problem = {}, ""
-        for (namespace, name), role, id in self._queues():
-            if count := counts.get(id):
-                age = ages[id].value if id in ages else None
-                backlog = QueueBacklog(name, role, count.value, age, count.time)
-                self._by_namespace.setdefault(namespace, []).append(backlog)
+        # An ordered Trigger has two queues, which count as one.
+        read = defaultdict[tuple[Key, QueueRole], list[str]](list)
+        for key, role, id in self._queues():
+            if id in counts:
+                read[key, role].append(id)
+        for ((namespace, name), role), ids in read.items():
+            age = max((ages[id].value for id in ids if id in ages), default=None)
+            backlog = QueueBacklog(name, role, sum(counts[id].value for id in ids), age, counts[ids[0]].time)
+            self._by_namespace.setdefault(namespace, []).append(backlog)
 
     def _queues(self) -> Iterator[tuple[Key, QueueRole, str]]:
         for broker in self._brokers.objects.values():
@@ -185,6 +192,8 @@ class Backlogs:
             yield broker.key, "dead_letters", dead_letter_queue_id(broker)
         for trigger in self._triggers.objects.values():
             yield trigger.key, "retry", queue_id(trigger)
+            if trigger.status.condition(ORDER_READY):
+                yield trigger.key, "retry", order_queue(trigger).reported_by(trigger)
         yield from {(key, role, id) for each in self.of_sources.values() for role, (key, id) in each.items()}
         for queue in self._index:
             if queue.until:

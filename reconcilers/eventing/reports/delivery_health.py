@@ -3,6 +3,7 @@
 A condition turns, or gets other words, at most once in the window that the replicas judge over.
 """
 
+import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable
@@ -18,6 +19,7 @@ from reconcilers.api import (
     Watch,
     read_replica,
     seconds_since,
+    sleep,
 )
 from reconcilers.eventing.reports.observations import Fault, Observation, Reason, observations_of, verdict
 
@@ -27,6 +29,7 @@ DATA_PLANE_LEASES = f"{REPLICA_LABEL}=broker"
 DATA_PLANE_READS = (Read(Lease, Watch.ON_DEMAND, own_namespace=True),)
 
 _MAX_UNCLAIMED = 5000
+_CATCHING_UP_SECONDS = 6
 # An observation can be this much older than the condition that it turned: reports take turns, and clocks differ.
 _REPORTING_SECONDS = 120
 # What each reason means. The data plane's own words, such as `HTTP 400`, follow.
@@ -43,6 +46,9 @@ _MEANINGS: dict[str, str] = {
     Reason.MATCHING_BUDGET: "The filters take too long to match an event",
     Reason.SENDER_NOT_ALLOWED: "The Broker that it sends to does not let it, and its events wait",
     Reason.REPLICA_FAILING: "A data-plane replica cannot make deliveries, and its events wait",
+    Reason.KEYS_STUCK: "Keys wait for an event that keeps failing",
+    Reason.NO_TOKEN: "Events wait, because there is no token to send with them",
+    Reason.NOT_ALLOWED: "Events wait, because the namespace may not send there",
     Reason.SET_ASIDE: "An event was set aside as a dead letter, before any Trigger got it",
     Reason.TICKS_LATE: "Ticks are sent late",
     Reason.TICKS_DROPPED: "Too many ticks were owed, and those over an hour old are gone",
@@ -64,6 +70,7 @@ class DeliveryHealth:
         self._verdicts: dict[str, Fault | None] = {}
         self._replicas: dict[str, Replica] = {}
         self._window = 0.0
+        self._reported = asyncio.Event()
         self._wakers: dict[str, Callable[[], None]] = {}
         # When each condition last turned or got new words, on the monotonic clock.
         self._written: dict[str, float] = {}
@@ -75,12 +82,21 @@ class DeliveryHealth:
             for each in seen.items:
                 self._observed.setdefault(each.uid, {})[name] = each
                 self._judge(each.uid)
+        self._reported.set()
         for name, replica in list(self._replicas.items()):
             if replica.stale or (old and lease is None and old.metadata.name == name):
                 self._lose_replica(name)
         if len(self._observed) > len(self._wakers) + _MAX_UNCLAIMED:
             for uid in self._observed.keys() - self._wakers.keys():
                 self.forget(uid)
+
+    async def until_replicas_have(self, config_version: int) -> None:
+        """Not for long, since a replica that has died says nothing."""
+        deadline = time.monotonic() + _CATCHING_UP_SECONDS
+        while any(int(each.report.config_version or 0) < config_version for each in self._replicas.values()):
+            self._reported.clear()
+            if not await sleep(deadline - time.monotonic(), self._reported):
+                return
 
     def forget(self, uid: str) -> None:
         for by_uid in (self._observed, self._verdicts, self._wakers, self._written):

@@ -41,6 +41,11 @@ class Reason(enum.StrEnum):
     SENDER_NOT_ALLOWED = "SenderNotAllowed"
     # The replica itself could not make the attempt.
     REPLICA_FAILING = "ReplicaFailing"
+    # An ordered event keeps failing, and the later ones of its key wait.
+    KEYS_STUCK = "KeysStuck"
+    NO_TOKEN = "NoToken"
+    # Where its name leads, after DNS.
+    NOT_ALLOWED = "DestinationNotAllowed"
 
     # An inlet's. What is the sender's own fault, such as a malformed event, does not count.
     PUBLISH_FAILING = "PublishFailing"

@@ -53,6 +53,19 @@ class TargetCounts(EventCounts):
     replies: int = 0
     loops_ended: int = 0
     in_flight: int = 0
+    # Keys whose first event keeps failing.
+    stuck_keys: int = 0
+
+
+class StuckKey(Value, frozen=True):
+    # What `pilothouse events give-up` takes.
+    handle: str
+    key: str
+    # Of the event that the key waits for.
+    id: str
+    since: str
+    attempts: int
+    error: str
 
 
 class InletTraffic(InletCounts, kw_only=True):
@@ -75,6 +88,8 @@ class TargetTraffic(TargetCounts, kw_only=True):
     latency_seconds: float = 0
     last_error: str = ""
     last_error_time: str = ""
+    # The oldest few of each replica.
+    stuck: tuple[StuckKey, ...] = ()
 
 
 class Traffic(Value, frozen=True):

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from reconcilers.api import (
-    DESTINATION_READS,
     Address,
     Context,
     Descriptor,
@@ -19,18 +18,19 @@ from reconcilers.api import (
     Shared,
     Stalled,
     Value,
-    mask_credentials,
-    resolve_destination,
 )
 from reconcilers.eventing.annotations import DELIVERY_SWITCH, delivery_spec_of, keeps_dead_letters
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
 from reconcilers.eventing.deadletters.letters import letter_owner
 from reconcilers.eventing.deadletters.service import dead_letter_service
 from reconcilers.eventing.destinations import (
+    RESOLVING_READS,
+    RESOLVING_WRITES,
     provide_dead_letters,
     reference_to,
     report_delivery,
     resolve_dead_letter,
+    resolve_target,
 )
 from reconcilers.eventing.entries import target_for
 from reconcilers.eventing.queues import specs
@@ -92,7 +92,7 @@ async def _reconcile(adapter: Adapter[S, Any], shared: Shared[SourceRoutes], ctx
     before, spec = routes.get(source), delivery_spec_of(source)
     attributes = adapter.attributes(ctx, source)
     ctx.set_status(ce_attributes=(EventAttributes(attributes["type"], attributes["source"]),))
-    sink = await _resolve_sink(ctx, source)
+    sink = await resolve_target(ctx, source.spec.sink, "Sink", SINK_PROVIDED)
     named = spec.dead_letter_sink if spec else None
     dead_letter_sink = await resolve_dead_letter(ctx, named)
     delivery = delivery_for(spec, dead_letter_sink)
@@ -156,16 +156,6 @@ async def _provide_queues(
     return queue, dead_letters
 
 
-async def _resolve_sink(ctx: Context, source: Source) -> Address | None:
-    assert source.spec.sink is not None
-    ctx.set_status(sink_uri="")
-    async with ctx.step(SINK_PROVIDED, keep_going=True):
-        address = await resolve_destination(ctx, source.spec.sink, "Sink")
-        ctx.set_status(sink_uri=mask_credentials(address.url))
-        return address
-    return None
-
-
 def _report_data_plane(ctx: Context, routes: SourceRoutes) -> bool:
     if served := routes.is_served(ctx):
         ctx.mark(DATA_PLANE_READY, "True")
@@ -195,11 +185,11 @@ def source_controller(adapter: Adapter[S, Any], **own: Any) -> Descriptor[S]:
         "reads": (
             *ROUTING_READS,
             *RETENTION_READS,
-            *DESTINATION_READS,
+            *RESOLVING_READS,
             *DATA_PLANE_READS,
             reads_of(deployments),
         ),
-        "writes": ROUTING_WRITES,
+        "writes": (*ROUTING_WRITES, *RESOLVING_WRITES),
         "sections": (POLICY,),
     }
     fields: dict[str, Any] = own | {name: (*values, *own.get(name, ())) for name, values in common.items()}

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from reconcilers.api import Destination, Gate, Kind, Object, Stage, Status, Value
-from reconcilers.eventing.types import LARGEST_SPEC
+from reconcilers.eventing.types import LARGEST_SPEC, Auth
 
 GATE = Gate("EventSources", Stage.BETA, "PingSources and CloudPubSubSources.")
 
@@ -68,10 +68,15 @@ class PingConfig(Value, frozen=True):
     since: Annotated[int, 11] = 0
 
 
+class PingStatus(SourceStatus, frozen=True):
+    auth: Auth | None = None
+
+
 class PingSource(Source, frozen=True):
     KIND: ClassVar[Kind] = _kind("sources.knative.dev", "PingSource")
 
     spec: PingSpec = PingSpec()
+    status: PingStatus = PingStatus()
 
 
 class SecretKey(Value, frozen=True, forbid_unknown_fields=True):

@@ -5,9 +5,8 @@ from functools import lru_cache
 
 import isodate
 
-from reconcilers.api import Address
 from reconcilers.eventing.targets.model import Delivery
-from reconcilers.eventing.types import DeliverySpec
+from reconcilers.eventing.types import DeliverySpec, Endpoint
 
 DEFAULT_BACKOFF_DELAY = "PT1S"
 DEFAULT_BACKOFF_POLICY = "exponential"
@@ -24,7 +23,7 @@ def duration_seconds(text: str) -> float | None:
     return duration.total_seconds() if isinstance(duration, timedelta) and not text.endswith("T") else None
 
 
-def delivery_for(spec: DeliverySpec | None, dead_letter: Address | None = None) -> Delivery:
+def delivery_for(spec: DeliverySpec | None, dead_letter: Endpoint | None = None) -> Delivery:
     if spec is None:
         return Delivery()
     return Delivery(
@@ -34,6 +33,8 @@ def delivery_for(spec: DeliverySpec | None, dead_letter: Address | None = None) 
         timeout_seconds=duration_seconds(spec.timeout) or 0.0,
         dead_letter_address=dead_letter.url if dead_letter else "",
         dead_letter_ca_certs=dead_letter.ca_certs if dead_letter else "",
+        dead_letter_audience=dead_letter.audience if dead_letter else "",
+        dead_letter_networks=dead_letter.networks if dead_letter else (),
         structured=spec.format == "json",
         retry_after_max_seconds=duration_seconds(spec.retry_after_max) if spec.retry_after_max else None,
     )

@@ -36,6 +36,9 @@ class Delivery(Value, frozen=True):
     structured: Annotated[bool, 8] = False
     # The longest `Retry-After` to honour. None is the data plane's own cap, and 0 ignores the header.
     retry_after_max_seconds: Annotated[float | None, 9, 10] = None
+    # As `audience` and `networks` of a target.
+    dead_letter_audience: Annotated[str, 11] = ""
+    dead_letter_networks: Annotated[tuple[str, ...], 12] = ()
 
 
 class Target(Value, frozen=True):
@@ -69,6 +72,15 @@ class Target(Value, frozen=True):
     awaited: Annotated[bool, 108] = False
     # Changes when someone else has written to its retry queue, so that the replicas read it at once.
     refilled_at: Annotated[int, 109] = 0
+    # If not empty, deliveries carry a token for it.
+    audience: Annotated[str, 110] = ""
+    # What deliveries may dial beside public addresses, as addresses or CIDRs.
+    networks: Annotated[tuple[str, ...], 111] = ()
+    # Events that have a key go through `order_queue`. Once it is off, that queue is still read.
+    ordered: Annotated[bool, 112] = False
+    order_queue: Annotated[Queue, 113] = Queue()
+    # The handles of stuck events that a user has given up.
+    give_up: Annotated[tuple[str, ...], 114] = ()
     inlet_type: Annotated[int, 9] = BROKER
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reconcilers.runtime.loop.environment import LoopEnvironment
 from reconcilers.runtime.manager.leader import Leadership
 from reconcilers.runtime.manager.selection import Selection
-from reconcilers.runtime.manager.tokens import AccountToken
+from reconcilers.runtime.process.tokens import AccountToken
 
 
 class Reporting(NamedTuple):

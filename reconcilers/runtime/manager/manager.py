@@ -23,13 +23,13 @@ from reconcilers.runtime.manager.metrics import ManagerCollector
 from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.manager.shared import SharedValues
 from reconcilers.runtime.manager.supervisor import Supervisor
-from reconcilers.runtime.manager.tokens import AccountToken
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.memory import trim_forever
 from reconcilers.runtime.process.replicas import REPLICA_LABEL, Heartbeat
 from reconcilers.runtime.process.reports import ReplicaReport
 from reconcilers.runtime.process.serving import running
+from reconcilers.runtime.process.tokens import AccountToken
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane
 from reconcilers.runtime.sdk.settings import Settings
 

@@ -14,7 +14,7 @@ from reconcilers.kube.client import Client
 from reconcilers.kube.core import ServiceAccount
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.objects import Key
-from reconcilers.runtime.manager.tokens import AccountToken
+from reconcilers.runtime.process.tokens import AccountToken
 from reconcilers.runtime.sdk.feature import Grant
 
 log = structlog.get_logger()

@@ -30,6 +30,8 @@ class Destination(Value, frozen=True, forbid_unknown_fields=True):
     ref: ObjectReference | None = None
     uri: str = ""
     ca_certs: str = msgspec.field(default="", name="CACerts")
+    # Asks for a token with this audience on each request.
+    audience: str = ""
 
 
 class Address(Value, frozen=True):
@@ -57,9 +59,10 @@ async def resolve_destination(ctx: Context, destination: Destination, what: str 
     The descriptor needs `reads_any=True`, and `DESTINATION_READS` among its `reads`.
     """
     if destination.ref is None:
-        return Address(destination.uri, destination.ca_certs)
+        return Address(destination.uri, destination.ca_certs, destination.audience)
     base = await _address_of(ctx, destination.ref, what)
-    return Address(urljoin(base.url, destination.uri), destination.ca_certs or base.ca_certs)
+    url = urljoin(base.url, destination.uri)
+    return Address(url, destination.ca_certs or base.ca_certs, destination.audience or base.audience)
 
 
 def http_port(ports: Sequence[int]) -> int | None:

@@ -235,6 +235,17 @@ async def test_a_plain_chain_of_255_events_works(world):
     assert (replica.stats("a").delivered, world.letters(), replica.outcome("a")) == (255, [], ("", ""))
 
 
+@pytest.mark.parametrize(("own", "expected"), [({}, "order-7"), ({"partitionkey": "own"}, "own")])
+@simulated
+async def test_a_reply_keeps_its_events_key_unless_it_sets_one(world, own, expected):
+    world.trigger("a", event("reply", type="reply", **own), filter_attributes={"type": "test"})
+    world.trigger("b", filter_attributes={"type": "reply"})
+    world.start()
+    world.send(event(partitionkey="order-7"))
+    await asyncio.sleep(1)
+    assert [each.event.attributes["partitionkey"] for each in world.subscribers.posts["b"]] == [expected]
+
+
 @simulated
 async def test_replies_that_branch_share_one_budget_and_other_events_have_their_own(world):
     for name in "ab":

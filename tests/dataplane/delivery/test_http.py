@@ -14,8 +14,10 @@ from dataplane.cloudevents.event import Event
 from dataplane.delivery.deadlines import Deadline, Deadlines
 from dataplane.delivery.http import HttpTransport
 from dataplane.delivery.policy import Interrupted, Postponed
+from dataplane.delivery.reach import guards
 from dataplane.limits.budget import Budget
 from dataplane.limits.tuning import MIB, Tuning
+from dataplane.routing.routes import Destination
 from reconcilers.eventing.targets.model import Target
 
 AUTHORITY = Authority(plain=True)
@@ -43,14 +45,16 @@ def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery
         return web.Response(status=202)
 
     async def post():
-        server, sender = RawTestServer(accept), HttpTransport(True, Budget(MIB), Tuning().delivery)
+        server, sender = (
+            RawTestServer(accept),
+            HttpTransport(guards(True, list), None, Budget(MIB), Tuning().delivery),
+        )
         await server.start_server(ssl=tls)
         try:
             return await sender.post(
                 ROUTE,
-                f"https://localhost:{server.port}/",
+                Destination(f"https://localhost:{server.port}/", authorities),
                 EncodedEvent(Event({"id": "1"})),
-                authorities=authorities,
                 on_reply=None,
                 group=None,
             )
@@ -65,9 +69,9 @@ def test_ca_bundle_with_other_text_than_ascii_is_read_or_fails_only_its_delivery
 async def test_running_out_of_descriptors_is_the_replicas_fault_and_a_refused_connection_is_not():
     async def post():
         url, event = f"http://127.0.0.1:{port}/", EncodedEvent(Event({"id": "1"}))
-        return await http.post(ROUTE, url, event, authorities="", group=None, on_reply=None)
+        return await http.post(ROUTE, Destination(url), event, None, None)
 
-    http, port = HttpTransport(True, Budget(MIB), Tuning().delivery), free_port()
+    http, port = HttpTransport(guards(True, list), None, Budget(MIB), Tuning().delivery), free_port()
     assert "Connection refused" in (await post()).error
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))

@@ -1,9 +1,9 @@
 import pytest
 
 from dataplane.cloudevents.messages import Attempts
-from dataplane.delivery.addresses import refusal
 from dataplane.delivery.http import seconds_to_wait
 from dataplane.delivery.policy import DeliveryResult, next_attempt, next_sink_attempt
+from reconcilers.eventing.targets.addresses import ANYWHERE, address_in, refusal
 from reconcilers.eventing.targets.model import Delivery
 
 WEEK = 7 * 86400
@@ -56,21 +56,35 @@ def test_retry_after_lengthens_the_wait_within_the_cap(header, wait):
     assert next_attempt(Delivery(), Attempts(0), answer, 0).not_before == wait
 
 
+PUBLIC = ["8.8.8.8", "2001:4860:4860::8888", "::ffff:8.8.8.8"]
+INSIDE = [
+    "10.0.0.1",
+    "172.16.0.1",
+    "192.168.0.1",
+    "100.64.0.1",
+    "240.0.0.1",
+    "fd00::1",
+    "::ffff:10.0.0.1",
+    "64:ff9b::a00:1",
+]
+# Public by their numbers, but in the cluster's ranges.
+CLUSTER = ["34.118.224.9", "::ffff:34.118.224.9"]
+LOOPBACK = ["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "0.0.0.0", "::"]
+NEVER = ["169.254.1.1", "fe80::1%eth0", "::ffff:169.254.1.1", "64:ff9b::a9fe:101", "fd20:ce::254"]
+
+
 @pytest.mark.parametrize(
-    ("hosts", "refused", "refused_if_loopback_is_allowed"),
+    ("networks", "allow_loopback", "reached"),
     [
-        (["10.0.0.1", "192.0.2.1", "2001:db8::1", "::ffff:10.0.0.1"], False, False),
-        (["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "0.0.0.0", "::"], True, False),
-        (
-            ["169.254.1.1", "fe80::1%eth0", "::ffff:169.254.1.1", "64:ff9b::a9fe:101", "fd20:ce::254"],
-            True,
-            True,
-        ),
+        ((), False, PUBLIC),
+        ((), True, PUBLIC + LOOPBACK),
+        (("10.0.0.1",), False, [*PUBLIC, "10.0.0.1", "::ffff:10.0.0.1", "64:ff9b::a00:1"]),
+        (("34.118.0.0/16", "169.254.0.0/16"), False, PUBLIC + CLUSTER),
+        (ANYWHERE, False, PUBLIC + INSIDE + CLUSTER),
     ],
 )
-def test_the_address_rule(hosts, refused, refused_if_loopback_is_allowed):
-    for host in hosts:
-        assert (bool(refusal(host, False)), bool(refusal(host, True))) == (
-            refused,
-            refused_if_loopback_is_allowed,
-        )
+def test_the_address_rule(networks, allow_loopback, reached):
+    hosts = PUBLIC + INSIDE + CLUSTER + LOOPBACK + NEVER
+    assert [
+        each for each in hosts if not refusal(address_in(each), networks, ["34.118.224.0/20"], allow_loopback)
+    ] == reached

@@ -185,7 +185,10 @@ def nested(depth):
         ),
         ({"filter": {"attributes": {"count": 5}}}, "spec.filter.attributes: expected `str`, got `int`"),
         ({"filtre": {}}, "spec.filtre: is not supported"),
-        ({"subscriber": {"uri": "http://a/", "audience": "x"}}, "spec.subscriber.audience: is not supported"),
+        (
+            {"subscriber": {"uri": "http://a/", "audiences": "x"}},
+            "spec.subscriber.audiences: is not supported",
+        ),
         ({"filters": [{"cesql": "type = "}]}, "spec.filters[0].cesql: "),
     ],
 )

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from reconcilers.runtime.manager.environment import ManagerEnvironment
-from reconcilers.runtime.manager.tokens import AccountToken
+from reconcilers.runtime.process.tokens import AccountToken
 from reconcilers.runtime.sdk.context import Context
 from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import Descriptor

@@ -25,7 +25,7 @@ _SLICE = 64 << 10
 _MAX_DISCARDED = 64 << 10
 _MAX_INTERIM_ANSWERS = 10
 
-_Place = tuple[Origin, ssl.SSLContext | None]
+_Place = tuple[Origin, ssl.SSLContext | None, SocketFactory]
 
 
 class Response(msgspec.Struct, frozen=True):
@@ -50,8 +50,8 @@ class _Closed(HttpError):
 
 
 class Client:
-    def __init__(self, socket_factory: SocketFactory) -> None:
-        self._dialler = Dialler(socket_factory)
+    def __init__(self) -> None:
+        self._dialler = Dialler()
         self._system_trust: asyncio.Task[ssl.SSLContext] | None = None
         # The most recently used is last.
         self.idle: dict[_Place, list[_Outbound]] = {}
@@ -66,15 +66,17 @@ class Client:
         body: Sequence[bytes],
         *,
         namespace: str,
+        sockets: SocketFactory,
         tls: ssl.SSLContext | None = None,
     ) -> Response:
         """Returns once the answer's head is in. Raises HttpError. The caller sets the deadline, by cancelling.
 
         `fields` come from `encode_fields`. Without `tls`, an https peer is checked against the system's CAs.
+        A connection is used again only with the `sockets` that allowed it.
         """
         origin, start = read_url(url)
         size = sum(map(len, body))
-        head, place = b"%b%bContent-Length: %d\r\n\r\n" % (start, fields, size), (origin, tls)
+        head, place = b"%b%bContent-Length: %d\r\n\r\n" % (start, fields, size), (origin, tls, sockets)
         kept = self.idle.get(place)
         while kept:
             connection = kept.pop()
@@ -91,7 +93,7 @@ class Client:
         self._close_idle(since=float("inf"))
 
     async def _connect(self, place: _Place, namespace: str) -> "_Outbound":
-        origin, tls = place
+        origin, tls, sockets = place
         if origin.secure and tls is None:
             if self._system_trust is None:
                 self._system_trust = asyncio.create_task(asyncio.to_thread(trusting))
@@ -100,7 +102,7 @@ class Client:
             async with asyncio.timeout(CONNECT_SECONDS):
                 _, connection = await asyncio.get_running_loop().create_connection(
                     partial(_Outbound, self, place),
-                    sock=await self._dialler.dial(origin, namespace),
+                    sock=await self._dialler.dial(origin, namespace, sockets),
                     ssl=tls if origin.secure else None,
                     server_hostname=origin.host.rstrip(".") if origin.secure else None,
                 )

@@ -52,20 +52,19 @@ def read_url(text: str) -> tuple[Origin, bytes]:
 
 
 class Dialler:
-    def __init__(self, socket_factory: SocketFactory) -> None:
-        self._socket_factory = socket_factory
+    def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "dns")
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         # By namespace too, so that none waits in another's line. An answer is kept for `DNS_SECONDS`.
         self._lookups: dict[tuple[str, Origin], tuple[float, asyncio.Task[list[Any] | Exception]]] = {}
 
-    async def dial(self, origin: Origin, namespace: str) -> socket.socket:
+    async def dial(self, origin: Origin, namespace: str, sockets: SocketFactory) -> socket.socket:
         """Raises HttpError."""
         try:
             return await start_connection(
                 await self._addresses(origin, namespace),
                 happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS,
-                socket_factory=self._socket_factory,
+                socket_factory=sockets,
             )
         except UnicodeError:
             raise HttpError("the address is not a valid HTTP URL") from None

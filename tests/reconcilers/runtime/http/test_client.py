@@ -16,7 +16,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from controlplane.sandbox.authority import Authority
-from dataplane.delivery.addresses import guarded_sockets
+from dataplane.delivery.reach import guards
 from reconcilers.runtime.process.http import client as client_module
 from reconcilers.runtime.process.http import dialling
 from reconcilers.runtime.process.http.body import HttpError
@@ -25,18 +25,21 @@ from reconcilers.runtime.process.http.connection import encode_fields
 from tests.reconcilers.runtime.http.fuzzing import chunked, mangled, trickle
 
 LARGE = random.Random(1).randbytes(5_000_000)
+LOOPBACK, NO_LOOPBACK = guards(True, list)(()), guards(False, list)(())
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
 
 @pytest.fixture
 async def client():
-    client = Client(guarded_sockets(allow_loopback=True))
+    client = Client()
     yield client
     client.close()
 
 
-async def post(client, url, *body, fields=(), namespace="ns", **options):
-    with await client.post(url, encode_fields(fields), body, namespace=namespace, **options) as response:
+async def post(client, url, *body, fields=(), namespace="ns", sockets=LOOPBACK, **options):
+    with await client.post(
+        url, encode_fields(fields), body, namespace=namespace, sockets=sockets, **options
+    ) as response:
         return response.status, await response.body.read(lambda _: None)
 
 
@@ -222,7 +225,7 @@ async def test_early_refusal_ends_the_sending(client):
 
 
 async def test_large_body_is_not_copied_for_peers_that_do_not_read():
-    client = Client(guarded_sockets(allow_loopback=True))
+    client = Client()
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         tracemalloc.start()
@@ -251,19 +254,27 @@ async def test_endless_answer_is_read_only_as_far_as_asked_and_then_cut_off(clie
 
     cut = asyncio.Event()
     async with scripted(endless) as (url, _):
-        with await client.post(url, b"", [], namespace="ns") as response:
+        with await client.post(url, b"", [], namespace="ns", sockets=LOOPBACK) as response:
             assert await response.body.read_start(768, 30) == b"x" * 768
         await cut.wait()
 
 
 async def test_refused_address_is_never_dialled_whatever_it_is_called():
-    client = Client(guarded_sockets(allow_loopback=False))
+    client = Client()
     async with scripted(says(OK)) as (url, heads):
         for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):
             with pytest.raises(HttpError, match="loopback address"):
-                await post(client, url.replace("127.0.0.1", host))
+                await post(client, url.replace("127.0.0.1", host), sockets=NO_LOOPBACK)
     client.close()
     assert not heads
+
+
+async def test_a_connection_that_one_rule_allowed_is_not_used_under_another(client):
+    async with scripted(says(OK)) as (url, heads):
+        await post(client, url)
+        with pytest.raises(HttpError, match="loopback address"):
+            await post(client, url, sockets=NO_LOOPBACK)
+    assert len(heads) == 1
 
 
 @pytest.fixture

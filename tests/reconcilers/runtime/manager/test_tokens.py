@@ -1,6 +1,6 @@
 from reconcilers.kube.client import connect
 from reconcilers.kube.objects import Key
-from reconcilers.runtime.manager.tokens import AccountToken
+from reconcilers.runtime.process.tokens import AccountToken
 
 
 async def who_am_i(client):

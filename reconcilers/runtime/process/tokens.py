@@ -1,4 +1,4 @@
-"""A ServiceAccount and a short-lived token for each controller, obtained with the manager's credentials."""
+"""Short-lived tokens of other ServiceAccounts, obtained with the process's own credentials."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,14 @@ class _Issued(Value, frozen=True):
 
 class _TokenRequest(Value, frozen=True):
     status: _Issued
+
+
+async def request_token(client: Client, account: Key, audience: str = "") -> tuple[str, float]:
+    """A token and the seconds that it lasts. Without an `audience`, it is for the API server. Raises ApiError."""
+    spec = {"expirationSeconds": _ASKED_SECONDS, "audiences": [audience] if audience else []}
+    body = await client.request("POST", path_of(ServiceAccount.KIND, *account, "token"), body={"spec": spec})
+    issued = msgspec.json.decode(body, type=_TokenRequest).status
+    return issued.token, -clock.seconds_since(issued.expiration_timestamp)
 
 
 class AccountToken:
@@ -60,23 +68,17 @@ class AccountToken:
             if self.seconds_until_renewal > 0:
                 return
             try:
-                issued = await self._request()
+                token, life = await self._request()
             except ApiError as error:
                 # A plain ApiError: the caller must not take this 404 or 409 for one about its own object.
                 raise ApiError(0, f"no token for ServiceAccount {self.account}: {error}") from error
-            life = -clock.seconds_since(issued.expiration_timestamp)
-            self._header = f"Bearer {issued.token}"
+            self._header = f"Bearer {token}"
             self._issued = self._monotonic()
             self._renew_at = self._issued + life * _RENEW_AT
             self._expires = self._issued + life
 
-    async def _request(self) -> _Issued:
+    async def _request(self) -> tuple[str, float]:
         if await self._client.get(ServiceAccount, self.account) is None:
             with contextlib.suppress(Conflict):
                 await self._client.create(ServiceAccount, self.account, {})
-        body = await self._client.request(
-            "POST",
-            path_of(ServiceAccount.KIND, *self.account, "token"),
-            body={"spec": {"expirationSeconds": _ASKED_SECONDS}},
-        )
-        return msgspec.json.decode(body, type=_TokenRequest).status
+        return await request_token(self._client, self.account)
