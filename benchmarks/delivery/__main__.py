@@ -15,6 +15,7 @@ from contextlib import ExitStack
 
 from benchmarks.delivery.identity import BY_ADDRESS, BY_TOKEN, NOBODY, api_calls, known_senders
 from benchmarks.delivery.load import BODY_BYTES, SENDERS, at_once
+from benchmarks.delivery.order import BESIDE_STUCK, KEYS, LATENCY, ORDERED, UNORDERED, run_order_rounds
 from benchmarks.delivery.rounds import (
     ALONE,
     CPU,
@@ -32,7 +33,7 @@ from benchmarks.delivery.rounds import (
 from benchmarks.delivery.sides import Stage
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.process import free_port
-from tests.releases import files_of
+from tests.releases import FIRST_RELEASE, files_of
 
 MANY = "`runbroker`, many Triggers that do not match"
 SHARED = "`runbroker`, ten busy Brokers"
@@ -40,12 +41,14 @@ LOOPS = {"Bare loop, standard client": "standard", "Bare loop, batched client": 
 REPLICAS = {"`runbroker`, two replicas": 2, "`runbroker`, four replicas": 4}
 # Four processes that share nothing but the machine. They show what taking turns on its cores costs.
 APART = "four installs at once"
-# The most that the checkout may take, as a multiple of the earlier commit's figure.
+# The most that the checkout may take, as a multiple of the first release's figure. Against any later commit, 1.
 TARGETS = {(ONE, CPU): 0.6, (TEN, CPU): 0.4, (ONE, ALONE): 0.2, (ONE, MEMORY): 1.0, (TEN, MEMORY): 1.0}
 # The most CPU an event with several replicas, as a multiple of that with one.
 LEVEL = 1.25
 # The most that knowing the sender may take: CPU as a multiple, and memory on top.
 IDENTITY_CPU, IDENTITY_MIB = 1.1, 15
+# The most that order may take: CPU as a multiple of none, and latency beside a stuck key as a multiple of without.
+ORDER_CPU, STUCK_LATENCY = 4, 2
 
 
 def ratio(figures: Figures, side: str, peer: str, measured: str) -> float:
@@ -90,9 +93,9 @@ def beside_commit(figures: Figures, commit: str) -> list[str]:
         for measured in (CPU, RATE, ALONE, HALF_P50, HALF_P99, MEMORY):
             value = ratio(figures, new, old, measured)
             cells = f"{shown(figures[old, measured])} | {shown(figures[new, measured])} | {value:.2f}"
-            lines.append(
-                f"| {title} | {measured} | {cells} | {verdict(value, TARGETS.get((new, measured)))} |"
-            )
+            most = TARGETS.get((new, measured))
+            most = most if commit == FIRST_RELEASE or most is None else 1
+            lines.append(f"| {title} | {measured} | {cells} | {verdict(value, most)} |")
     lines += [
         "",
         "| Replicas | Events/s | CPU µs an event | Of one | Target | |",
@@ -118,8 +121,9 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--pods", type=int, default=5000, help="for --identity; 1,000 or more")
     parser.add_argument("--policies", type=int, default=1000, help="for --identity; 200 or more")
+    parser.add_argument("--order", action="store_true", help="instead, measure what order costs")
     flags = parser.parse_args(argv)
-    lines = with_identity(flags) if flags.identity else with_peers(flags)
+    lines = (with_identity if flags.identity else with_order if flags.order else with_peers)(flags)
     print(
         f"{flags.events:,} events of {BODY_BYTES:,} bytes from {SENDERS} senders, {flags.rounds} rounds, "
         f"{os.cpu_count()} cores, Pub/Sub emulated.\n"
@@ -154,6 +158,30 @@ def with_identity(flags: argparse.Namespace) -> list[str]:
         lines.append(f"| {name} | {shown(figures[name, CPU])} | {cells} |")
     events = 2 * flags.rounds * flags.events
     return [*lines, "", f"{events:,} events cost {calls:,.0f} API calls, with {SENDERS} tokens to review."]
+
+
+def with_order(flags: argparse.Namespace) -> list[str]:
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(Sandbox(stack.enter_context(tempfile.TemporaryDirectory())))
+        stage = Stage(sandbox, stack, f"http://127.0.0.1:{(port := free_port())}/")
+        sides = {
+            name: stage.data_plane(f"side{number}", ordered=name != UNORDERED)._replace(keys=KEYS)
+            for number, name in enumerate((UNORDERED, ORDERED, BESIDE_STUCK))
+        }
+        pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        figures = pool.submit(run_order_rounds, sides, port, flags.events, flags.rounds).result()
+    measures = (RATE, CPU, LATENCY, MEMORY)
+    lines = [f"| Trigger | {' | '.join(measures)} |", "|---|--:|--:|--:|--:|"]
+    lines += [f"| {name} | {' | '.join(shown(figures[name, each]) for each in measures)} |" for name in sides]
+    cpu, latency = ratio(figures, ORDERED, UNORDERED, CPU), ratio(figures, BESIDE_STUCK, ORDERED, LATENCY)
+    return [
+        *lines,
+        "",
+        "| Measure | Ratio | Target | |",
+        "|---|--:|--:|---|",
+        f"| CPU, of unordered | {cpu:.2f} | {verdict(cpu, ORDER_CPU)} |",
+        f"| Latency beside a stuck key, of without | {latency:.2f} | {verdict(latency, STUCK_LATENCY)} |",
+    ]
 
 
 def with_peers(flags: argparse.Namespace) -> list[str]:

@@ -12,6 +12,8 @@ SENDERS = 200
 ATTRIBUTES = {"ce-specversion": "1.0", "ce-source": "/bench", "ce-type": "com.example.wanted"}
 _WARM_UP = 1000
 _LAST_ACKS_SECONDS = 0.3
+# Events from this id on have one key, and the subscriber refuses them.
+_STUCK_IDS = 90_000_000
 _NOTE = b"x" * 993
 
 
@@ -33,6 +35,8 @@ class Side(NamedTuple):
     # For each sender: the loopback address that it sends from, and its token.
     sources: tuple[str, ...] = ()
     tokens: tuple[str, ...] = ()
+    # Over how many values of `partitionkey` its events are spread.
+    keys: int = 0
 
 
 def at_once(sides: list[Side]) -> Side:
@@ -78,6 +82,10 @@ class Load:
         await asyncio.sleep(_LAST_ACKS_SECONDS)  # they are part of the cost
         return Throughput(count / seconds, (_cpu_seconds(processes) - cpu) / count * 1e6)
 
+    async def stick(self, side: Side, count: int) -> None:
+        """Sends that many events of one key, whose first never gets through."""
+        await self._post(side, count, rate=0, first=_STUCK_IDS)
+
     async def at_rate(self, side: Side, count: int, rate: float) -> Latency:
         await self._run(side, count, rate)
         return self._latency()
@@ -110,9 +118,9 @@ class Load:
             await (self._post(side, count, rate) if side.paths else _order(side, count))
             await self._complete.wait()
 
-    async def _post(self, side: Side, count: int, rate: float) -> None:
+    async def _post(self, side: Side, count: int, rate: float, first: int = 0) -> None:
         connections = [await _Connection.open(side, number) for number in range(side.senders)]
-        ids, began = iter(range(count)), time.monotonic()
+        ids, began = iter(range(first, first + count)), time.monotonic()
 
         async def send(connection: _Connection) -> None:
             for id in ids:
@@ -132,6 +140,9 @@ class Load:
                 body = await reader.readexactly(BODY_BYTES)
                 id = int(body[10:18])
                 assert body == body_of(id)
+                if id >= _STUCK_IDS:
+                    writer.write(b"HTTP/1.1 503 Stuck\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 self._arrived[id] = time.monotonic()
                 writer.write(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
                 self._missing -= 1
@@ -145,6 +156,7 @@ class _Connection(NamedTuple):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     head: bytes
+    keys: int
 
     @classmethod
     async def open(cls, side: Side, number: int) -> "_Connection":
@@ -161,10 +173,13 @@ class _Connection(NamedTuple):
         head = f"POST {side.paths[number % len(side.paths)]} HTTP/1.1\r\n" + "".join(
             f"{name}: {value}\r\n" for name, value in headers.items()
         )
-        return cls(*await asyncio.open_connection(*address.split(":"), local_addr=source), head.encode())
+        return cls(
+            *await asyncio.open_connection(*address.split(":"), local_addr=source), head.encode(), side.keys
+        )
 
     async def post(self, id: int) -> None:
-        self.writer.write(b"%bce-id: %d\r\n\r\n%b" % (self.head, id, body_of(id)))
+        key = b"ce-partitionkey: %d\r\n" % (id % self.keys if id < _STUCK_IDS else -1) if self.keys else b""
+        self.writer.write(b"%b%bce-id: %d\r\n\r\n%b" % (self.head, key, id, body_of(id)))
         answer = await self.reader.readuntil(b"\r\n\r\n")
         assert answer.startswith(b"HTTP/1.1 202"), answer
 

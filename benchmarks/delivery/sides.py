@@ -33,10 +33,11 @@ class Stage:
         brokers: int = 1,
         matching: int = 1,
         unmatched: int = 1,
+        ordered: bool = False,
     ) -> Side:
         """Each Broker has that many Triggers that match the events, and that many that do not."""
         names = [f"b{number}" for number in range(brokers)]
-        self._create_triggers(namespace, names, matching, unmatched)
+        self._create_triggers(namespace, names, matching, unmatched, ordered)
         addresses = tuple(f"127.0.0.1:{free_port()}" for _ in range(replicas))
         env = {"PILOTHOUSE_NAMESPACE": namespace, "PYTHONPATH": str(files)}
         command = [str(files / "manage.py"), "runbroker"]
@@ -53,7 +54,9 @@ class Stage:
         process.wait_until(lambda: ready in process.log, "it was ready")
         return process
 
-    def _create_triggers(self, namespace: str, brokers: list[str], matching: int, unmatched: int) -> None:
+    def _create_triggers(
+        self, namespace: str, brokers: list[str], matching: int, unmatched: int, ordered: bool
+    ) -> None:
         api, wanted = self._sandbox.api, {"filter": {"attributes": {"type": ATTRIBUTES["ce-type"]}}}
         self._sandbox.create_namespace(namespace)
 
@@ -75,7 +78,10 @@ class Stage:
             for name in brokers:
                 create("Broker", name, {}, annotations={"eventing.knative.dev/broker.class": "googlecloud"})
             for name, spec in triggers.items():
-                create("Trigger", name, {**spec, "subscriber": {"uri": self._sink_url}})
+                annotations = {"pilothouse.dev/delivery-order": "ordered"} if ordered else {}
+                create(
+                    "Trigger", name, {**spec, "subscriber": {"uri": self._sink_url}}, annotations=annotations
+                )
             for name in reversed(triggers):
                 api.wait("Trigger", name, namespace, timeout=300)
 

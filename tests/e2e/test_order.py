@@ -37,10 +37,16 @@ def test_a_stuck_key_holds_up_nothing_else_is_named_and_goes_on_once_given_up(ri
     )
 
     rig.wait("Trigger", bus.full("a"), type="Delivering", status="False", reason="KeysStuck")
-    why = rig.sandbox.run("why", f"trigger/{bus.full('a')}", "-n", rig.namespace, env={"COLUMNS": "400"})
+    why = rig.sandbox.run(
+        "why",
+        f"trigger/{bus.full('a')}",
+        "-n",
+        rig.namespace,
+        env={"COLUMNS": "400", "PILOTHOUSE_NAMESPACE": rig.namespace},
+    )
     why.wait()
     assert "stuck waits for event stuck-0 (HTTP 503)" in why.log
-    rig.sandbox.kubectl(*why.log.partition("kubectl ")[2].splitlines()[0].split())
+    rig.sandbox.kubectl(*why.log.rpartition("kubectl ")[2].splitlines()[0].split())
     eventually(lambda: firsts(bus, "a", "stuck") == [f"stuck-{n}" for n in range(20)])
     assert bus.count("a", "dead_lettered") == 1
 
