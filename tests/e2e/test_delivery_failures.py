@@ -17,7 +17,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from controlplane.sandbox.process import Process, free_port
 from tests.dataplane.rig import Gate, event_headers, running
-from tests.faults.events import FAULTS, Storm
 from tests.reconcilers.eventing.cluster import dead_letter_queue_id
 from tests.releases import first_release
 
@@ -263,20 +262,6 @@ def test_two_replicas_share_a_triggers_pace(rig, eventually):
     times = [each.time for each in bus.wait("a", before + 100)[before:]]
     assert times[99] - times[0] > 2
     rig.delete("Trigger", bus.full("a"))
-
-
-def test_every_accepted_event_is_delivered_or_held_under_each_fault(rig):
-    storm = Storm(rig, seed=1)
-    storm.run(3000, FAULTS)
-    counts = storm.check()
-    assert all(delivered > 1000 and held for delivered, held in (counts["flaky"], counts["retained"]))
-    assert counts["paused"][1] > 1000
-    rig.pubsub.delete_subscription(letters := dead_letter_queue_id(storm.bus.queue))
-    rig.pubsub.create_subscription(letters, letters)
-    with pytest.raises(AssertionError, match="flaky lost"):
-        storm.check()
-    for name in storm.owed:
-        rig.delete("Trigger", storm.bus.full(name))
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
-"""Sends events while faults strike, and checks that every accepted event was delivered or is still held.
+"""Sends events while faults strike, with no deletion policy and an unkind Pub/Sub.
 
+Every accepted event must be delivered, still held, or counted and reported as expired.
 `python -m tests.faults.events --events 100000 --seed 1` is the long run.
 """
 
@@ -7,46 +8,55 @@ import argparse
 import asyncio
 import json
 import random
+import re
 import tempfile
 import threading
 import time
 import zlib
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import aiohttp
 
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import Sandbox
 from controlplane.sandbox.waiting import eventually
-from tests.dataplane.rig import event_headers, running
-from tests.reconcilers.eventing.cluster import dead_letter_queue_id
+from tests.dataplane.rig import Subscribers, event_headers
+from tests.reconcilers.eventing.cluster import Tenant
 
+DAY = 86400
 DELIVERY = {"retry": 2, "backoffDelay": "PT0.1S"}
-RETAIN = {"pilothouse.dev/deletion-policy": "retain"}
 PAUSED = {"pilothouse.dev/delivery": "paused"}
+# The waits of the data plane that do not follow the date.
+_TUNING = (
+    "renewal.first_seconds=1,renewal.check_seconds=0.2,renewal.quiet_seconds=3.5,fanout.inherited_seconds=2"
+)
 
 
 class Storm:
-    """Two replicas, and four Triggers: one steady, one flaky, one that is paused, and one that is replaced."""
+    """Two replicas, and Triggers of which one is steady, one flaky, one paused, and one replaced."""
 
-    def __init__(self, rig, seed):
-        self.rig, self.bus, self.random = rig, rig.new_bus(), random.Random(seed)
-        # By Trigger: the events that it is owed, and those that its subscriber took.
+    def __init__(self, sandbox, subscribers, seed):
+        self.sandbox, self.pubsub, self.random = sandbox, sandbox.pubsub, random.Random(seed)
+        self.shop, self._subscribers = Tenant(sandbox, "shop"), subscribers
+        # By namespace and Trigger: the events that it is owed, and those that its subscriber took.
         self.owed, self.taken = defaultdict(set), defaultdict(set)
-        self.duplicates = 0
+        # Those that were dead letters or in a kept queue when the clock moved.
+        self._may_expire = defaultdict(set)
+        self.duplicates, self.days = 0, 0
         self._tries, self._sent = Counter(), 0
-        self._paused = False
-        # While the retained Trigger does not exist, new events are not owed to it. It is odd during that time.
-        self._replacements = 0
+        self._ready, self._paused, self._managers = [], False, []
         self._stop = threading.Event()
-        for name in ("steady", "paused"):
-            self._apply(name)
-        self._apply("flaky", delivery=DELIVERY)
-        self._apply("retained", delivery=DELIVERY, annotations=RETAIN)
+        self._start_manager()
+        # The second replica can be cut off from the API server.
+        self._proxy = sandbox.proxy()
+        self._flags = [[], [f"--kubeconfig={sandbox.kubeconfig_for(proxy=self._proxy)}"]]
         self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
-        self.replicas = [rig.run_broker(f"--address={each}") for each in self.addresses]
+        self.replicas = [self._start_replica(slot) for slot in range(2)]
+        self.shop.broker()
+        for name in ("steady", "paused", "flaky", "replaced"):
+            self._add(name)
         assert all(each.address for each in self.replicas)
 
     def run(self, total, faults):
@@ -55,34 +65,40 @@ class Storm:
             for number, fault in enumerate(faults, 1):
                 self._stop.clear()
                 sending = thread.submit(asyncio.run, self._send_until(total * number // len(faults)))
-                time.sleep(self.random.uniform(0, 0.3))
-                fault(self)
-                self._stop.set()
+                try:
+                    time.sleep(self.random.uniform(0, 0.3))
+                    fault(self)
+                finally:
+                    self._stop.set()
                 sending.result()
         self.settle()
 
     def settle(self):
+        def idle():
+            busy = re.compile(r"/cre-(bkr_shop_|tgr_shop_(?!paused_))")
+            with self.pubsub.lock:
+                return not any(
+                    self.pubsub.backlog(each) for each in self.pubsub.subscriptions if busy.search(each)
+                )
+
         for _ in range(100):
-            self.rig.pubsub.advance(601)  # what a killed process held comes back
+            self.pubsub.advance(601)  # what a killed process held comes back
             with suppress(AssertionError):
-                return eventually(self._idle, 5)
+                return eventually(idle, 3)
         raise AssertionError("the queues never drained")
 
-    def _idle(self):
-        with self.rig.pubsub.lock:
-            return not any(self.bus.backlog(name) for name in (None, "steady", "flaky", "retained"))
-
     def check(self):
-        """Returns, for each Trigger, how many events were delivered and how many are only held."""
-        counts = {}
-        with self.rig.pubsub.lock:
-            letters = self.rig.pubsub.backlog(dead_letter_queue_id(self.bus.queue))
-            for name, owed in self.owed.items():
-                ours = [each for each in letters if _trigger_of(each) == self.bus.full(name)]
-                held = {each.attributes["ce-id"] for each in (*ours, *self.bus.backlog(name))}
-                lost = owed - self.taken[name] - held
-                assert not lost, f"{name} lost {len(lost)} events, such as {sorted(lost)[:5]}"
-                counts[name] = len(owed & self.taken[name]), len(owed - self.taken[name])
+        """Returns, for each Trigger, how many events were delivered, are only held, and expired."""
+        assert not self.pubsub.expired(), "Pub/Sub itself forgot events"
+        held, counts, expired = self._held(), {}, Counter()
+        for key, owed in self.owed.items():
+            waiting = owed - self.taken[key]
+            gone = waiting - held[key] - held[key[0], ""]
+            lost = gone - self._may_expire[key] - self._may_expire[key[0], ""]
+            assert not lost, f"{key[1]} lost {len(lost)} events, such as {sorted(lost)[:5]}"
+            counts["/".join(key)] = len(owed - waiting), len(waiting - gone), len(gone)
+            expired[key[0]] += len(gone)
+        eventually(lambda: self._reported_as_expired() >= expired, message=f"{expired} expired unreported")
         return counts
 
     def kill_a_replica(self):
@@ -96,40 +112,94 @@ class Storm:
         self._restart(slot)
 
     def kill_the_manager(self):
-        self.rig.manager.kill()
-        self.rig.start(PILOTHOUSE_PUBSUB_VERIFY_SECONDS="600")
+        self._managers[-1].kill()
+        self._start_manager()
 
     def pause_or_resume(self):
         self._paused = not self._paused
-        self._apply("paused", annotations=PAUSED if self._paused else {})
-        eventually(
-            lambda: self.rig.entry(self.bus.name).targets[self.bus.full("paused")].paused == self._paused
-        )
+        self._apply(self.shop, "paused")
+        eventually(lambda: self.shop.entry().targets["paused"].paused == self._paused)
 
-    def replace_the_retained_trigger(self, meanwhile=lambda: None):
-        queue = self.bus.retry_queues["retained"]
-        self._replacements += 1
-        self.rig.delete("Trigger", self.bus.full("retained"))
+    def replace_a_trigger(self, meanwhile=lambda: None):
+        self.shop.delete("Trigger", "replaced")
         meanwhile()
-        self._apply("retained", delivery=DELIVERY, annotations=RETAIN)
-        self.bus.retry_queues["retained"] = queue
-        self._replacements += 1
+        self._apply(self.shop, "replaced")
 
     def replace_it_while_a_replica_is_killed(self):
-        self.replace_the_retained_trigger(self.kill_a_replica)
+        self.replace_a_trigger(self.kill_a_replica)
+
+    def restore_the_broker_ahead_of_a_trigger(self):
+        def replace_the_broker():
+            self.shop.delete("Broker", "default")
+            self.shop.broker()
+            self._wait_for_more()
+
+        self.replace_a_trigger(replace_the_broker)
+
+    def add_a_trigger_while_a_replica_is_cut_off(self):
+        noticed = self.replicas[1].log.count("delivering with the last targets-config")
+        self._proxy.cut(new=True)
+        try:
+            eventually(
+                lambda: self.replicas[1].log.count("delivering with the last targets-config") > noticed
+            )
+            self._add(f"late-{len(self._ready)}")
+            self._wait_for_more()
+        finally:
+            self._proxy.resume()
+
+    def delete_a_namespace(self):
+        tenant = Tenant(self.sandbox, f"gone-{self._sent}")
+        tenant.broker()
+        self._apply(tenant, "down")
+        ids = {str(number) for number in range(30)}
+
+        async def send():
+            async with aiohttp.ClientSession() as session:
+                await asyncio.gather(*(self._post(session, tenant.namespace, id) for id in ids))
+
+        asyncio.run(send())
+        self.owed[tenant.namespace, "down"] = ids
+        tenant.delete_namespace()
+
+    def move_the_clock_by_six_days(self):
+        """As in real time, the data plane and the manager get to act before the next six days have passed."""
+        for key, ids in self._held(
+            lambda name, labels: "-dlq_" in name or "retained_until" in labels
+        ).items():
+            self._may_expire[key] |= ids
+        self.sandbox.move_clock(6 * DAY)
+        self.days += 6
+
+        def caught_up():
+            now = self.pubsub.date()
+            with self.pubsub.lock:
+                assert not self.pubsub.expired(), "Pub/Sub itself forgot events"
+                for name, subscription in self.pubsub.subscriptions.items():
+                    oldest = min(
+                        (each.publish_time.seconds for each in self.pubsub.backlog(name)), default=now
+                    )
+                    if until := subscription.labels.get("retained_until"):
+                        assert int(until) > now, f"{name} is still kept"
+                    elif "-cur_" not in name:
+                        assert now - oldest < 19 * DAY, f"{name} holds old events"
+            return True
+
+        eventually(caught_up, 180)
 
     def replay(self):
-        assert self._start_replay().wait() == 0
+        assert self._start_replay().wait(180) == 0
 
     def kill_a_replay(self):
-        queue = dead_letter_queue_id(self.bus.queue)
+        cursors = self.pubsub.count("CreateSubscription", "cre-cur_shop")
         command = self._start_replay()
-        eventually(lambda: self.rig.pubsub.streams(queue))
-        time.sleep(self.random.uniform(0, 0.05))
+        eventually(lambda: self.pubsub.count("CreateSubscription", "cre-cur_shop") > cursors)
+        time.sleep(self.random.uniform(0, 1))
         command.kill()
+        self.pubsub.advance(61)  # what it held comes back
 
     def fail_pubsub(self):
-        pubsub = self.rig.pubsub
+        pubsub = self.pubsub
         with (
             pubsub.fail("Publish", "PERMISSION_DENIED", times=5),
             pubsub.fail("Acknowledge", times=5),
@@ -138,29 +208,102 @@ class Storm:
             pubsub.close_streams()
             eventually(lambda: lost_answers.spent)
 
+    def _held(self, wanted=lambda name, labels: True):
+        """By namespace and Trigger. What is in a Broker's own queue or letters is held for all, under ""."""
+        held = defaultdict(set)
+        with self.pubsub.lock:
+            for name, subscription in self.pubsub.subscriptions.items():
+                prefix, namespace, owner, _ = name.rpartition("/")[2].split("_")
+                for each in (
+                    self.pubsub.backlog(name)
+                    if prefix != "cre-cur" and wanted(name, subscription.labels)
+                    else ()
+                ):
+                    if prefix == "cre-dlq":
+                        owner = json.loads(each.attributes["pilothouse-progress"])[7][0]
+                    held[namespace, "" if prefix == "cre-bkr" else owner].add(each.attributes["ce-id"])
+        return held
+
+    def _reported_as_expired(self):
+        counts = Counter()
+        for event in self.sandbox.api.list("v1/Event"):
+            about = event["involvedObject"]
+            if event["reason"] in ("DeadLettersExpired", "KeptQueueExpired"):
+                number = re.search(r"([\d,]+)( dead letters? expired|$)", event["message"])[1]
+                counts[about.get("namespace") or about["name"]] += int(number.replace(",", ""))
+        return counts
+
     def _start_replay(self):
-        name = self.bus.full(self.random.choice(["flaky", "retained"]))
-        return self.rig.sandbox.run("events", "replay", f"trigger/{name}", "-n", self.rig.namespace)
+        name = self.random.choice(["flaky", "replaced"])
+        self.shop.wait("Trigger", name)
+        eventually(lambda: self._oldest_letter_days() < 6.9, 180)
+        return self.sandbox.run("events", "replay", f"trigger/{name}", "-n", "shop")
+
+    def _oldest_letter_days(self):
+        letters = self.pubsub.backlog(self.shop.entry().dead_letter_queue.topic)
+        days = max((self.pubsub.date() - each.publish_time.seconds for each in letters), default=0) / DAY
+        if days > 6.9:
+            # After a jump they are spared for a day, in which no reading is known to be whole.
+            self._may_expire["shop", ""] |= {each.attributes["ce-id"] for each in letters}
+            self.sandbox.move_clock(3600)
+        return days
+
+    def _start_manager(self):
+        flags = ("--controllers=broker,trigger", "--leader-elect=false", "--address=127.0.0.1:0")
+        env = {"PILOTHOUSE_PUBSUB_VERIFY_SECONDS": "1"}
+        self._managers.append(self.sandbox.run("runcontrollers", *flags, env=env))
+
+    def _start_replica(self, slot):
+        flags = (f"--address={self.addresses[slot]}", *self._flags[slot])
+        return self.sandbox.run("runbroker", *flags, env={"PILOTHOUSE_BROKER_TUNING": _TUNING})
 
     def _restart(self, slot):
         assert "Traceback" not in self.replicas[slot].log
-        self.replicas[slot] = self.rig.run_broker(f"--address={self.addresses[slot]}")
+        self.replicas[slot] = self._start_replica(slot)
         assert self.replicas[slot].address
 
-    def _apply(self, name, **spec):
-        self.bus.trigger(name, lambda got: self._answer(name, got), **spec)
+    def _add(self, name):
+        """From now on it is owed every event, also while it is being replaced."""
+        self._apply(self.shop, name)
+        self._ready = [*self._ready, name]
 
-    def _answer(self, name, got):
+    def _apply(self, tenant, name):
+        path = f"{tenant.namespace}/{name}"
+        self._subscribers.answers[path] = lambda got: self._answer((tenant.namespace, name), got)
+        options = {"delivery": DELIVERY} if name in ("flaky", "replaced") else {}
+        annotations = PAUSED if name == "paused" and self._paused else {}
+        tenant.trigger(
+            name, annotations=annotations, subscriber={"uri": self._subscribers.url(path)}, **options
+        )
+        tenant.wait("Trigger", name, timeout=180)
+
+    def _answer(self, key, got):
         """Of the two unsteady ones' events, a tenth fail once, and a fiftieth each are refused or always fail."""
-        self.rig.subscribers.received.clear()
+        self._subscribers.received.clear()
+        name = key[1]
         lot = zlib.crc32(f"{name}{got.id}".encode()) % 50
-        if name in ("flaky", "retained") and lot < 7:
+        if name == "down":
+            return 503
+        if name in ("flaky", "replaced") and lot < 7:
             self._tries[name, got.id] += 1
             if lot == 0 or self._tries[name, got.id] == 1:
                 return 400 if lot == 1 else 503
-        self.duplicates += got.id in self.taken[name]
-        self.taken[name].add(got.id)
+        self.duplicates += got.id in self.taken[key]
+        self.taken[key].add(got.id)
         return 202
+
+    def _wait_for_more(self):
+        enough = self._sent + 50
+        eventually(lambda: self._sent >= enough, 120)
+
+    async def _post(self, session, namespace, id):
+        while True:
+            with suppress(aiohttp.ClientError):
+                url = f"http://{random.choice(self.addresses)}/{namespace}/default"
+                async with session.post(url, headers=event_headers(id)) as response:
+                    if response.status == 202:
+                        return
+            await asyncio.sleep(0.05)
 
     async def _send_until(self, total):
         """Slowly while the fault lasts, so that events are on their way all through it, and then the rest."""
@@ -168,21 +311,13 @@ class Storm:
         async def sender(slow):
             while self._sent < total or (slow and not self._stop.is_set()):
                 self._sent += 1
-                id, before = str(self._sent), self._replacements
-                while not await post(id):
-                    await asyncio.sleep(0.05)
-                exists = before == self._replacements and before % 2 == 0
-                for name in ("steady", "flaky", "paused", *["retained"] * exists):
-                    self.owed[name].add(id)
-                await asyncio.sleep(0.01 if self._sent >= total else 0)
+                id, ready = str(self._sent), self._ready
+                await self._post(session, "shop", id)
+                for name in ready:
+                    self.owed["shop", name].add(id)
+                await asyncio.sleep(0.02 if self._sent >= total else 0)
 
-        async def post(id):
-            with suppress(aiohttp.ClientError):
-                url = f"http://{random.choice(self.addresses)}{self.bus.path}"
-                async with session.post(url, headers=event_headers(id)) as response:
-                    return response.status == 202
-
-        async with asyncio.timeout(300), aiohttp.ClientSession() as session:
+        async with asyncio.timeout(600), aiohttp.ClientSession() as session:
             await asyncio.gather(*(sender(number == 0) for number in range(20)))
 
 
@@ -193,16 +328,20 @@ FAULTS = (
     Storm.replace_it_while_a_replica_is_killed,
     Storm.kill_a_replay,
     Storm.replay,
+    Storm.restore_the_broker_ahead_of_a_trigger,
+    Storm.add_a_trigger_while_a_replica_is_cut_off,
+    Storm.delete_a_namespace,
+    Storm.drain_a_replica,
+    Storm.kill_the_manager,
+    *[Storm.move_the_clock_by_six_days] * 2,
 )
-RARER_FAULTS = (Storm.drain_a_replica, Storm.kill_the_manager, Storm.replace_the_retained_trigger)
 
 
-def _trigger_of(letter):
-    return json.loads(letter.attributes["pilothouse-progress"])[7][0]
-
-
-def _manage(*args, env, sandbox):
-    return sandbox.run(*args, env=env)
+@contextmanager
+def storm_in(sandbox, seed):
+    """The sandbox needs `movable_clock`."""
+    with Subscribers() as subscribers:
+        yield Storm(sandbox, subscribers, seed)
 
 
 def main():
@@ -212,14 +351,20 @@ def main():
     flags = parser.parse_args()
     directory, began = tempfile.mkdtemp(prefix="events-"), time.monotonic()
     print(f"Logs are in {directory}", flush=True)
-    faults = [*FAULTS, *RARER_FAULTS] * max(1, flags.events // 20_000)
+    faults = [*FAULTS] * max(1, flags.events // 30_000)
     random.Random(flags.seed).shuffle(faults)
-    with Sandbox(directory) as sandbox, running(sandbox, _manage) as rig:
-        storm = Storm(rig, flags.seed)
+    with (
+        Sandbox(directory, seed=flags.seed, movable_clock=True) as sandbox,
+        storm_in(sandbox, flags.seed) as storm,
+    ):
         storm.run(flags.events, faults)
-        for name, (delivered, held) in storm.check().items():
-            print(f"{name}: {delivered:,} delivered, {held:,} still held, none lost")
-    print(f"{len(faults)} faults, {storm.duplicates:,} duplicates, {time.monotonic() - began:.0f} s")
+        for name, (delivered, held, expired) in storm.check().items():
+            print(
+                f"{name}: {delivered:,} delivered, {held:,} still held, {expired:,} reported as expired, none lost"
+            )
+    print(
+        f"{len(faults)} faults, {storm.days} days, {storm.duplicates:,} duplicates, {time.monotonic() - began:.0f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -114,3 +114,26 @@ class Eventing:
 
     def events(self, name):
         return self.api.list("v1/Event", self.namespace, fieldSelector=f"involvedObject.name={name}")
+
+
+class Tenant(Eventing):
+    """A new namespace, under a manager that watches all."""
+
+    def __init__(self, sandbox, name):
+        super().__init__(sandbox, sandbox.create_namespace(name), None)
+
+    def config(self):
+        return stored_config(self.sandbox, self.sandbox.namespace)
+
+    def ready(self, document):
+        return self.wait(document["kind"], self.api.apply(document)["metadata"]["name"])
+
+    def delete_namespace(self):
+        """With the part of kube-controller-manager, which the sandbox need not run for it."""
+        self.api.delete("Namespace", self.namespace)
+        for kind in ("Trigger", "Broker"):
+            for each in self.api.list(kind, self.namespace):
+                self.delete(kind, each["metadata"]["name"])
+        emptied = {**self.api.get("Namespace", self.namespace), "spec": {}}
+        self.api.request("PUT", self.api.path("Namespace", self.namespace, "", "finalize"), emptied)
+        eventually(lambda: not self.api.get("Namespace", self.namespace))

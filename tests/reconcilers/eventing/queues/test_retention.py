@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from controlplane.sandbox.waiting import eventually
-from tests.reconcilers.eventing.cluster import DELETE, Eventing, dead_letter_queue_id, queue_id, stored_config
+from tests.reconcilers.eventing.cluster import DELETE, Tenant, dead_letter_queue_id, queue_id
 from tests.reconcilers.eventing.sources import ping_source, pubsub_source, subscription_id
 
 DAY = 86400
@@ -32,13 +32,7 @@ class Cluster:
         self.manager = self._manage("runcontrollers", *flags, env=env, sandbox=self.sandbox)
 
 
-class Tenant(Eventing):
-    def config(self):
-        return stored_config(self.sandbox, self.sandbox.namespace)
-
-    def ready(self, document):
-        return self.wait(document["kind"], self.api.apply(document)["metadata"]["name"])
-
+class Keeper(Tenant):
     def bus(self, *triggers):
         made = [self.broker(), *(self.trigger(name) for name in triggers)]
         return [queue_id(self.wait(each["kind"], each["metadata"]["name"])) for each in made]
@@ -65,13 +59,7 @@ class Tenant(Eventing):
         eventually(gone)
 
     def recreate_namespace(self):
-        self.api.delete("Namespace", self.namespace)
-        for kind in ("Trigger", "Broker"):
-            for each in self.api.list(kind, self.namespace):
-                self.delete(kind, each["metadata"]["name"])
-        emptied = {**self.api.get("Namespace", self.namespace), "spec": {}}
-        self.api.request("PUT", self.api.path("Namespace", self.namespace, "", "finalize"), emptied)
-        eventually(lambda: not self.api.get("Namespace", self.namespace))
+        self.delete_namespace()
         self.sandbox.create_namespace(self.namespace)
 
     def command(self, *args, code=0):
@@ -92,7 +80,7 @@ def cluster(module_new_sandbox, module_manage):
 
 @pytest.fixture
 def e(cluster):
-    return Tenant(cluster.sandbox, cluster.sandbox.create_namespace(f"kept-{secrets.token_hex(3)}"), None)
+    return Keeper(cluster.sandbox, f"kept-{secrets.token_hex(3)}")
 
 
 def test_queue_is_kept_seven_days_from_the_delete_freed_once_empty_and_counted_when_it_expires(e, cluster):
