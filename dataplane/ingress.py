@@ -159,11 +159,19 @@ def attributes_for_matching(
     headers: list[tuple[str, str]], body: bytes, settings: Settings
 ) -> dict[str, str]:
     """What filters would see of such a request. Raises InvalidEvent if ingress would refuse it."""
+    return attributes_of(_as_accepted(headers, body)[0], raw=settings[RAW_FILTERS])
+
+
+def message_for(headers: list[tuple[str, str]], body: bytes) -> messages.Message:
+    """What ingress would queue for such a request. Raises InvalidEvent."""
+    return _as_accepted(headers, body)[1]
+
+
+def _as_accepted(headers: list[tuple[str, str]], body: bytes) -> tuple[Event, messages.Message]:
     fields = [(name.lower(), value.strip(" \t")) for name, value in headers]
     try:
         check_length(len(body), MAX_BYTES)
         event = binding.decode(fields, dict(fields[::-1]), body).arriving()
-        messages.encode_new(event)
+        return event, messages.encode_new(event)
     except TooLarge as error:
         raise InvalidEvent(str(error)) from None
-    return attributes_of(event, raw=settings[RAW_FILTERS])

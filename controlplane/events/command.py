@@ -3,6 +3,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -10,6 +11,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from controlplane.command import AsyncCommand, stop_on_signals
 from controlplane.events import printing
+from controlplane.events.live import Live
 from controlplane.events.subject import Subject, find_subject, kept_queues, parse_reference, user_name
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.errors import Missing, PubSubError
@@ -35,6 +37,7 @@ T = TypeVar("T")
 class Command(AsyncCommand):
     help = (
         "List, show, replay or purge the events that were given up, or that wait in the queue of a deleted object. "
+        "Watch a Broker's events, send one, or replay its history. "
         "It uses your own kubeconfig and Google credentials. Exits 1 if it could not finish."
     )
     default_log_level = "error"
@@ -44,8 +47,8 @@ class Command(AsyncCommand):
         add = parser.add_argument
         add(
             "action",
-            choices=("list", "show", "replay", "purge", "kept"),
-            help="list and show remove nothing; kept lists the queues of deleted objects",
+            choices=("list", "show", "replay", "purge", "kept", "tail", "send"),
+            help="list, show and tail remove nothing; kept lists the queues of deleted objects",
         )
         add(
             "object",
@@ -66,23 +69,41 @@ class Command(AsyncCommand):
             "--older-than",
             type=_age,
             metavar="AGE",
-            help="only those given up before then, such as 2h or 1d12h",
+            help="only those from before then, such as 2h or 1d12h",
         )
-        add("--newer-than", type=_age, metavar="AGE", help="only those given up since then")
+        add("--newer-than", type=_age, metavar="AGE", help="only those from since then")
         add(
             "--before",
             type=_time,
             metavar="TIME",
-            help="only those given up before this time, from which ages count",
+            help="only those from before this time, from which ages count",
         )
+        add("--since", type=_time, metavar="TIME", help="only those from this time on")
         add("--digest", type=_text, help="act only if the selection is still what a list or purge counted")
         add(
             "--limit",
             type=_positive,
             metavar="N",
-            help="how many to print (default: 100 for list, 10 for show)",
+            help="how many to print (default: 100 for list, 10 for show, all for tail)",
         )
-        add("--yes", action="store_true", help="let purge destroy them")
+        add("--yes", action="store_true", help="let purge destroy them, or start a replay of history")
+        add(
+            "--history",
+            action="store_true",
+            help="replay the Broker's past events, not the Trigger's dead letters",
+        )
+        add("--cancel", action="store_true", help="with --history: stop the replay")
+        add("-f", "--filename", help="for send: a file with a CloudEvent, or - for standard input")
+        add("--data", default="", help="for send with --type: the data, or @FILE, or @- for standard input")
+        add("--content-type", help="of the data; default: application/json if it looks like that")
+        add(
+            "--attribute",
+            type=_pair,
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="for send with --type",
+        )
         add("--project", help="default: GOOGLE_CLOUD_PROJECT, else the default credentials' project")
 
     async def run(self, flags: argparse.Namespace) -> None:
@@ -91,6 +112,15 @@ class Command(AsyncCommand):
             raise CommandError(
                 f"{flags.action} takes all that is selected, so leave out --limit", returncode=2
             )
+        live = flags.history or flags.action in ("tail", "send")
+        for flag, applies in _takers(flags).items():
+            if getattr(flags, flag) and not applies:
+                raise CommandError(
+                    f"--{flag.replace('_', '-')} has no effect on this {flags.action}", returncode=2
+                )
+        selection = Selection(
+            **{name: value for name in Selection.__struct_fields__ if (value := getattr(flags, name))}
+        )
         if flags.trigger and kind != "broker":
             raise CommandError("--trigger goes with broker/NAME", returncode=2)
         async with connect(flags.kubeconfig, context=flags.context) as client:
@@ -102,22 +132,27 @@ class Command(AsyncCommand):
                     if flags.action == "kept":
                         kept = await kept_queues(client, admin, "" if flags.all_namespaces else namespace)
                         return self._print(flags, kept, "\n".join(printing.kept_table(kept)))
+                    if live:
+                        actions = Live(flags, client, admin, settings, partial(self._print, flags))
+                        return await actions.run(kind, Key(namespace, name), selection)
                     subject = await find_subject(client, admin, kind, Key(namespace, name), flags.trigger)
-                    outcome = await self._act(flags, client, admin, subject)
+                    outcome = await self._act(flags, client, admin, subject, selection)
                 except Missing:
                     raise CommandError(
-                        f"{flags.object} keeps no dead letters, or its queues are in another project"
+                        f"{flags.object} has no {'queue' if live else 'queue of dead letters'} in this project"
                     ) from None
                 except (PubSubError, Refused) as error:
                     raise CommandError(f"{flags.object}: {error}".removeprefix(": ")) from None
         return self._report(flags, subject, outcome)
 
     async def _act(
-        self, flags: argparse.Namespace, client: Client, admin: PubSubAdmin, subject: Subject
+        self,
+        flags: argparse.Namespace,
+        client: Client,
+        admin: PubSubAdmin,
+        subject: Subject,
+        selection: Selection,
     ) -> Listing | Result:
-        selection = Selection(
-            **{name: value for name in Selection.__struct_fields__ if (value := getattr(flags, name))}
-        )
         reader, topics = (
             LetterReader(admin, subject.queue, subject.owner, selection, Limits()),
             subject.topics,
@@ -177,6 +212,27 @@ class Command(AsyncCommand):
         self.stdout.write(
             msgspec.json.format(msgspec.json.encode(value)).decode() if flags.output == "json" else text
         )
+
+
+def _takers(flags: argparse.Namespace) -> dict[str, bool]:
+    """For each flag that only some actions take, whether this one does."""
+    action = flags.action
+    letters = action in ("list", "show", "replay", "purge") and not flags.history
+    return {
+        "history": action == "replay",
+        "cancel": flags.history,
+        "all_namespaces": action == "kept",
+        **dict.fromkeys(("key", "digest", "trigger"), letters),
+        **dict.fromkeys(("older_than", "newer_than", "before", "since"), letters or flags.history),
+        **dict.fromkeys(("filename", "data", "content_type", "attribute"), action == "send"),
+    }
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r}: write NAME=VALUE")
+    return name, value
 
 
 def _text(text: str) -> str:

@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 
 from controlplane.events.subject import Subject
 from reconcilers.eventing.deadletters.letters import DeadLetter, Listing, Result, counted
+from reconcilers.eventing.history.events import PassingEvent
 from reconcilers.eventing.queues.specs import holds_dead_letters, namespace_in
 from reconcilers.eventing.reports.backlogs import KeptQueue
 from reconcilers.runtime.process.clock import timestamp
 
+_MAX_IN_A_LINE = 120
 _MAX_SHOWN = 64 * 1024
 
 
@@ -24,6 +26,12 @@ def lines(action: str, subject: Subject, outcome: Listing | Result) -> Iterator[
             yield from (*block, "")
         shown = f"The newest {len(outcome.letters):,} of " if len(outcome.letters) < outcome.total else ""
         yield f"{shown}{counted(outcome.total, subject.noun)}{'' if outcome.complete else ' or more'}."
+
+
+def passing(event: PassingEvent) -> str:
+    data = event.data[:_MAX_IN_A_LINE].decode(errors="backslashreplace") + "…" * (event.size > _MAX_IN_A_LINE)
+    cells = (event.time, *(event.attributes.get(name, "") for name in ("type", "source", "id")), data)
+    return "  ".join(map(printable, cells)).rstrip()
 
 
 def kept_table(queues: Sequence[KeptQueue]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from reconcilers.kube.objects import Key, Object
 from reconcilers.runtime.sdk.events import leave_event
 from reconcilers.runtime.sdk.gates import FlagError
 
-_COMPONENT = "pilothouse-events"
+COMPONENT = "pilothouse-events"
 _TYPES: tuple[type[Object], ...] = (Trigger, Broker, *(source.kind for source in SOURCES))
 _KINDS = {each.KIND.name.lower(): each for each in _TYPES}
 
@@ -107,7 +107,7 @@ async def _of_broker(client: Client, kind: str, key: Key, obj: Object | None, on
         specs.dead_letter_queue_id(broker),
         key.name if kind == "trigger" else only,
         {letter_owner(each): specs.queue_id(each) for each in ready},
-        partial(leave_event, client, obj, component=_COMPONENT),
+        partial(leave_event, client, obj, component=COMPONENT),
     )
 
 
@@ -129,10 +129,10 @@ async def _of_source(
             shared[0].id,
             owner,
             {},
-            partial(tell_namespace, client, key.namespace, component=_COMPONENT),
+            partial(tell_namespace, client, key.namespace, component=COMPONENT),
         )
     topics: dict[str | None, str] = {owner: own[0].id} if own else {}
-    return Subject(name, shared[0].id, owner, topics, partial(leave_event, client, obj, component=_COMPONENT))
+    return Subject(name, shared[0].id, owner, topics, partial(leave_event, client, obj, component=COMPONENT))
 
 
 async def _kept_queue(client: Client, admin: PubSubAdmin, id: str) -> Subject:
@@ -147,7 +147,7 @@ async def _kept_queue(client: Client, admin: PubSubAdmin, id: str) -> Subject:
 
     async def record(reason: str, message: str) -> None:
         await tell_namespace(
-            client, specs.namespace_in(id), reason, f"{message} of the kept queue {id}", _COMPONENT
+            client, specs.namespace_in(id), reason, f"{message} of the kept queue {id}", COMPONENT
         )
 
     return Subject(f"the kept queue {id}", id, None, {None: heirs[0]} if heirs else {}, record)

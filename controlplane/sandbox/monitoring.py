@@ -19,7 +19,8 @@ _METRICS = tuple(
 )
 _FILTER = re.compile(
     r'metric\.type ?= ?"(?P<metric>[^"]+)"'
-    r'(?: AND resource\.labels\.subscription_id ?= ?starts_with\("(?P<prefix>[^"]*)"\))?'
+    r"(?: AND resource\.labels\.subscription_id ?= ?"
+    r'(?:starts_with\("(?P<prefix>[^"]*)"\)|one_of\((?P<ids>"[^"]+"(?:, ?"[^"]+"){0,99})\)))?'
 )
 _MAX_POINTS = 100_000
 _KEPT_SAMPLES = 6
@@ -37,6 +38,8 @@ class MonitoringEmulator:
     def __init__(self, pubsub: PubSubEmulator) -> None:
         # How long a sample stays hidden. The real service takes up to 120 seconds.
         self.lateness = 1.0
+        # What Google would charge for.
+        self.series_returned = 0
         self._pubsub = pubsub
         self._samples: deque[_Sample] = deque(maxlen=_KEPT_SAMPLES)
         request = types.ListTimeSeriesRequest.pb()
@@ -61,6 +64,9 @@ class MonitoringEmulator:
         visible = [each for each in reversed(self._samples) if start < each.time <= latest]
         prefix = f"{request.name}/subscriptions/{wanted['prefix'] or ''}"
         names = {name for each in visible for name in each.values if name.startswith(prefix)}
+        if wanted["ids"]:
+            names &= {prefix + each for each in re.findall('"([^"]+)"', wanted["ids"])}
+        self.series_returned += 0 if request.page_token else len(names)
         response, points = types.ListTimeSeriesResponse.pb()(), 0
         for name in sorted(each for each in names if each >= request.page_token):
             if points >= min(request.page_size or _MAX_POINTS, _MAX_POINTS):

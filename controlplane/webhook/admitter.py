@@ -1,7 +1,8 @@
 """Answers a review with the functions that the type declared. It knows no type of its own."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -17,12 +18,15 @@ from reconcilers.kube.objects import FieldError, Key, Object, T
 from reconcilers.runtime.process.fairness import CpuThrottle
 from reconcilers.runtime.process.logs import describe
 from reconcilers.runtime.sdk.admission import Admission, Lookup, Review
+from reconcilers.runtime.sdk.children import MADE_FOR
+from reconcilers.runtime.sdk.descriptor import PAUSED, RECONCILE_NOW
 from reconcilers.runtime.sdk.settings import Settings
 
 log = structlog.get_logger()
 
 # Well inside the 10 s that the API server gives us.
 _LOOKUP_SECONDS = 3
+_MAX_WARNINGS = 10
 
 # Returns the patch or the refusal that the object gets if it is ours, or None if it needs neither.
 Stage = Callable[[Request, Admission[Any], Review[Any]], Response | None]
@@ -137,8 +141,25 @@ def _validate(request: Request, admission: Admission[Any], review: Review[Any]) 
         errors = _new_errors(errors, request, admission, review)
     if errors:
         return invalid(request, review.object.metadata.name, errors)
-    warnings = () if review.object.faults else tuple(admission.warn(review))
+    warnings = (
+        ()
+        if review.object.faults
+        else (*admission.warn(review), *_unknown_annotations(admission, review.object))
+    )
     return Response(request.uid, True, warnings=warnings) if warnings else None
+
+
+def _unknown_annotations(admission: Admission[Any], obj: Object) -> Iterator[str]:
+    prefix = PAUSED.partition("/")[0] + "/"
+    known = [each.removeprefix(prefix) for each in (*admission.annotations, PAUSED, RECONCILE_NOW, MADE_FOR)]
+    given = [
+        each.removeprefix(prefix) for each in obj.metadata.annotations if each.lower().startswith(prefix)
+    ]
+    for name in [each for each in given if each not in known][:_MAX_WARNINGS]:
+        (nearest,) = difflib.get_close_matches(
+            name.lower(), [each for each in known if "/" not in each], 1, 0
+        )
+        yield f"the annotation {prefix}{name} has no effect on a {obj.KIND.name}; the nearest is {prefix}{nearest}"
 
 
 def _too_large(obj: Object) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -34,12 +34,9 @@ VERBS = {Disposal.REPLAY: "update", Disposal.PURGE: "delete"}
 _KEEPERS = {each.kind.KIND.name: each for each in (BROKER, *SOURCES)}
 _CALL_SECONDS = service.WAIT_SECONDS + service.LIMITS.seconds + 30
 
-_Attribute = Annotated[
-    str, Meta(max_length=1024, description="Only events with this value of the attribute.")
-]
-_Age = Annotated[
-    str, Meta(max_length=40, description="The time since the event was given up, in seconds or such as 2h.")
-]
+Attribute = Annotated[str, Meta(max_length=1024, description="Only events with this value of the attribute.")]
+Age = Annotated[str, Meta(max_length=40, description="An age, in seconds or such as 2h.")]
+Time = Annotated[str, Meta(max_length=40, description="An RFC 3339 time.")]
 
 
 class OwnerPath(Query, frozen=True):
@@ -58,11 +55,12 @@ class Selected(OwnerPath, frozen=True):
         str,
         Meta(max_length=253, description="Of a Broker's letters, only this Trigger's, which may be deleted."),
     ] = ""
-    id: _Attribute = ""
-    type: _Attribute = ""
-    source: _Attribute = ""
-    older_than: _Age = ""
-    newer_than: _Age = ""
+    id: Attribute = ""
+    type: Attribute = ""
+    source: Attribute = ""
+    older_than: Age = ""
+    newer_than: Age = ""
+    since: Time = ""
     before: Annotated[
         str,
         Meta(
@@ -147,7 +145,7 @@ async def list_dead_letters(viewer: Viewer, query: LetterQuery) -> Letters:
     """List dead letters, newest first, without their data. Looking removes nothing."""
     subject = await _subject(viewer, query)
     found = await _read(
-        viewer, subject, _selection(query), action="list", limit=query.limit, after=query.after
+        viewer, subject, selection_of(query), action="list", limit=query.limit, after=query.after
     )
     given = {
         name: value
@@ -200,7 +198,7 @@ def owner_ref(path: OwnerPath) -> Ref:
 
 async def _dispose(viewer: Viewer, query: DisposalQuery, action: Disposal) -> Disposed:
     subject = await _subject(viewer, query, VERBS[action])
-    selection = msgspec.structs.replace(_selection(query), key=query.key)
+    selection = msgspec.structs.replace(selection_of(query), key=query.key)
     act = partial(_call, viewer, subject, selection, wire.Result, action=action, digest=query.digest)
     record = partial(record_event, viewer, subject.entry.document)
     try:
@@ -236,14 +234,14 @@ async def _subject(viewer: Viewer, path: OwnerPath, verb: str = "") -> _Subject:
     return _Subject(entry, keeper.name, name, getattr(path, "of", "") or None)
 
 
-def _selection(query: Selected) -> wire.Selection:
+def selection_of(query: Any) -> wire.Selection:
     try:
-        if query.before:
-            wire.parse_time(query.before)
+        for time in filter(None, (query.before, query.since)):
+            wire.parse_time(time)
         older, newer = wire.parse_age(query.older_than), wire.parse_age(query.newer_than)
     except ValueError as error:
         raise Refusal(400, str(error)) from None
-    return wire.Selection("", query.id, query.type, query.source, older, newer, query.before)
+    return wire.Selection("", query.id, query.type, query.source, older, newer, query.before, query.since)
 
 
 def _letter(letter: wire.DeadLetter) -> Letter:

@@ -1,10 +1,11 @@
 """All that eventing adds to the dashboard."""
 
-from dashboard.eventing import dead_letters, flow, kept, model, overview, screens, targets, tester
+from dashboard.eventing import dead_letters, events, flow, kept, model, overview, screens, targets, tester
 from dashboard.features import OBJECT_ROUTE, Link, Pages, View
 
 _FLOW = "targets/<namespace>/<broker>/"
 _LETTERS = "dead-letters/<namespace>/<trigger>/"
+_HISTORY = f"{_FLOW}history/<trigger>/"
 _MAX_SHOWN = 100_000
 
 
@@ -24,11 +25,17 @@ PAGES = Pages(
         "targets/status/": targets.get_targets_status,
         _FLOW: flow.get_flow,
         f"{_FLOW}match/": tester.match_event,
+        f"{_FLOW}events/": events.tail_events,
+        _HISTORY: events.get_replay,
+        f"{_HISTORY}plan/": events.plan_replay,
         "kept-queues/": kept.list_kept_queues,
         _LETTERS: dead_letters.list_dead_letters,
         f"{_LETTERS}letters/<key>/": dead_letters.get_dead_letter,
     },
     actions={
+        f"{_FLOW}send/": events.send_event,
+        f"{_HISTORY}replay/": events.start_replay,
+        f"{_HISTORY}cancel/": events.cancel_replay,
         f"{_LETTERS}replay/": dead_letters.replay_dead_letters,
         f"{_LETTERS}purge/": dead_letters.purge_dead_letters,
     },

@@ -70,12 +70,12 @@ async def match_event(viewer: Viewer, query: EventQuery) -> Trial:
 def read_event(text: str, settings: Settings) -> dict[str, str]:
     """The attributes that filters would see. Raises Refusal for an event that the Broker would refuse."""
     try:
-        return attributes_for_matching(*_request(text), settings)
+        return attributes_for_matching(*request_in(text), settings)
     except InvalidEvent as error:
         raise Refusal(400, f"event: the Broker would refuse it: {error}") from None
 
 
-def _request(text: str) -> tuple[list[tuple[str, str]], bytes]:
+def request_in(text: str) -> tuple[list[tuple[str, str]], bytes]:
     """The headers and the body that the text stands for: a JSON event, a request as it is sent, or bare attributes."""
     text = _REQUEST_LINE.sub("", re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").strip())
     if text.startswith(("{", "[")):
@@ -95,7 +95,7 @@ def _request(text: str) -> tuple[list[tuple[str, str]], bytes]:
 
 
 def _ignored(text: str) -> list[str]:
-    return [name for name, _ in _request(text)[0] if not name.startswith("ce-") and name != "content-type"]
+    return [name for name, _ in request_in(text)[0] if not name.startswith("ce-") and name != "content-type"]
 
 
 async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], query: EventQuery) -> Trial:

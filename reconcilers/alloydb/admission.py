@@ -11,6 +11,7 @@ from reconcilers.alloydb import names
 from reconcilers.alloydb.adapters.adapter import Adapter
 from reconcilers.alloydb.adapters.validation import IMMUTABLE, Errors
 from reconcilers.alloydb.admin.fields import Field
+from reconcilers.alloydb.annotations import OURS
 from reconcilers.alloydb.records import MEMORY, OPERATION, memory_of, pinned_name
 from reconcilers.alloydb.types import R, Ref, Resource
 from reconcilers.api import Admission, Default, FieldError, Review
@@ -22,6 +23,7 @@ def admission_of(adapter: Adapter[R]) -> Admission[R]:
         validate=lambda review: errors_of(adapter, review.object, review.old),
         default=_keep_records,
         warn=lambda review: adapter.warnings(review.object, review.old),
+        annotations=(*OURS, OPERATION, MEMORY),
         reason="UpdateFailed",
     )
 

@@ -18,6 +18,15 @@ CONNECTION_SECRET = "pilothouse.dev/connection-secret"
 # Not set by users: by it the connection controller tells the user controller, which owns the status.
 CONNECTION_PROBLEM = "pilothouse.dev/connection-secret-problem"
 SKIP_LAST_BACKUP = "pilothouse.dev/skip-last-backup"
+OURS = (
+    DELETION_PROTECTION,
+    ALLOW_RECREATE,
+    RESTORE_LOST,
+    MANAGED_BY_LABEL,
+    CONNECTION_SECRET,
+    CONNECTION_PROBLEM,
+    SKIP_LAST_BACKUP,
+)
 # A cloud label on the clusters and backups that we create. By it they stay their namespace's once no object is left.
 MADE_FOR = "pilothouse-namespace"
 

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from reconcilers.cloud.token import NoToken
 # Pub/Sub's metrics are sampled once a minute and show up to two minutes later. This reaches the last few samples.
 _WINDOW_SECONDS = 360
 _MAX_POINTS = 100_000
+# `one_of` takes a hundred. Fewer keep the filter short, and Google charges by the series, not by the call.
+_VALUES_A_CALL = 20
 _CALL_SECONDS = 30
 
 
@@ -39,14 +41,23 @@ class Monitoring:
             types.ListTimeSeriesResponse.pb().FromString,
         )
 
-    async def newest(self, metric: str, label: str, prefix: str) -> dict[str, Point]:
-        """By the value of the resource label `label`, for the resources where that value starts with `prefix`."""
+    async def newest(self, metric: str, label: str, wanted: str | Sequence[str]) -> dict[str, Point]:
+        """By the value of the resource label `label`, where that starts with `wanted` or is one of them."""
+        if isinstance(wanted, str):
+            return await self._newest(metric, label, f'starts_with("{wanted}")')
+        found: dict[str, Point] = {}
+        for start in range(0, len(wanted), _VALUES_A_CALL):
+            quoted = ", ".join(f'"{each}"' for each in wanted[start : start + _VALUES_A_CALL])
+            found |= await self._newest(metric, label, f"one_of({quoted})")
+        return found
+
+    async def _newest(self, metric: str, label: str, comparison: str) -> dict[str, Point]:
         from grpc.aio import AioRpcError
 
         now = int(time.time()) + 1
         request = self._request(
             name=self._project,
-            filter=f'metric.type = "{metric}" AND resource.labels.{label} = starts_with("{prefix}")',
+            filter=f'metric.type = "{metric}" AND resource.labels.{label} = {comparison}',
             interval={"start_time": {"seconds": now - _WINDOW_SECONDS}, "end_time": {"seconds": now}},
             view="FULL",
             page_size=_MAX_POINTS,

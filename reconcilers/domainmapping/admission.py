@@ -10,6 +10,7 @@ from reconcilers.domainmapping.types import (
     CREATOR,
     HTTP_PROTOCOL,
     LAST_MODIFIER,
+    LISTENER_ON,
     PRESERVE_HOST,
     DomainMapping,
     DomainMappingSpec,
@@ -98,4 +99,4 @@ def _annotation(name: str) -> str:
     return f"metadata.annotations[{name}]"
 
 
-ADMISSION = Admission(kind=DomainMapping, default=default, validate=validate)
+ADMISSION = Admission(kind=DomainMapping, default=default, validate=validate, annotations=(LISTENER_ON,))

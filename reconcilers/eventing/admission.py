@@ -18,7 +18,13 @@ from reconcilers.api import (
     Review,
     is_http_url,
 )
-from reconcilers.eventing.annotations import annotation_path, validate_annotations
+from reconcilers.eventing.annotations import (
+    ON_BROKERS,
+    ON_TRIGGERS,
+    annotation_path,
+    validate_annotations,
+    warn_of_other_classes,
+)
 from reconcilers.eventing.filters import cesql
 from reconcilers.eventing.queues.specs import OUR_PREFIX
 from reconcilers.eventing.settings import CROSS_NAMESPACE
@@ -290,6 +296,8 @@ BROKER_ADMISSION = Admission(
     kind=Broker,
     default=default_broker,
     validate=validate_broker,
+    warn=warn_of_other_classes,
+    annotations=ON_BROKERS,
     applies=_broker_is_ours,
     match=f"{_has_our_class('object')} || (oldObject != null && {_has_our_class('oldObject')})",
 )
@@ -297,6 +305,8 @@ TRIGGER_ADMISSION = Admission(
     kind=Trigger,
     default=default_trigger,
     validate=validate_trigger,
+    warn=warn_of_other_classes,
+    annotations=ON_TRIGGERS,
     applies=_trigger_is_ours,
     reads=(Broker,),
 )

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
-from reconcilers.api import FieldError, Object, Settings, Switch, parse_list
+from reconcilers.api import FieldError, Object, Review, Settings, Switch, parse_duration, parse_list
 from reconcilers.eventing.settings import KEEP_DEAD_LETTERS
 from reconcilers.eventing.types import MAX_IN_FLIGHT_ANNOTATION, Broker, DeliverySpec, Trigger
 
@@ -20,6 +22,15 @@ DELIVERY_ORDER, KAFKA_ORDER = "pilothouse.dev/delivery-order", "kafka.eventing.k
 # The handles of an ordered Trigger's stuck events that are to become dead letters.
 GIVE_UP = "pilothouse.dev/give-up"
 
+HISTORY = "pilothouse.dev/history"
+# Those that each kind honours. Admission warns of any other.
+ON_BROKERS = (DEAD_LETTERS, DELETION_POLICY, HISTORY)
+_ON_TARGETS = (DEAD_LETTERS, DELETION_POLICY, DELIVERY, MAX_PER_SECOND, MAX_IN_FLIGHT_ANNOTATION)
+ON_TRIGGERS = (*_ON_TARGETS, DELIVERY_ORDER, KAFKA_ORDER, GIVE_UP)
+ON_SOURCES = (*_ON_TARGETS, DELIVERY_SPEC)
+# Those of other Broker classes, such as kafka.eventing.knative.dev/.
+_OTHER_CLASS = re.compile(r"[a-z0-9-]+\.eventing\.knative\.dev/.+")
+_HISTORY_SECONDS = (600, 31 * 86400)
 MAX_IN_FLIGHT = 10_000
 _RATES = (0.01, 100_000)
 _CHOICES = {
@@ -71,6 +82,20 @@ def delivery_spec_of(source: Object) -> DeliverySpec | None:
         return None
 
 
+def history_of(broker: Broker) -> int:
+    """In seconds. 0 if the annotation is absent or wrong."""
+    with suppress(ValueError, OverflowError):
+        seconds, (least, most) = parse_duration(_word(broker, HISTORY)[:40]), _HISTORY_SECONDS
+        return int(seconds) if least <= seconds <= most else 0
+    return 0
+
+
+def warn_of_other_classes(review: Review[Any]) -> Iterator[str]:
+    for name in review.object.metadata.annotations:
+        if _OTHER_CLASS.fullmatch(name) and name not in ON_TRIGGERS:
+            yield f"the annotation {name[:150]} is another Broker class's, and has no effect here"
+
+
 def retains(obj: Object) -> bool | None:
     """None if the object has no deletion policy. A misspelt policy retains, so that a typing error loses nothing."""
     policy = _word(obj, DELETION_POLICY)
@@ -95,6 +120,10 @@ def validate_annotations(owner: Object) -> Iterator[FieldError]:
         fix = "takes up to 100 handles from the Trigger's condition Delivering, such as 3fa9c2d1"
         yield FieldError(annotation_path(GIVE_UP), fix)
     if isinstance(owner, Broker):
+        if HISTORY in annotations and not history_of(owner):
+            yield FieldError(
+                annotation_path(HISTORY), "must be from 10m to 31d, Pub/Sub's limit, such as 72h"
+            )
         for name in filter(annotations.__contains__, _ONLY_ON_TRIGGERS):
             yield FieldError(annotation_path(name), "has no effect on a Broker; put it on the Triggers")
         return

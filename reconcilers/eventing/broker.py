@@ -1,17 +1,22 @@
 """broker-controller: a Broker's queue and dead letters, its entry in the targets-config, and its address."""
 
+import time
+from contextlib import suppress
+
 from reconcilers.api import (
     Address,
     Claim,
     CloudResource,
     Context,
     Descriptor,
+    Failed,
     Lease,
     Reference,
     Stalled,
     read_replica,
 )
 from reconcilers.eventing.admission import BROKER_ADMISSION
+from reconcilers.eventing.annotations import history_of
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
 from reconcilers.eventing.deadletters.service import dead_letter_service
 from reconcilers.eventing.destinations import (
@@ -23,6 +28,7 @@ from reconcilers.eventing.destinations import (
     reference_to,
     resolve_dead_letter,
 )
+from reconcilers.eventing.history.service import event_service
 from reconcilers.eventing.next_steps import NEXT_STEPS
 from reconcilers.eventing.policies.controller import (
     POLICIES_READY,
@@ -33,7 +39,14 @@ from reconcilers.eventing.policies.controller import (
 from reconcilers.eventing.queues import specs
 from reconcilers.eventing.queues.admin import PERMISSIONS
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.queues.retention import RETENTION_READS, provide, release, retention_of
+from reconcilers.eventing.queues.retention import (
+    RETENTION_READS,
+    may_take_over,
+    provide,
+    release,
+    retention_of,
+)
+from reconcilers.eventing.queues.specs import QueueSpec, Retention
 from reconcilers.eventing.reports.backlogs import backlogs
 from reconcilers.eventing.reports.delivery_health import (
     ACCEPTING,
@@ -61,7 +74,7 @@ async def claim(ctx: Context, broker: Broker) -> Claim:
 
 async def reconcile(ctx: Context, broker: Broker) -> None:
     config, retention = ctx.use(routing), await retention_of(ctx, broker)
-    queue = await provide(ctx, specs.inlet_queue(broker), retention, config.queue(broker))
+    queue = await provide(ctx, await _inlet_queue(ctx, broker, retention), retention, config.queue(broker))
     routed = config.dead_letter_queue(broker.key)
     dead_letters = await provide_dead_letters(ctx, specs.dead_letter_queue(broker), retention, routed)
     ctx.use(dead_letter_census).report(ctx, dead_letters, "")
@@ -85,10 +98,22 @@ async def reconcile(ctx: Context, broker: Broker) -> None:
 async def finalize(ctx: Context, broker: Broker) -> None:
     retention = await retention_of(ctx, broker, fresh=True)
     await stored(ctx, ctx.use(routing).remove_broker(broker))
-    for spec in (specs.dead_letter_queue(broker), specs.inlet_queue(broker)):
+    for spec in (specs.dead_letter_queue(broker), await _inlet_queue(ctx, broker, retention)):
         await release(ctx, spec, retention)
     for health in (ctx.use(delivery_health), ctx.use(dead_letter_census)):
         health.forget(broker.metadata.uid)
+
+
+async def _inlet_queue(ctx: Context, broker: Broker, retention: Retention) -> QueueSpec:
+    """A history goes on from where that of its queue began, also if the queue is taken over."""
+    provision, stored_label = ctx.use(provisioner), ""
+    # If there is no list, `provide` says so.
+    with suppress(Failed):
+        await provision.wait_listed(ctx)
+    for each in provision.index.named_like(specs.inlet_queue(broker))[:1]:
+        if each.owner == broker.metadata.uid or may_take_over(each, each.cluster, retention.namespace_uid):
+            stored_label = each.history
+    return specs.inlet_queue(broker, specs.history_label(history_of(broker), stored_label, time.time()))
 
 
 def _cloud_resources(broker: Broker) -> list[CloudResource]:
@@ -171,7 +196,15 @@ BROKER = Descriptor(
     ),
     reads_any=True,
     writes=(*ROUTING_WRITES, *RESOLVING_WRITES),
-    shared=(provisioner, routing, delivery_health, backlogs, dead_letter_census, dead_letter_service),
+    shared=(
+        provisioner,
+        routing,
+        delivery_health,
+        backlogs,
+        dead_letter_census,
+        dead_letter_service,
+        event_service,
+    ),
     sections=(POLICY,),
     settings=SETTINGS,
     admission=BROKER_ADMISSION,

@@ -83,7 +83,7 @@ KEEP_DEAD_LETTERS = Setting(
 BACKLOG_SECONDS = Setting(
     "PILOTHOUSE_BACKLOG_SECONDS",
     "60",
-    "How often the queues' backlogs are read from Cloud Monitoring. 0 never reads them.",
+    "How often the backlogs of busy queues are read from Cloud Monitoring. 0 never reads them.",
     parse_count,
 )
 

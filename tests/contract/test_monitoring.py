@@ -34,6 +34,10 @@ async def test_backlog_shows_under_the_subscriptions_id_with_its_age(monitoring,
     assert ages[id].value <= time.time() - published + 60, "the age is in seconds"
     assert published - 60 < counts[id].time < time.time() + 60
     assert list(await monitoring.newest(METRICS + "num_undelivered_messages", "subscription_id", id)) == [id]
+    named = await monitoring.newest(
+        METRICS + "num_undelivered_messages", "subscription_id", [id, target.new_id()]
+    )
+    assert list(named) == [id]
 
 
 async def test_prefix_that_nothing_has_gives_nothing_and_an_unknown_metric_an_error(monitoring, target):

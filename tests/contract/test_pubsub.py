@@ -6,7 +6,10 @@ from msgspec.structs import replace
 
 from dataplane.cloudevents.messages import MAX_BATCH_BYTES
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
+from reconcilers.eventing.deadletters.letters import Result, Selection
+from reconcilers.eventing.deadletters.reader import LetterReader
 from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic
+from reconcilers.eventing.queues.browser import Limits, QueueBrowser, published
 from tests.contract.cleaning import listed
 from tests.contract.target import until
 
@@ -273,3 +276,46 @@ async def test_a_key_stays_with_the_stream_that_holds_it_and_comes_again_from_wh
         while not {b"3", b"other"} <= set(seen):
             seen.append((await second.take()).message.data)
     assert [each for each in dict.fromkeys(seen) if each != b"other"] == [b"1", b"2", b"3"]
+
+
+async def test_dead_letters_are_listed_whole_shown_and_replayed(admin, queues, target):
+    (topic, name), (retry_topic, retry) = (
+        await queues.new_queue(enable_exactly_once_delivery=True),
+        await queues.new_queue(),
+    )
+    await queues.publish(topic, b"a", b"b", b"c")
+
+    def reader(**selection):
+        return LetterReader(admin, name, None, Selection(**selection), Limits(seconds=target.seconds))
+
+    async def all_three():
+        return (found := await reader().list(10, content=True)).total == 3 and found
+
+    listing = await until(all_three, target.seconds)
+    assert listing.complete, listing.problem
+    keys = {each.content.data: each.key for each in listing.letters}
+    assert await reader(key=keys[b"b"]).replay(lambda _: retry_topic) == Result(1, True)
+    assert [each.message.data for each in await queues.pull(retry)] == [b"b"]
+    assert await reader().purge() == Result(2, True), "what was replayed stays away"
+    assert await until(QueueBrowser(admin, name, Limits()).is_empty, target.seconds)
+
+
+async def test_new_subscription_seeks_back_into_what_its_topic_retains(admin, queues, target):
+    id = target.new_id()
+    await admin.create_topic(Topic(id, {}, retention=31 * DAY))
+    await admin.create_subscription(Subscription(id, {}, id))
+    name, times = queues.pubsub.subscription(id), {}
+    for data in (b"early", b"late"):
+        await queues.publish(queues.pubsub.topic(id), data)
+        (received,) = await queues.pull(name)
+        await queues.call("Acknowledge", subscription=name, ack_ids=[received.ack_id])
+        times[data] = published(received.message)
+        await asyncio.sleep(0.01)
+    found = []
+
+    async def note(message):
+        found.append(message.data)
+
+    browser = QueueBrowser(admin, id, Limits(seconds=target.seconds))
+    assert await browser.read_history(times[b"late"] - 0.001, times[b"late"] + 0.001, note)
+    assert found == [b"late"]

@@ -56,6 +56,8 @@ class Admin(Emulator):
         self.subscriptions: dict[str, Any] = {}
         self.snapshots: dict[str, _Snapshot] = {}
         self._attached: dict[str, set[str]] = {}
+        # What the topics with a retention keep.
+        self._histories: dict[str, deque[Stored]] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._sizes: Counter[tuple[str, str]] = Counter()
         self._admin_calls: deque[float] = deque()
@@ -131,11 +133,13 @@ class Admin(Emulator):
         stored = self._topic(request.topic.name)
         topic = rules.updated(stored, request.topic, request.update_mask, rules.TOPIC_MUTABLE)
         rules.check_topic(topic)
+        self._history(topic.name)
         self.topics[topic.name] = topic
         return topic
 
     def _delete_topic(self, name: str) -> Empty:
         self._topic(name)
+        self._histories.pop(name, None)
         for subscription in self._attached.pop(name):
             self.subscriptions[subscription].topic = DELETED_TOPIC
         return self._forget(self.topics, name)
@@ -147,7 +151,7 @@ class Admin(Emulator):
         self._attached[subscription.topic].add(subscription.name)
         changed, dice = threading.Condition(self.lock), Dice(self.unkindness, subscription.name)
         backlog = OrderedBacklog if subscription.enable_message_ordering else Backlog
-        self._backlogs[subscription.name] = backlog(subscription, changed, self.now, dice)
+        self._backlogs[subscription.name] = backlog(subscription, changed, self.now, dice, self._retention_of)
         return subscription
 
     def _update_subscription(self, request: Any) -> Any:
@@ -183,13 +187,37 @@ class Admin(Emulator):
         return self._forget(self.snapshots, _find(self.snapshots, request.snapshot, "snapshots").name)
 
     def _seek(self, request: Any) -> Any:
-        if not request.snapshot:
-            raise Refusal(Code.UNIMPLEMENTED, "The emulator seeks only to a snapshot.")
+        if request.HasField("time"):
+            return self._seek_to_time(self._subscription(request.subscription), request.time.ToNanoseconds())
         snapshot = _find(self.snapshots, request.snapshot, "snapshots")
         if snapshot.topic != self._subscription(request.subscription).topic:
             raise Refusal(Code.FAILED_PRECONDITION, "The snapshot is of another topic.")
         self._backlogs[request.subscription].replace(snapshot.messages)
         return raw("SeekResponse")()
+
+    def _seek_to_time(self, subscription: Any, nanoseconds: int) -> Any:
+        backlog = self._backlogs[subscription.name]
+        retained = {
+            each.message.message_id: each for each in (*self._history(subscription.topic), *backlog.stored())
+        }
+        later = (
+            each
+            for _, each in sorted(retained.items())
+            if each.message.publish_time.ToNanoseconds() >= nanoseconds
+        )
+        backlog.replace(list(later))
+        return raw("SeekResponse")()
+
+    def _history(self, topic: str) -> deque[Stored]:
+        """Without what has run out."""
+        seconds = self._retention_of(topic)
+        history = self._histories.setdefault(topic, deque())
+        while history and (not seconds or history[0].published < self.now() - seconds):
+            history.popleft()
+        return history
+
+    def _retention_of(self, topic: str) -> float:
+        return rules.seconds(self.topics[topic].message_retention_duration) if topic in self.topics else 0
 
     def _list_topics(self, request: Any) -> Any:
         names, token = _page(_in_project(self.topics, request.project), request)

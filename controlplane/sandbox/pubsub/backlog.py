@@ -50,8 +50,14 @@ class Backlog:
     """The caller holds the lock of `changed`. `settings` is the Subscription."""
 
     def __init__(
-        self, settings: Any, changed: threading.Condition, now: Callable[[], float], dice: Dice
+        self,
+        settings: Any,
+        changed: threading.Condition,
+        now: Callable[[], float],
+        dice: Dice,
+        topic_retention: Callable[[str], float],
     ) -> None:
+        self._topic_retention = topic_retention
         self.settings = settings
         self.changed = changed
         self.dice = dice
@@ -83,7 +89,11 @@ class Backlog:
         self.add(messages)
 
     def expire(self) -> None:
-        oldest = self._now() - seconds(self.settings.message_retention_duration)
+        retention = (
+            seconds(self.settings.message_retention_duration),
+            self._topic_retention(self.settings.topic),
+        )
+        oldest = self._now() - max(retention)
         for entry in list(itertools.takewhile(lambda each: each.published < oldest, self._entries.values())):
             self._end_lease(entry)
             self._remove(entry)

@@ -180,6 +180,8 @@ class PubSubEmulator(Admin):
         stored = list(map(Stored, request.messages, itertools.repeat(self.now())))
         for subscription in self._attached[request.topic]:
             self._backlogs[subscription].add(stored)
+        if self._retention_of(request.topic):
+            self._history(request.topic).extend(stored)
         for snapshot in self.snapshots.values():
             if snapshot.topic == request.topic:
                 snapshot.messages.extend(stored)

@@ -44,7 +44,9 @@ class Details:
         answer: V | None = await asyncio.shield(asking)
         return answer
 
-    async def call(self, replica: Replica, method: str, path: str, shape: type[V], seconds: float) -> V:
+    async def call(
+        self, replica: Replica, method: str, path: str, shape: type[V], seconds: float, body: bytes = b""
+    ) -> V:
         """One request to `/detail/PATH`. Raises Refusal, with the replica's own words if it refused."""
         url, headers = (
             f"http://{replica.report.address}/detail/{path}",
@@ -53,7 +55,7 @@ class Details:
         deadline = aiohttp.ClientTimeout(total=seconds)
         try:
             async with self._session.request(
-                method, url, headers=headers, timeout=deadline, allow_redirects=False
+                method, url, data=body or None, headers=headers, timeout=deadline, allow_redirects=False
             ) as response:
                 body = await response.read()
             if response.status == 200:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ class Selection(Value, frozen=True):
     newer_than: float = 0
     # In RFC 3339, such as a listing's `read`. The default is the present.
     before: str = ""
+    # Likewise, the earliest.
+    since: str = ""
 
 
 class Content(Value, frozen=True):
@@ -152,6 +155,7 @@ def selects(selection: Selection, message: Message, key: str, before: float) -> 
     return (
         selection.key in ("", key)
         and age > selection.older_than
+        and (not selection.since or published(message) >= parse_time(selection.since))
         and (not selection.newer_than or age <= selection.newer_than)
         and all(attributes.get(name) == value for name, value in wanted if value)
     )
@@ -171,7 +175,7 @@ def describe(message: Message, with_content: bool) -> DeadLetter:
         status=failure.status,
         error=failure.error,
         size=len(message.data),
-        content=_content(message) if with_content else None,
+        content=content_of(message) if with_content else None,
     )
 
 
@@ -181,12 +185,27 @@ def as_replayed(message: Message, now: float) -> dict[str, str]:
     return fields | {_NOTES: f"[{int(now)}]"}
 
 
+def is_requeued(message: Message) -> bool:
+    """Whether a message in a Broker's topic is a copy, which the data plane made for Triggers that it did not know."""
+    return bool(_notes_on(message).key)
+
+
+def as_from_history(message: Message, mark: dict[str, str], matched: bool) -> dict[str, str]:
+    """The attributes of a Broker's event for one Trigger's queue. Unless `matched`, the data plane matches it first."""
+    fields = (
+        as_replayed(message, 0) | mark | {_NOTES: f"[{int(time.time())},0,0,0,{str(not matched).lower()}]"}
+    )
+    # Ingress has left room for these two, but what is optional may have filled it.
+    optional = [key for key in fields if not key.startswith("ce-") and key not in ("Content-Type", _NOTES)]
+    return {key: value for key, value in fields.items() if len(fields) <= 100 or key not in optional}
+
+
 def counted(number: int, noun: str = "dead letter") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _content(message: Message) -> Content:
-    fields, data, answer = dict(message.attributes), message.data, b""
+def content_of(message: Message, *, with_data: bool = True) -> Content:
+    fields, data, answer = dict(message.attributes), message.data if with_data else b"", b""
     attributes = {
         key[3:]: value for key, value in fields.items() if key[:3] == "ce-" and key != "ce-kgcphops"
     }

@@ -172,18 +172,33 @@ async def dispose(
     what: str = "dead letter",
 ) -> Result:
     """Runs `act` between two Events, which `record` stores from a reason and a message."""
-    given = {
-        name: value for name, value in msgspec.to_builtins(selection).items() if value and name != "before"
-    }
-    which = f" ({urlencode(given)})" if given else ""
-    try:
-        # First, so that nothing is destroyed unseen if this process dies meanwhile.
-        await record(f"{action.title()}Requested", f"{user} asked to {action} {what}s{which}")
-    except ApiError as error:
-        status = error.status if error.status in (401, 403) else 503
-        raise Refused(status, f"nothing was {action.done}, because no Event could be left: {error}") from None
+    await record_first(
+        record, f"{action.title()}Requested", f"{user} asked to {action} {what}s", action.done, selection
+    )
     result = await act()
     with contextlib.suppress(ApiError):
         reason = f"{what.title().replace(' ', '')}s{action.done.title()}"
-        await record(reason, f"{user} {action.done} {counted(result.count, what)}{which}")
+        await record(reason, f"{user} {action.done} {counted(result.count, what)}{_in_words(selection)}")
     return result
+
+
+async def record_first(
+    record: Callable[[str, str], Awaitable[None]],
+    reason: str,
+    message: str,
+    done: str,
+    selection: Selection | None = None,
+) -> None:
+    """Before the deed, so that none goes unseen if this process dies meanwhile. Raises Refused."""
+    try:
+        await record(reason, message + _in_words(selection or Selection()))
+    except ApiError as error:
+        status = error.status if error.status in (401, 403) else 503
+        raise Refused(status, f"nothing was {done}, because no Event could be left: {error}") from None
+
+
+def _in_words(selection: Selection) -> str:
+    given = {
+        name: value for name, value in msgspec.to_builtins(selection).items() if value and name != "before"
+    }
+    return f" ({urlencode(given, safe=':/')})" if given else ""

@@ -5,8 +5,8 @@ the replica's detail token and checks no user's rights: the caller does that.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Literal
 from weakref import WeakValueDictionary
 
@@ -41,6 +41,19 @@ class Call(Selection, frozen=True, kw_only=True):
     digest: str = ""
 
 
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turns what went wrong into the route's answer."""
+    try:
+        yield
+    except ValueError as error:
+        raise ApiError(400, f"the request is not valid: {error}") from None
+    except Refused as refusal:
+        raise ApiError(refusal.status, str(refusal)) from None
+    except PubSubError as error:
+        raise ApiError(503, str(error)) from None
+
+
 class Service:
     def __init__(self, env: Environment) -> None:
         self._provision = env.use(provisioner)
@@ -49,20 +62,14 @@ class Service:
         self._turns = asyncio.Semaphore(_MAX_CALLS)
         self._by_namespace: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def answer(self, query: Mapping[str, str]) -> Listing | Result:
-        try:
+    async def answer(self, query: Mapping[str, str], _: bytes) -> Listing | Result:
+        with refusing():
             call = msgspec.convert(dict(query), Call, strict=False)
-            async with self._turn(call.namespace):
+            async with self.turn(call.namespace):
                 return await self._act(call)
-        except (msgspec.ValidationError, ValueError) as error:
-            raise ApiError(400, f"the selection is not valid: {error}") from None
-        except Refused as refusal:
-            raise ApiError(refusal.status, str(refusal)) from None
-        except PubSubError as error:
-            raise ApiError(503, str(error)) from None
 
     @asynccontextmanager
-    async def _turn(self, namespace: str) -> AsyncIterator[None]:
+    async def turn(self, namespace: str) -> AsyncIterator[None]:
         own = self._by_namespace.setdefault(namespace, asyncio.Semaphore(_MAX_CALLS_A_NAMESPACE))
         async with AsyncExitStack() as stack:
             try:
@@ -70,7 +77,7 @@ class Service:
                     for turns in (own, self._turns):
                         await stack.enter_async_context(turns)
             except TimeoutError:
-                raise Refused(429, "too many others are reading dead letters: try again shortly") from None
+                raise Refused(429, "too many others are reading queues: try again shortly") from None
             yield
 
     async def _act(self, call: Call) -> Listing | Result:

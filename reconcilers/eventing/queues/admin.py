@@ -39,6 +39,8 @@ class Topic(Value, frozen=True):
     id: str
     labels: dict[str, str]
     regions: tuple[str, ...] = ()
+    # For how many seconds it keeps every message, acknowledged or not.
+    retention: int = 0
 
 
 class Subscription(Value, frozen=True):
@@ -168,6 +170,8 @@ class PubSubAdmin:
 
     def _topic_message(self, topic: Topic) -> Any:
         message = message_type("Topic")(name=self.pubsub.topic(topic.id), labels=topic.labels)
+        if topic.retention:
+            message.message_retention_duration.seconds = topic.retention
         if topic.regions:
             message.message_storage_policy.allowed_persistence_regions.extend(topic.regions)
         return message
@@ -217,7 +221,12 @@ def is_ours(id: str) -> bool:
 
 def _topic(message: Any) -> Topic:
     regions = tuple(sorted(message.message_storage_policy.allowed_persistence_regions))
-    return Topic(message.name.rpartition("/")[2], dict(message.labels), regions)
+    return Topic(
+        message.name.rpartition("/")[2],
+        dict(message.labels),
+        regions,
+        message.message_retention_duration.seconds,
+    )
 
 
 @asynccontextmanager

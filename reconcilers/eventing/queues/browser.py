@@ -9,17 +9,21 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
+
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.cloud.pubsub import message_type
 from reconcilers.eventing.queues.admin import LOST_TOPIC, PubSubAdmin, Subscription
-from reconcilers.eventing.queues.specs import CURSOR_PREFIX, DAY, namespace_in
+from reconcilers.eventing.queues.specs import ALIVE_UNTIL, CURSOR_PREFIX, DAY, namespace_in
 
 SNAPSHOT_SECONDS = 7 * DAY
+# A reader that has been silent this long is taken to be dead, and the manager deletes its subscription.
+CURSOR_SECONDS = 120
 _BATCH = 1000
 _MAX_PUBLISH_BYTES = 9_000_000
 # Google says that a seek has taken full effect after a minute.
@@ -97,32 +101,63 @@ class QueueBrowser:
 
     async def read(self, visit: Callable[[Message, float], None]) -> Reading:
         """Calls `visit` once for each message, with the reading's `as_of`. Nothing is removed."""
-        seen: set[str] = set()
 
-        def note(batch: Sequence[Message], as_of: float) -> None:
-            for each in batch:
-                if each.message_id not in seen and published(each) < as_of:
-                    seen.add(each.message_id)
-                    visit(each, as_of)
+        async def note(message: Message) -> None:
+            visit(message, as_of)
 
         began = False
         try:
-            async with self._cursor() as (cursor, as_of, oldest):
-                began = True
-                whole = oldest >= as_of or await self._read_cursor(cursor, as_of, oldest, note, seen)
-                return Reading(as_of, "" if whole else "the reading was ended before it had seen all")
+            if (topic := (await self._admin.get_subscription(self.id)).topic) == LOST_TOPIC:
+                raise PubSubError("FAILED_PRECONDITION", "the topic is gone")
+            async with self._cursor(topic) as cursor:
+                as_of = await self.oldest(cursor)
+                async with self._snapshot(self.id) as (snapshot, oldest):
+                    if oldest >= as_of:
+                        return Reading(as_of, "")
+                    await self._admin.request("Seek", cursor, subscription=cursor, snapshot=snapshot)
+                    began = True
+                    whole = await self._read_cursor(cursor, as_of, oldest + 1, note)
+                    return Reading(as_of, "" if whole else "the reading was ended before it had seen all")
         except PubSubError as error:
             if began or error.code not in _NO_CURSOR:
                 raise
             doubt = _NO_CURSOR[error.code]
 
         async def look(batch: Sequence[Message]) -> Sequence[Message]:
-            note(batch, as_of)
+            for each in batch:
+                if published(each) < as_of:
+                    visit(each, as_of)
             return ()
 
         as_of = time.time()
         await self.take(look, patience=self._limits.quiet)
         return Reading(as_of, doubt)
+
+    async def read_history(
+        self, since: float, before: float, visit: Callable[[Message], Awaitable[None]]
+    ) -> bool:
+        """Calls `visit` once for each message of those times that the queue's topic retains. True if that was all."""
+        async with self._cursor(self.id) as cursor:
+            sought = await self.oldest(cursor)
+            moment = {"seconds": int(since), "nanos": int(since % 1 * 1e6) * 1000}
+            await self._admin.request("Seek", cursor, subscription=cursor, time=moment)
+            return await self._read_cursor(cursor, before, sought, visit)
+
+    async def follow(self) -> AsyncGenerator[list[Message]]:
+        """What is published to the queue's topic, each message once, in batches. The first, empty, marks the start."""
+        seen: LRUCache[str, bool] = LRUCache(20 * _BATCH)
+        async with self._cursor(self.id) as cursor:
+            yield []
+            while True:
+                batch = await self._pull(cursor)
+                await self._acknowledge(cursor, batch)
+                fresh = {
+                    each.message.message_id: each.message
+                    for each in batch
+                    if each.message.message_id not in seen
+                }
+                seen.update(dict.fromkeys(fresh, True))
+                yield sorted(fresh.values(), key=published)
 
     async def take(
         self,
@@ -137,6 +172,7 @@ class QueueBrowser:
         seen: set[str] = set()
         chosen: set[str] = set()
         held: list[str] = []
+        began = time.time()
         patience, news = patience or self._limits.patience, time.monotonic()
         try:
             while not self.ended and time.monotonic() - news < patience and len(seen) < self._limits.messages:
@@ -149,6 +185,8 @@ class QueueBrowser:
                 await self._set_deadline(ack_ids, 60)
                 if fresh:
                     chosen.update(each.message_id for each in await choose(list(fresh.values())))
+                # What is published meanwhile would keep us here for ever.
+                if any(published(each) < began for each in fresh.values()):
                     news = time.monotonic()
                 going = [each for each in batch if each.message.message_id in chosen]
                 if await self._acknowledge(self.id, going):
@@ -163,12 +201,16 @@ class QueueBrowser:
         finally:
             await self._give_back(held)
 
-    async def publish(self, topic: str, messages: Sequence[tuple[bytes, dict[str, str]]]) -> None:
+    async def publish(
+        self, topic: str, messages: Sequence[tuple[bytes, dict[str, str]]], ordering_key: str = ""
+    ) -> None:
         """At most a thousand, each as its data and its attributes."""
         batches: list[list[Any]] = []
         size = math.inf
         for data, attributes in messages:
-            message = message_type("PubsubMessage")(data=data, attributes=attributes)
+            message = message_type("PubsubMessage")(
+                data=data, attributes=attributes, ordering_key=ordering_key
+            )
             if (size := size + message.ByteSize()) > _MAX_PUBLISH_BYTES:
                 batches.append([])
                 size = message.ByteSize()
@@ -177,47 +219,53 @@ class QueueBrowser:
             await self._call("Publish", topic=self._admin.pubsub.topic(topic), messages=batch)
 
     async def _read_cursor(
-        self,
-        cursor: str,
-        as_of: float,
-        oldest: float,
-        note: Callable[[Sequence[Message], float], None],
-        seen: set[str],
+        self, cursor: str, before: float, sought: float, visit: Callable[[Message], Awaitable[None]]
     ) -> bool:
-        began = news = time.monotonic()
+        """A cursor that a seek has not reached yet looks empty. A message from before `sought` shows that it has."""
+        seen: set[str] = set()
+        began, news = time.time(), time.monotonic()
         first, asked = math.inf, -math.inf
         while not self.ended and time.monotonic() - news < self._limits.patience:
             batch = await self._pull(cursor)
-            note([each.message for each in batch], as_of)
+            # At once, as `visit` may outlast the deadline. Nothing is lost if we die: the cursor is ours alone.
+            await self._acknowledge(cursor, batch)
+            for message in (each.message for each in batch):
+                first = min(first, published(message))
+                if message.message_id not in seen and published(message) < before:
+                    seen.add(message.message_id)
+                    await visit(message)
             if len(seen) > self._limits.messages:
                 break
-            await self._acknowledge(cursor, batch)
-            first = min([first, *(published(each.message) for each in batch)])
             now = time.monotonic()
             news = now if batch else news
-            # A cursor that the seek has not reached yet looks empty too.
-            sought = first <= oldest + 1 or now - began > _SEEK_SECONDS
-            if sought and len(batch) < _BATCH and (not batch or now - asked > 0.5):
+            reached = first < sought or time.time() - began > _SEEK_SECONDS
+            if reached and (not batch or now - asked > (0.5 if len(batch) < _BATCH else 5)):
                 asked = now
-                if await self.oldest(cursor) >= as_of:
+                if await self.oldest(cursor) >= before:
                     return True
         return False
 
     @asynccontextmanager
-    async def _cursor(self) -> AsyncIterator[tuple[str, float, float]]:
-        """A subscription that holds what the queue holds, Pub/Sub's present time, and that of the oldest message."""
-        if (topic := (await self._admin.get_subscription(self.id)).topic) == LOST_TOPIC:
-            raise PubSubError("FAILED_PRECONDITION", "the topic is gone")
+    async def _cursor(self, topic: str) -> AsyncIterator[str]:
+        """A subscription of our own. If we are killed the manager deletes it, or else Pub/Sub does in a week."""
         id = self._beside("subscriptions")
+
+        def alive() -> Subscription:
+            labels = {ALIVE_UNTIL: str(int(time.time()) + CURSOR_SECONDS)}
+            return Subscription(id, labels, topic, retention=7 * DAY, ttl=7 * DAY)
+
+        async def stay_alive() -> None:
+            while True:
+                await asyncio.sleep(CURSOR_SECONDS / 4)
+                with suppress(PubSubError):
+                    await self._admin.update_subscription(alive(), ["labels"])
+
+        staying = asyncio.create_task(stay_alive())
         try:
-            # If we are killed, the manager deletes it by the time in its ID, or else Pub/Sub does.
-            await self._admin.create_subscription(Subscription(id, {}, topic, retention=7 * DAY, ttl=7 * DAY))
-            as_of = await self.oldest(id)
-            async with self._snapshot(self.id) as (snapshot, oldest):
-                if oldest < as_of:
-                    await self._admin.request("Seek", id, subscription=id, snapshot=snapshot)
-                yield id, as_of, oldest
+            await self._admin.create_subscription(alive())
+            yield id
         finally:
+            staying.cancel()
             with suppress(PubSubError):
                 await self._admin.delete_subscription(id)
 
@@ -234,7 +282,7 @@ class QueueBrowser:
     def _beside(self, collection: str) -> str:
         """A new name in the queue's project."""
         project = self._admin.pubsub.subscription(self.id).partition("/subscriptions/")[0]
-        id = f"{CURSOR_PREFIX}_{namespace_in(self.id)}_{int(time.time())}_{secrets.token_hex(8)}"
+        id = f"{CURSOR_PREFIX}_{namespace_in(self.id)}_reader_{secrets.token_hex(8)}"
         return f"{project}/{collection}/{id}"
 
     async def _pull(self, id: str) -> Sequence[Any]:

@@ -26,6 +26,7 @@ class StoredQueue(NamedTuple):
     topic: str
     exactly_once: bool
     ungranted: bool
+    history: str
 
     @property
     def lost_topic(self) -> bool:
@@ -48,6 +49,7 @@ def described(subscription: Subscription) -> StoredQueue:
         topic="" if subscription.topic == id else subscription.topic,
         exactly_once=subscription.exactly_once,
         ungranted=specs.UNGRANTED in labels,
+        history=labels.get(specs.HISTORY_LABEL, ""),
     )
 
 

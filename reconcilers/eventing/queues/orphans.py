@@ -29,6 +29,7 @@ from reconcilers.eventing.queues.specs import (
     KEPT_UNTIL,
     OUR_PREFIX,
     OWNER,
+    REPLAY_PREFIX,
     RETAIN,
     namespace_in,
     sources_dead_letter_queue,
@@ -102,6 +103,7 @@ async def _this_clusters(admin: PubSubAdmin, namespaces: tuple[str, ...]) -> dic
         for id, each in labels.items()
         if each.get("cluster") == admin.cluster
         and id.startswith(OUR_PREFIX)
+        and not id.startswith(REPLAY_PREFIX)
         and (not namespaces or each.get("namespace") in namespaces)
     }
 

@@ -27,7 +27,7 @@ from reconcilers.eventing.queues.admin import (
 )
 from reconcilers.eventing.queues.index import QueueIndex, described
 from reconcilers.eventing.queues.quota import Quota
-from reconcilers.eventing.queues.specs import OUR_LABELS, holds_users_messages
+from reconcilers.eventing.queues.specs import HISTORY_LABEL, OUR_LABELS, history_seconds, holds_users_messages
 from reconcilers.eventing.queues.user_topics import UserTopics
 from reconcilers.eventing.settings import QUOTA, REGIONS, VERIFY_SECONDS
 
@@ -133,7 +133,12 @@ class Provisioner:
         self, ctx: Context, condition: str, id: str, labels: dict[str, str], *, routed: bool
     ) -> None:
         """Raises TopicLost if it is gone while its subscription exists, or while events are `routed` to it."""
-        wanted = Topic(id, {**labels, "cluster": self.admin.cluster}, self._regions)
+        wanted = Topic(
+            id,
+            {**labels, "cluster": self.admin.cluster},
+            self._regions,
+            history_seconds(labels.get(HISTORY_LABEL, "")),
+        )
         if id in self._deleting:
             raise Waiting("QueueBeingDeleted", "An earlier queue of this ID is being deleted", after=1)
         if not self._may_differ(ctx, condition, _TOPIC, wanted):
@@ -154,6 +159,9 @@ class Provisioner:
             paths = ["labels"] if _ours(actual) != _ours(wanted) else []
             if wanted.regions and actual.regions != wanted.regions:
                 paths.append("message_storage_policy")
+            # Retention that an admin has set on a topic is left alone.
+            if actual.retention != wanted.retention and HISTORY_LABEL in wanted.labels | actual.labels:
+                paths.append("message_retention_duration")
             if paths:
                 async with _failing_as("TopicConfigUpdateFailed"):
                     await self.admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
@@ -320,7 +328,8 @@ class Provisioner:
     def _fingerprint(self, resource: Topic | Subscription | None) -> int | None:
         """Covers only what we manage, so labels that others add and an organization's regions are no drift."""
         if isinstance(resource, Topic):
-            return hash((_ours(resource), resource.regions if self._regions else ()))
+            retention = resource.retention * (HISTORY_LABEL in resource.labels)
+            return hash((_ours(resource), resource.regions if self._regions else (), retention))
         return hash((_ours(resource), resource.topic, *resource.settings().values())) if resource else None
 
 

@@ -13,7 +13,11 @@ from reconcilers.eventing.types import BROKER_CLASS, DEAD_LETTERS_READY, Broker,
 
 OUR_PREFIX = "cre-"
 # The prefix of a reader's own subscription, which lasts for one reading.
-CURSOR_PREFIX = "cre-cur"
+CURSOR_PREFIX, ALIVE_UNTIL = "cre-cur", "alive_until"
+# Of the subscription whose labels record a replay of history.
+REPLAY_PREFIX = "cre-rpl"
+# On a Broker's queue: how many seconds of history its topic keeps, and since when, as `SECONDS-UNIXTIME`.
+HISTORY_LABEL = "history"
 # In `status.annotations`: the ID of the object's queue and of its dead letters, where the uid does not tell it.
 QUEUE_NOTE, DEAD_LETTERS_NOTE = "pilothouse.dev/queue", "pilothouse.dev/dead-letter-queue"
 
@@ -24,7 +28,7 @@ RETAIN, DISCARD, KEPT_UNTIL = "retain", "discard", "retained_until"
 UNGRANTED = "needs_no_grant"
 OUR_LABELS = (
     *("resource", "namespace", "name", "cluster", "broker_class"),
-    *(OWNER, NAME_HASH, NAMESPACE_UID, INLET, RETAIN, DISCARD, KEPT_UNTIL, UNGRANTED),
+    *(OWNER, NAME_HASH, NAMESPACE_UID, INLET, RETAIN, DISCARD, KEPT_UNTIL, UNGRANTED, HISTORY_LABEL),
 )
 # A source's one condition for the topic and the subscription of its retry queue.
 RETRY_QUEUE_READY = "RetryQueueReady"
@@ -33,6 +37,7 @@ ORDER_READY, ORDER_NOTE = "OrderedQueueReady", "pilothouse.dev/ordered-queue"
 DAY = 86400
 KEPT_SECONDS = 7 * DAY
 
+_HISTORY = re.compile(r"([0-9]+)-([0-9]+)")
 _MAX_ID = 255
 _MAX_BACKOFF = 600.0
 _NOT_IN_A_LABEL = re.compile(r"[^a-z0-9_-]")
@@ -111,10 +116,26 @@ class QueueSpec:
         return labels if retention.policy is Policy.KEEP else {**labels, retention.policy.value: "true"}
 
 
-def inlet_queue(broker: Broker) -> QueueSpec:
-    return QueueSpec(
-        _prefix(broker), _owner(broker), "queue", QUEUE_NOTE, labels={"broker_class": BROKER_CLASS}
-    )
+def inlet_queue(broker: Broker, history: str = "") -> QueueSpec:
+    """`history` is from `history_label`."""
+    labels = {"broker_class": BROKER_CLASS} | ({HISTORY_LABEL: history} if history else {})
+    return QueueSpec(_prefix(broker), _owner(broker), "queue", QUEUE_NOTE, labels=labels)
+
+
+def history_label(seconds: int, stored: str, now: float) -> str:
+    """For a topic that has the label `stored`. A longer history brings nothing back."""
+    if not seconds or seconds == history_seconds(stored):
+        return stored if seconds else ""
+    return f"{seconds}-{int(history_start(stored, now) or now)}"
+
+
+def history_seconds(label: str) -> int:
+    return int(found[1]) if (found := _HISTORY.fullmatch(label)) else 0
+
+
+def history_start(label: str, now: float) -> float:
+    """0 if there is no history."""
+    return max(int(found[2]), now - int(found[1])) if (found := _HISTORY.fullmatch(label)) else 0
 
 
 def retry_queue(target: Object, delivery: Delivery | None = None) -> QueueSpec:

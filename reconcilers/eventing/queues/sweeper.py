@@ -23,7 +23,6 @@ log = structlog.get_logger()
 # After a queue has left the targets-config, replicas may still be writing to it for this long.
 SETTLING_SECONDS = 60
 _RECHECK_SECONDS = 600
-_CURSOR_SECONDS = 3600
 _AT_ONCE = 16
 # Each may hold a batch of 10 MB.
 _EMPTYING_AT_ONCE = 2
@@ -81,7 +80,12 @@ class Sweeper:
     async def _look_after(self, queue: StoredQueue) -> None:
         provision, now = self._provision, time.time()
         if _is_cursor(queue):
-            if (made := specs.name_in(queue.id)).isdecimal() and int(made) < now - _CURSOR_SECONDS:
+            cursor = await provision.get_subscription(queue.id)
+            if (
+                cursor
+                and (until := cursor.labels.get(specs.ALIVE_UNTIL, "")).isdecimal()
+                and int(until) < now
+            ):
                 await provision.delete(queue.id)
         elif not self._is_unused(queue):
             return
@@ -105,7 +109,13 @@ class Sweeper:
 
     def _may_go_when_empty(self, queue: StoredQueue, now: float) -> bool:
         settled = now > queue.until - specs.KEPT_SECONDS + SETTLING_SECONDS and queue.id not in self._settling
-        if queue.policy is Policy.RETAIN or queue.lost_topic or not settled or queue.id in self._not_empty:
+        if (
+            queue.policy is Policy.RETAIN
+            or queue.lost_topic
+            or queue.history
+            or not settled
+            or queue.id in self._not_empty
+        ):
             return False
         # While its Broker's queue is kept, that may hold events for it.
         return (specs.namespace_in(queue.id), queue.inlet) not in self._kept_inlets

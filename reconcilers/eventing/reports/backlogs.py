@@ -1,6 +1,6 @@
 """How many events wait in each queue, and since when. Pub/Sub tells this only through Cloud Monitoring.
 
-The leader reads all queues in two calls, and serves the figures as metrics and to the dashboard.
+The leader reads them, and serves the figures as metrics and to the dashboard.
 """
 
 import asyncio
@@ -13,13 +13,22 @@ from typing import Literal
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from reconcilers.api import Environment, Informer, Key, Namespace, Object, Telemetry, Value
+from reconcilers.api import (
+    Environment,
+    Informer,
+    Key,
+    Lease,
+    Namespace,
+    Object,
+    Telemetry,
+    Value,
+    read_replica,
+)
 from reconcilers.cloud.monitoring import MonitoringError, Point, open_monitoring
 from reconcilers.eventing.queues.index import StoredQueue
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.specs import (
     ORDER_READY,
-    OUR_PREFIX,
     Policy,
     dead_letter_queue_id,
     name_in,
@@ -27,6 +36,9 @@ from reconcilers.eventing.queues.specs import (
     order_queue,
     queue_id,
 )
+from reconcilers.eventing.reports.delivery_health import DATA_PLANE_LEASES
+from reconcilers.eventing.reports.sampler import Sampler
+from reconcilers.eventing.reports.traffic import total, traffic_of
 from reconcilers.eventing.settings import BACKLOG_SECONDS
 from reconcilers.eventing.types import Broker, Trigger
 
@@ -36,7 +48,6 @@ log = structlog.get_logger()
 BACKLOGS = "backlogs"
 BACKLOG_PERMISSION = "monitoring.timeSeries.list"
 SOURCES = "(sources)"
-_METRICS = "pubsub.googleapis.com/subscription/"
 
 QueueRole = Literal["broker", "retry", "dead_letters", "source", "kept"]
 
@@ -99,11 +110,14 @@ class Backlogs:
         brokers: Informer[Broker],
         triggers: Informer[Trigger],
         namespaces: Informer[Namespace],
+        leases: Informer[Lease],
     ) -> None:
         self._env = env
         self._brokers = brokers
         self._triggers = triggers
         self._namespaces = namespaces
+        self._leases = leases
+        self._queued: dict[Key, int] = {}
         self._index = env.use(provisioner).index
         # The queues of each source, by its uid. Its status has no room for them, so its controller keeps this current.
         self.of_sources: dict[str, dict[QueueRole, tuple[Key, str]]] = {}
@@ -155,13 +169,11 @@ class Backlogs:
         # No sample exists yet for a new queue, and a starting leader has better things to do.
         await asyncio.sleep(min(seconds, 15))
         async with open_monitoring(self._env.settings) as monitoring:
+            sampler = Sampler()
             while True:
                 try:
-                    counts, ages = [
-                        await monitoring.newest(_METRICS + name, "subscription_id", OUR_PREFIX)
-                        for name in ("num_undelivered_messages", "oldest_unacked_message_age")
-                    ]
-                    self._take(counts, ages)
+                    await sampler.read(monitoring, {id for _, _, id in self._queues()}, self._stirred())
+                    self._take(sampler.counts, sampler.ages)
                 except MonitoringError as error:
                     if not self._problem:
                         log.warning(
@@ -169,6 +181,17 @@ class Backlogs:
                         )
                     self._by_namespace, self._problem = {}, str(error)
                 await asyncio.sleep(seconds)
+
+    def _stirred(self) -> list[str]:
+        """The queues of whatever the replicas have reported queueing for since the last call."""
+        replicas = filter(None, map(read_replica, self._leases.objects.values()))
+        traffic, before = total(traffic_of(each.report) for each in replicas), self._queued
+        self._queued = {Key(each.namespace, each.name): each.accepted for each in traffic.inlets}
+        for target in traffic.targets:
+            key = Key(target.namespace, target.name if target.inlet else f"{target.kind}/{target.name}")
+            self._queued[key] = self._queued.get(key, 0) + target.retried + target.parked
+        changed = {key for key, number in self._queued.items() if number != before.get(key, 0)}
+        return [id for key, _, id in self._queues() if key in changed]
 
     def _uid_of(self, name: str) -> str | None:
         namespace = self._namespaces.get(Key("", name))
@@ -182,8 +205,9 @@ class Backlogs:
             if id in counts:
                 read[key, role].append(id)
         for ((namespace, name), role), ids in read.items():
-            age = max((ages[id].value for id in ids if id in ages), default=None)
-            backlog = QueueBacklog(name, role, sum(counts[id].value for id in ids), age, counts[ids[0]].time)
+            events = sum(counts[id].value for id in ids)
+            age = max((ages[id].value for id in ids if id in ages), default=None if events else 0)
+            backlog = QueueBacklog(name, role, events, age, counts[ids[0]].time)
             self._by_namespace.setdefault(namespace, []).append(backlog)
 
     def _queues(self) -> Iterator[tuple[Key, QueueRole, str]]:
@@ -206,8 +230,9 @@ async def backlogs(env: Environment) -> AsyncIterator[Backlogs]:
         env.cache.watch(Broker) as brokers,
         env.cache.watch(Trigger) as triggers,
         env.cache.watch(Namespace) as namespaces,
+        env.cache.watch(Lease, env.settings.namespace, labels=DATA_PLANE_LEASES) as leases,
     ):
-        made = Backlogs(env, brokers, triggers, namespaces)
+        made = Backlogs(env, brokers, triggers, namespaces, leases)
         with env.expose(Telemetry(name=BACKLOGS, metrics=made.metrics, detail=made.report)):
             async with asyncio.TaskGroup() as tasks:
                 if seconds := env.settings[BACKLOG_SECONDS]:

@@ -19,6 +19,7 @@ from reconcilers.eventing.admission import (
 )
 from reconcilers.eventing.annotations import (
     DELIVERY_SPEC,
+    ON_SOURCES,
     annotation_path,
     delivery_spec_of,
     validate_annotations,
@@ -204,9 +205,13 @@ PING_ADMISSION = Admission(
     kind=PingSource,
     default=default_ping,
     validate=validate_ping,
+    annotations=ON_SOURCES,
     applies=_knative_eventing_is_absent,
     reads=(Deployment,),
 )
 CLOUD_PUBSUB_ADMISSION = Admission(
-    kind=CloudPubSubSource, default=default_cloud_pubsub, validate=validate_cloud_pubsub
+    kind=CloudPubSubSource,
+    default=default_cloud_pubsub,
+    validate=validate_cloud_pubsub,
+    annotations=ON_SOURCES,
 )

@@ -15,6 +15,7 @@ from reconcilers.runtime.process.serving import Probes
 log = structlog.get_logger()
 
 _DETAILED_KEYS = 500
+_BODY_SECONDS = 10
 
 
 @asynccontextmanager
@@ -40,7 +41,9 @@ async def _answer(manager: Manager, request: Request) -> Response:
     if shared is None or shared.answer is None:
         return text_response(404, "no running controller answers this")
     try:
-        return json_response(await shared.answer(request.query))
+        # Only the holder of the detail token gets this far.
+        body = await request.read(lambda _: None, _BODY_SECONDS)
+        return json_response(await shared.answer(request.query, body))
     except ApiError as refusal:
         return text_response(refusal.status, str(refusal))
 

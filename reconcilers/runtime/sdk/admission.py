@@ -45,6 +45,8 @@ class Admission(Generic[T]):
     default: Callable[[Review[T]], Iterable[Default]] = lambda _: ()
     # What kubectl prints as warnings for an object that is admitted. Keep each under 250 characters.
     warn: Callable[[Review[T]], Iterable[str]] = lambda _: ()
+    # The `pilothouse.dev/` annotations that the kind honours, beside the runtime's. Any other gets a warning.
+    annotations: tuple[str, ...] = ()
     # Whether the object is ours to judge. It may look up objects of the kinds in `reads`.
     applies: Callable[[Review[T], Lookup], Awaitable[bool]] | None = None
     reads: tuple[type[Object], ...] = ()

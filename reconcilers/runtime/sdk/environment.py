@@ -22,8 +22,8 @@ class Telemetry:
     metrics: Callable[[], Iterable[Metric]] = tuple
     # Takes the query of `GET /detail/shared/NAME`, by which the dashboard asks, and returns what to send as JSON.
     detail: Callable[[Mapping[str, str]], object] | None = None
-    # The same for `POST`, for what takes time or changes something. It refuses by raising `ApiError`.
-    answer: Callable[[Mapping[str, str]], Awaitable[object]] | None = None
+    # The same for `POST`, with its body, for what takes time or changes something. It refuses by raising `ApiError`.
+    answer: Callable[[Mapping[str, str], bytes], Awaitable[object]] | None = None
 
 
 class Environment(Protocol):

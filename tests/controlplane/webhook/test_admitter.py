@@ -165,3 +165,32 @@ async def test_quiet_namespace_is_answered_before_the_costly_reviews_that_came_f
 
     await asyncio.gather(*(create("greedy", number) for number in range(20)), create("quiet", 20))
     assert answered.index("quiet") <= 3
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "warning"),
+    [
+        ("pilothouse.dev/histroy", "72h", "the nearest is pilothouse.dev/history"),
+        ("pilothouse.dev/Dead-Letters", "drop", "the nearest is pilothouse.dev/dead-letters"),
+        ("pilothouse.dev/max-in-flight", "5", "has no effect on a Broker"),
+        ("kafka.eventing.knative.dev/external.topic", "orders", "another Broker class's"),
+        ("pilothouse.dev/history", "31d", None),
+        ("pilothouse.dev/paused", "true", None),
+        ("example.com/history", "any", None),
+    ],
+)
+async def test_an_annotation_that_would_be_ignored_is_admitted_with_a_warning(
+    admitter, annotation, value, warning
+):
+    document = broker("orders")
+    document["metadata"]["annotations"][annotation] = value
+    response = await admitter.validate(request(document))
+    assert response.allowed
+    assert [warning in each for each in response.warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("value", ["32d", "9m", "forever", "", "9" * 60 + "h"])
+async def test_a_history_that_pubsub_cannot_keep_is_refused(admitter, value):
+    document = broker("orders")
+    document["metadata"]["annotations"]["pilothouse.dev/history"] = value
+    assert await wrong_fields(admitter, document) == ["metadata.annotations[pilothouse.dev/history]"]

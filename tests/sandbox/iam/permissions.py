@@ -59,6 +59,6 @@ def needs(api: str, method: str, request: Any) -> list[Need]:
         found.append(Need("pubsub.topics.attachSubscription", request.topic))
     if method == "CreateSnapshot":
         found.append(Need("pubsub.subscriptions.consume", request.subscription))
-    if method == "Seek":
+    if method == "Seek" and request.snapshot:
         found.append(Need("pubsub.snapshots.seek", request.snapshot))
     return found
