@@ -14,7 +14,6 @@ from contextlib import suppress
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.waiting import eventually
 from tests.dataplane.rig import event_headers, running
-from tests.faults.events import _manage
 
 ORDERED = {"pilothouse.dev/delivery-order": "ordered"}
 _SENDERS, _REPLICAS = 20, 3
@@ -92,6 +91,10 @@ class OrderStorm:
 
     def _lost(self):
         return sum(count - len(self.handled[key]) for key, count in self.sent.items())
+
+
+def _manage(*args, env, sandbox):
+    return sandbox.run(*args, env=env)
 
 
 def main():

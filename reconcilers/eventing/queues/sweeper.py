@@ -60,9 +60,8 @@ class Sweeper:
         }
         async with asyncio.TaskGroup() as tasks:
             for queue in self._provision.index:
-                kept = (
-                    queue.until and queue.cluster == self._provision.admin.cluster and queue.id not in routed
-                )
+                kept = queue.until and queue.cluster == self._provision.admin.cluster
+                kept = kept and (queue.id not in routed or not queue.exactly_once)
                 watched = not namespaces or specs.namespace_in(queue.id) in namespaces
                 if watched and (kept or _is_cursor(queue)):
                     await self._turns.acquire()
@@ -89,12 +88,12 @@ class Sweeper:
                 await provision.delete(queue.id)
         elif not self._is_unused(queue):
             return
+        elif not queue.exactly_once and queue.until > now:
+            await provision.keep(queue.id)  # an earlier release retained it, with seven days of retention
         elif heir := self._heir(queue):
             await self._hand_over(queue, heir)
         elif queue.until < now:
             await self._expire(queue)
-        elif not queue.exactly_once:
-            await provision.keep(queue.id)  # an earlier release retained it, with seven days of retention
         elif self._may_go_when_empty(queue, now):
             if not await QueueBrowser(provision.admin, queue.id, _EMPTYING).is_empty():
                 self._not_empty[queue.id] = True
