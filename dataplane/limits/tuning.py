@@ -45,6 +45,8 @@ class Ingress(Struct, frozen=True):
 class Identity(Struct, frozen=True):
     # A watch that has died in silence is noticed after about this long.
     watch_seconds: int = 20
+    # Reading a page holds up events, and the allocator keeps the memory that the largest one took.
+    page_size: int = 100
     new_pod_seconds: Annotated[float, Limit("The wait for a new pod's address to be reported", "401")] = 3
     # How long a token's review stands, how long its holder waits for the next, and the pause after a bad one.
     token_seconds: float = 60

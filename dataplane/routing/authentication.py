@@ -4,10 +4,11 @@ import asyncio
 import base64
 import hashlib
 import ipaddress
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar, NamedTuple
 
 import msgspec
@@ -62,12 +63,24 @@ class Pod(Object, frozen=True):
     status: _PodStatus = _PodStatus()
 
 
+_NO_METADATA = ObjectMeta()
+
+
 def _slim(pod: Pod) -> Pod:
     old = pod.metadata
-    kept = ObjectMeta(
-        old.name, "", old.namespace, old.uid, old.resource_version, deletion_timestamp=old.deletion_timestamp
+    kept = replace(
+        _NO_METADATA,
+        name=old.name,
+        namespace=sys.intern(old.namespace),
+        resource_version=old.resource_version,
+        deletion_timestamp=old.deletion_timestamp,
     )
     return replace(pod, metadata=kept)
+
+
+@lru_cache(maxsize=4096)
+def _sender(namespace: str, account: str) -> Sender:
+    return Sender(subject_of(namespace, account or "default"), namespace)
 
 
 class Pods:
@@ -75,7 +88,14 @@ class Pods:
 
     def __init__(self, client: Client, numbers: tuning.Identity) -> None:
         running = "status.phase!=Succeeded,status.phase!=Failed"
-        self.watch = Informer(client, Pod, fields=running, reduce=_slim, watch_seconds=numbers.watch_range)
+        self.watch = Informer(
+            client,
+            Pod,
+            fields=running,
+            reduce=_slim,
+            watch_seconds=numbers.watch_range,
+            page_size=numbers.page_size,
+        )
         self.watch.subscribe(self._take)
         self._numbers = numbers
         self._by_address: dict[str, list[Pod]] = {}
@@ -90,8 +110,7 @@ class Pods:
             ]
             if len(pods) != 1:
                 return None
-        namespace = pods[0].metadata.namespace
-        return Sender(subject_of(namespace, pods[0].spec.service_account_name or "default"), namespace)
+        return _sender(pods[0].metadata.namespace, pods[0].spec.service_account_name)
 
     async def await_owner(self, address: str) -> Sender | None:
         """A container can start, and send, before the kubelet has reported its pod's address."""

@@ -89,6 +89,8 @@ class _Grants:
                 self.prefix_lengths.add(len(subject) - 1)
 
     def of(self, subject: str) -> list[_Grant]:
+        if not self.prefix_lengths:
+            return self.by_subject.get(subject, [])
         keys = (subject, *(f"{subject[:length]}*" for length in self.prefix_lengths)) if subject else ()
         return [grant for key in keys for grant in self.by_subject.get(key, ())]
 
@@ -106,7 +108,9 @@ class Authorizer:
         raw: bool = False,
     ) -> None:
         def watch(shape: type[T], **options: Any) -> Informer[T]:
-            return Informer(client, shape, watch_seconds=numbers.watch_range, **options)
+            return Informer(
+                client, shape, watch_seconds=numbers.watch_range, page_size=numbers.page_size, **options
+            )
 
         self.refusals = Refusals(numbers.refused_senders)
         self._authenticator = authenticator
@@ -187,9 +191,10 @@ class Authorizer:
             why = "no EventPolicy applies to it, so "
             why += "nobody may" if self._mode == "deny-all" else "only its own namespace may"
         elif matching := grants.of(sender.subject):
-            if all(each.policy.spec.filters for each in matching):
-                return partial(self._filter, broker, matching, sender, address)
-            return None
+            for each in matching:
+                if not each.policy.spec.filters:
+                    return None
+            return partial(self._filter, broker, matching, sender, address)
         elif sender.subject in grants.unconfirmed:
             raise Denied(503, "an EventPolicy has changed, and its subjects are not resolved yet")
         else:
@@ -227,13 +232,16 @@ class Authorizer:
         )
 
     def _passes(self, grant: _Grant, attributes: Mapping[str, str], meter: Meter) -> bool:
-        if (compiled := self._matchers.get(grant)) is None:
+        try:
+            compiled = self._matchers[grant]
+        except KeyError:
             filters = grant.policy.spec.filters
             size = _BYTES_FOR_A_CHARACTER * len(msgspec.json.encode(filters))
             compiled = self._matchers[grant] = Matcher(Target("", "", "", "", filters=filters)), size
-        with suppress(OverBudget):
+        try:
             return compiled[0].matches(attributes, meter)
-        return False
+        except OverBudget:
+            return False
 
     async def _grants_for(self, broker: str) -> _Grants | None:
         """None if no policy applies."""

@@ -158,10 +158,11 @@ class Client:
         labels: str = "",
         fields: str = "",
         reduce: Callable[[T], T] = lambda obj: obj,
+        page_size: int = 0,
     ) -> tuple[list[T], str]:
         """Every matching object, and the resourceVersion to watch from. `reduce` shrinks each as it is read."""
         path, accept = path_of(shape.KIND, namespace), _accept(shape, _METADATA_LIST)
-        params, limit = _selectors(labels, fields), PAGE_SIZE
+        params, limit = _selectors(labels, fields), page_size or PAGE_SIZE
         objects: list[T] = []
         while True:
             params["limit"] = str(limit)
@@ -177,7 +178,7 @@ class Client:
                 return objects, page.metadata.resource_version
             params["continue"] = page.metadata.next
             if len(body) < _LARGEST_PAGE // 4:
-                limit = min(limit * 2, PAGE_SIZE)
+                limit = min(limit * 2, page_size or PAGE_SIZE)
 
     async def create(self, shape: type[T], key: Key, body: Body) -> T:
         path = path_of(shape.KIND, key.namespace)

@@ -34,6 +34,7 @@ class Informer(Store[T]):
         fields: str = "",
         watch_seconds: tuple[int, int] = WATCH_SECONDS,
         reduce: Callable[[T], T] = lambda obj: obj,
+        page_size: int = 0,
     ) -> None:
         super().__init__()
         self.shape = shape
@@ -42,6 +43,7 @@ class Informer(Store[T]):
         self._fields = fields
         self._watch_seconds = watch_seconds
         self._reduce = reduce
+        self._page_size = page_size
         # How far each stream has come. None until its first list.
         self._positions: dict[str, int | None] = dict.fromkeys(namespaces)
         # The streams that owe a fresh list, and a way to end the watch of each.
@@ -173,7 +175,12 @@ class Informer(Store[T]):
     async def _list(self, namespace: str) -> None:
         before = {key: obj for key, obj in self.objects.items() if namespace in ("", key.namespace)}
         objects, version = await self._client.list(
-            self.shape, namespace, labels=self._labels, fields=self._fields, reduce=self._reduce
+            self.shape,
+            namespace,
+            labels=self._labels,
+            fields=self._fields,
+            reduce=self._reduce,
+            page_size=self._page_size,
         )
         for obj in objects:
             cached = self.get(obj.key)
