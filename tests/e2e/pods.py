@@ -5,6 +5,8 @@ registers by URL since no Service can be reached, and the folder of the token is
 """
 
 import base64
+import json
+import os
 import re
 import site
 import ssl
@@ -43,6 +45,32 @@ def install_wheel(folder, source=ROOT):
     (packages / "container_root.py").write_text(_MOVE_THE_ROOT)
     (packages / "borrowed.pth").write_text("\n".join([*site.getsitepackages(), "import container_root"]))
     return folder / "venv" / "bin"
+
+
+class Install:
+    def __init__(self, sandbox, programs):
+        self.sandbox, self.api, self.programs = sandbox, sandbox.api, programs
+
+    def pilothouse(self, *args):
+        env = {**os.environ, **self.sandbox.env, "PYTHONPATH": ""}
+        argv = [self.programs / "pilothouse", *args]
+        return subprocess.run(argv, env=env, cwd=self.programs, capture_output=True, text=True, timeout=180)
+
+    def doctor(self, *args):
+        """What is not well, by check."""
+        done = self.pilothouse("doctor", "-o", "json", *args)
+        findings = json.loads(done.stdout)["findings"]
+        assert done.returncode == any(each["result"] == "failed" for each in findings)
+        return {each["check"]: each for each in findings if each["result"] in ("failed", "warning")}
+
+    def apply(self, *flags):
+        """Whatever the server warns of is an error."""
+        for_pods = self.sandbox.env.keys() - {"KUBECONFIG", "GOOGLE_CLOUD_PROJECT", "PILOTHOUSE_NAMESPACE"}
+        settings = [f"--set={name}={self.sandbox.env[name]}" for name in sorted(for_pods)]
+        settings.append("--set=PILOTHOUSE_BACKLOG_SECONDS=2")
+        printed = self.pilothouse("manifests", "--image=example.com/pilothouse:1", *settings, *flags)
+        assert printed.returncode == 0, printed.stderr
+        self.sandbox.kubectl(*APPLY, "--warnings-as-errors", "-f-", stdin=printed.stdout)
 
 
 def publish_tokens(sandbox):

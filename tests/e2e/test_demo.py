@@ -69,6 +69,9 @@ def test_demo_signs_in_moves_events_stages_faults_and_leaves_nothing(tmp_path, e
         metrics = re.search(r"Broker at (http://[^/]+)", demo.log)[1] + "/metrics"
         shipped = r'outcome="delivered",trigger="shipping"\} [1-9]'
         eventually(lambda: re.search(shipped, browser.open(metrics).read().decode()))
+        # The warehouse's subscriber answers 401 unless the API server vouches for the token.
+        picked = r'outcome="delivered",trigger="picking"\} [1-9]'
+        eventually(lambda: re.search(picked, browser.open(metrics).read().decode()))
 
         def sources():
             flow = json.load(browser.open(f"{link[2]}/api/v1/targets/shop/orders/"))

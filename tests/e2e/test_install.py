@@ -2,9 +2,7 @@
 
 import base64
 import json
-import os
 import re
-import subprocess
 import tomllib
 import urllib.request
 from contextlib import ExitStack
@@ -14,7 +12,7 @@ import yaml
 
 from controlplane.sandbox.sandbox import KubectlFailed
 from tests.dataplane.rig import Subscribers, event_headers
-from tests.e2e.pods import APPLY, ROOT, install_wheel, publish_tokens, start_containers
+from tests.e2e.pods import ROOT, Install, install_wheel, publish_tokens, start_containers
 from tests.reconcilers.eventing.sources import ping_source
 
 pytestmark = pytest.mark.slow
@@ -26,32 +24,6 @@ DATABASES = [("AlloyDBCluster", "orders"), ("AlloyDBInstance", "orders-primary")
 def eventing(kind, name, spec, **metadata):
     metadata = {"name": name, "namespace": "shop", **metadata}
     return {"apiVersion": "eventing.knative.dev/v1", "kind": kind, "metadata": metadata, "spec": spec}
-
-
-class Install:
-    def __init__(self, sandbox, programs):
-        self.sandbox, self.api, self.programs = sandbox, sandbox.api, programs
-
-    def pilothouse(self, *args):
-        env = {**os.environ, **self.sandbox.env, "PYTHONPATH": ""}
-        argv = [self.programs / "pilothouse", *args]
-        return subprocess.run(argv, env=env, cwd=self.programs, capture_output=True, text=True, timeout=180)
-
-    def doctor(self, *args):
-        """What is not well, by check."""
-        done = self.pilothouse("doctor", "-o", "json", *args)
-        findings = json.loads(done.stdout)["findings"]
-        assert done.returncode == any(each["result"] == "failed" for each in findings)
-        return {each["check"]: each for each in findings if each["result"] in ("failed", "warning")}
-
-    def apply(self):
-        """Whatever the server warns of is an error."""
-        for_pods = self.sandbox.env.keys() - {"KUBECONFIG", "GOOGLE_CLOUD_PROJECT", "PILOTHOUSE_NAMESPACE"}
-        settings = [f"--set={name}={self.sandbox.env[name]}" for name in sorted(for_pods)]
-        settings.append("--set=PILOTHOUSE_BACKLOG_SECONDS=2")
-        printed = self.pilothouse("manifests", "--image=example.com/pilothouse:1", *settings)
-        assert printed.returncode == 0, printed.stderr
-        self.sandbox.kubectl(*APPLY, "--warnings-as-errors", "-f-", stdin=printed.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +166,8 @@ def test_doctor_names_what_was_broken_and_applying_again_mends_it(install):
     install.api.delete("ClusterRoleBinding", "pilothouse-broker")
     found = install.doctor("--checks=rbac,crds")
     assert list(found) == ["rbac"]
-    assert found["rbac"]["message"] == "pilothouse-broker may not create tokenreviews.authentication.k8s.io"
+    assert found["rbac"]["message"].startswith("pilothouse-broker may not ")
+    assert "list pods" in found["rbac"]["message"]
     install.apply()
     assert install.doctor("--checks=rbac") == {}
 

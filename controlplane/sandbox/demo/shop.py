@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import ClassVar
 
 from controlplane.sandbox.api import Document
@@ -49,9 +49,7 @@ class _Subscriber(BaseHTTPRequestHandler):
 
 
 def subscribers(stage: Stage) -> None:
-    server = stage.stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Subscriber))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    stage.stack.callback(server.shutdown)
+    address = stage.serve(_Subscriber)
 
     def point_at_loopback(document: Document) -> None:
         """The sandbox has no pods and no cluster DNS."""
@@ -59,7 +57,7 @@ def subscribers(stage: Stage) -> None:
         for destination in (spec.get("subscriber", {}), spec.get("delivery", {}).get("deadLetterSink", {})):
             if destination.get("ref", {}).get("kind") == "Service":
                 path = destination.pop("ref")["name"] + destination.get("uri", "")
-                destination["uri"] = f"http://127.0.0.1:{server.server_port}/{path}"
+                destination["uri"] = f"http://{address}/{path}"
 
     stage.adapters.append(point_at_loopback)
 

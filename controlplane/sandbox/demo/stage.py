@@ -1,9 +1,11 @@
 """What the parts of the demo share."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import yaml
@@ -32,6 +34,13 @@ class Stage:
         """The demo ends with an error if the command does."""
         self.commands[name] = self.sandbox.run(name, *flags, *self.flags[name], env=self.env)
         return self.commands[name]
+
+    def serve(self, handler: type[BaseHTTPRequestHandler]) -> str:
+        """On loopback, until the demo ends. Returns the address."""
+        server = self.stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.stack.callback(server.shutdown)
+        return f"127.0.0.1:{server.server_port}"
 
     def apply(self, path: Path) -> None:
         for document in filter(None, yaml.safe_load_all(path.read_bytes())):
