@@ -1,16 +1,17 @@
 """Dead-letter queues, retained queues, backlogs and the Delivering condition, through one manager."""
 
 import asyncio
-import json
 import re
 import secrets
 import shlex
 import time
 import urllib.request
 
+import msgspec
 import pytest
 
 from reconcilers.eventing.queues.admin import AdminBudget
+from reconcilers.eventing.reports.observations import OBSERVATIONS, Fault, Observation, Observations
 from reconcilers.runtime.process import clock
 from tests.reconcilers.eventing.cluster import DELETE, Eventing, queue_id
 
@@ -42,37 +43,41 @@ def reasons(e, name):
     return {each["reason"] for each in e.events(name)}
 
 
-def report(e, replica, *outcomes):
-    """As a data-plane replica does. Each outcome is an object, its time, a reason and a message."""
-    rows = [
-        [each["kind"], e.namespace, each["metadata"]["name"], each["metadata"]["uid"], *rest]
-        for each, *rest in outcomes
+def report(e, replica, *seen, window=0.1):
+    """As a data-plane replica does. Each is an object, its successes and failures, a reason and a message."""
+    items = [
+        Observation(each["metadata"]["uid"], time.time(), good, bad, not good, Fault(*why) if bad else None)
+        for each, good, bad, *why in seen
     ]
+    text = msgspec.json.encode(
+        {"role": "broker", "extra": {OBSERVATIONS: Observations(window, items)}}
+    ).decode()
     metadata = {
         "name": replica,
         "namespace": e.namespace,
         "labels": {"pilothouse.dev/replica": "broker"},
-        "annotations": {"pilothouse.dev/report": json.dumps({"role": "broker", "extra": {"outcomes": rows}})},
+        "annotations": {"pilothouse.dev/report": text},
     }
     spec = {"holderIdentity": replica, "renewTime": clock.micro_timestamp()}
     e.api.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
 
 
-def test_delivering_follows_the_latest_outcome_and_is_written_only_when_it_turns(e, eventually):
-    trigger, marker = (
-        ready(e, "flaky", subscriber={"uri": "http://a.invalid/in?key=hunter2"}),
-        ready(e, "marker"),
-    )
-    now = time.time()
+def test_delivering_is_judged_over_all_replicas_and_turns_at_most_once_in_a_window(e, eventually):
+    trigger = ready(e, "flaky", subscriber={"uri": "http://a.invalid/in?key=hunter2"})
+    markers = [ready(e, f"marker{number}") for number in range(3)]
 
-    def version_after(*outcomes, turn):
-        """The marker turns by the same report, which shows that the report has been handled."""
-        report(e, "one", *outcomes, (marker, time.time(), turn, ""))
-        e.wait("Trigger", "marker", type="Delivering", status="False" if turn else "True")
+    def version_after(replica, seen):
+        """A marker turns by the same report, which shows that the report has been handled."""
+        marker = markers.pop()
+        report(e, replica, seen, (marker, 0, 1, "Dropped", ""), window=600)
+        e.wait("Trigger", marker["metadata"]["name"], type="Delivering", status="False")
         return e.get("Trigger", "flaky")["metadata"]["resourceVersion"]
 
-    assert version_after((trigger, now, "", ""), turn="Dropped") == trigger["metadata"]["resourceVersion"]
-    report(e, "two", (trigger, now + 2, "DeadLettered", "HTTP 400"))
+    assert (
+        version_after("one", (trigger, 90, 1, "SubscriberFailing", ""))
+        == trigger["metadata"]["resourceVersion"]
+    )
+    report(e, "two", (trigger, 1, 9, "DeadLettered", "HTTP 400"), window=600)
     failing = e.wait("Trigger", "flaky", type="Delivering", status="False", reason="DeadLettered")
     message = e.condition("Trigger", "flaky", "Delivering")["message"]
     assert "HTTP 400" in message and "http://a.invalid/in" in message and "hunter2" not in message
@@ -80,18 +85,22 @@ def test_delivering_follows_the_latest_outcome_and_is_written_only_when_it_turns
     assert [(each["type"], each["reason"]) for each in eventually(lambda: e.events("flaky"))] == [
         ("Warning", "DeadLettered")
     ]
-    # An older success changes nothing, and other words for the same trouble wait their turn.
-    assert version_after((trigger, now + 1, "", ""), turn="") == failing["metadata"]["resourceVersion"]
-    again = (trigger, now + 3, "SubscriberFailing", "HTTP 503")
-    assert version_after(again, turn="Dropped") == failing["metadata"]["resourceVersion"]
-    report(e, "one", (trigger, now + 4, "", ""))
+    # Other words for the trouble wait for the window to end, and so does a recovery.
+    written = failing["metadata"]["resourceVersion"]
+    assert version_after("two", (trigger, 1, 9, "SubscriberFailing", "HTTP 503")) == written
+    assert version_after("two", (trigger, 100, 0)) == written
+    report(e, "two", (trigger, 0, 100, "SubscriberFailing", "HTTP 503"))
+    e.wait("Trigger", "flaky", type="Delivering", status="False", reason="SubscriberFailing")
+    # What a replica counted goes with it.
+    report(e, "one", (trigger, 100, 0))
+    e.api.delete("Lease", "two", e.namespace)
     e.wait("Trigger", "flaky", type="Delivering", status="True")
 
 
 def test_broker_that_refuses_events_says_so_and_stays_ready(e):
     e.broker("refusing")
     broker = e.wait("Broker", "refusing")
-    report(e, "three", (broker, time.time(), "PublishFailing", "PERMISSION_DENIED"))
+    report(e, "three", (broker, 0, 1, "PublishFailing", "PERMISSION_DENIED"))
     e.wait("Broker", "refusing", type="Accepting", status="False", reason="PublishFailing")
     assert e.condition("Broker", "refusing")["status"] == "True"
 
@@ -273,7 +282,7 @@ def test_restart_keeps_inherited_queues_lingering_routes_and_a_failing_condition
     heir = ready(e, "heir")
     ready(e, "gone", annotations=RETAIN)
     e.delete("Trigger", "gone")
-    report(e, "four", (heir, time.time(), "Dropped", "HTTP 400"))
+    report(e, "four", (heir, 0, 1, "Dropped", "HTTP 400"))
     e.wait("Trigger", "heir", type="Delivering", status="False")
     e.manager.stop()
     e.api.delete("Lease", "four", e.namespace)
