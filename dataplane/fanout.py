@@ -196,7 +196,8 @@ class _InletFanout:
         inlet, parts = self._inlet, self._parts
         while self._unconfirmed:
             job = self._unconfirmed[0]
-            job.confirmed = await parts.freshness.confirm(job.received.arrived)
+            arrived = job.received.arrived
+            job.confirmed = parts.freshness.confirmed_at >= arrived or await parts.freshness.confirm(arrived)
             if inlet.generation != job.generation:
                 try:
                     await self._start(

@@ -15,7 +15,6 @@ from dataplane.cloudevents import structured
 from dataplane.cloudevents.event import MAX_HOPS, Event, InvalidEvent, require_context
 from reconcilers.runtime.process.http.connection import encode_fields
 
-_NAME = re.compile(r"[a-z0-9]+")
 _FORBIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _TIME = re.compile(
     r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])T([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]\d\d:\d\d)",
@@ -137,8 +136,13 @@ def trace_in(fields: Mapping[str, str]) -> dict[str, str]:
 
 
 def are_attribute_names(attributes: Mapping[str, str]) -> bool:
+    text = "".join(attributes)
     return (
-        "data" not in attributes and "" not in attributes and _NAME.fullmatch("".join(attributes)) is not None
+        text.isascii()
+        and text.isalnum()
+        and text == text.lower()
+        and "data" not in attributes
+        and "" not in attributes
     )
 
 

@@ -39,16 +39,17 @@ class Filters:
         """Among the inlet's targets that have changed since that generation."""
         index, attributes = inlet.index or await self._build_index(inlet), attributes_of(event, self._raw)
         candidates = [route for route in index.candidates(attributes) if route.generation > changed_since]
-        return await self._try(candidates, attributes)
+        candidates.reverse()
+        # A little work on filters that are known to be cheap is done at once. All else waits for its turn.
+        self._try_some(candidates, attributes, matches := Matches([], {}), only_cheap=True)
+        return await self._try_in_turns(candidates, attributes, matches) if candidates else matches
 
     async def match_one(self, route: Route, event: Event) -> Matches:
-        return await self._try([route], attributes_of(event, self._raw))
+        return await self._try_in_turns([route], attributes_of(event, self._raw), Matches([], {}))
 
-    async def _try(self, candidates: list[Route], attributes: Mapping[str, str]) -> Matches:
-        """A little work on filters that are known to be cheap is done at once. All else waits for its turn."""
-        matches = Matches([], {})
-        candidates.reverse()
-        self._try_some(candidates, attributes, matches, only_cheap=True)
+    async def _try_in_turns(
+        self, candidates: list[Route], attributes: Mapping[str, str], matches: Matches
+    ) -> Matches:
         while candidates:
             async with self._cpu.turn(candidates[0].namespace):
                 self._try_some(candidates, attributes, matches, only_cheap=False)

@@ -20,7 +20,7 @@ class Freshness:
         """`refresh` takes a timeout, and brings the config up to the stored version or raises ApiError."""
         self.failures = 0
         # When the last read began that succeeded.
-        self._confirmed_at = 0.0
+        self.confirmed_at = 0.0
         self._refresh = refresh
         self._numbers = numbers
         self._wanted = asyncio.Event()
@@ -33,10 +33,10 @@ class Freshness:
 
     async def confirm(self, since: float) -> bool:
         """Waits until the config is as new as it was at `since`. False if that cannot be known, in an outage."""
-        while self._confirmed_at < since and not self.outage:
+        while self.confirmed_at < since and not self.outage:
             self._wanted.set()
             await self._read.wait()
-        return self._confirmed_at >= since
+        return self.confirmed_at >= since
 
     async def run(self) -> None:
         numbers = self._numbers
@@ -62,4 +62,4 @@ class Freshness:
         else:
             if was_outage:
                 log.info("the targets-config is current again")
-            self.failures, self._confirmed_at = 0, began
+            self.failures, self.confirmed_at = 0, began
