@@ -98,7 +98,8 @@ def test_bad_requests_get_their_status_and_reason_and_publish_nothing(rig, bus):
         (good, iter([b"x" * 1_000_001] * 10), 413, "10,000,000"),
     ]:
         response = bus.post(headers, body)
-        assert (response.status, reason in response.text) == (status, True), response.text
+        assert response.status == status, response.text
+        assert reason in response.text
     for path in ("/", f"/{rig.namespace}/nobody", f"{bus.path}/more"):
         assert rig.request("POST", path, good).status == 404
     for method, status in (("GET", 405), ("OPTIONS", 200)):
@@ -145,7 +146,8 @@ def test_the_largest_event_survives_a_retry_and_a_dead_letter_topic(rig, bus, ev
 def test_ingress_answers_503_until_pubsub_has_the_event(rig, bus):
     with rig.pubsub.fail("Publish", "PERMISSION_DENIED", matching=bus.queue):
         response = bus.post(event_headers())
-    assert (response.status, "PERMISSION_DENIED" in response.text) == (503, True)
+    assert response.status == 503
+    assert "PERMISSION_DENIED" in response.text
     rig.wait("Broker", bus.name, type="Accepting", status="False", reason="PublishFailing")
     for code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"):
         with rig.pubsub.fail("Publish", code, matching=bus.queue, times=2):
@@ -357,11 +359,9 @@ def test_a_reply_returns_to_the_broker_with_the_trace(bus):
     bus.send(headers={"traceparent": TRACEPARENT})
     bus.settle()
     (got,) = bus.got("listener")
-    assert (got.body, got.headers["traceparent"], "ce-kgcphops" in got.headers) == (
-        b"answer",
-        TRACEPARENT,
-        False,
-    )
+    assert got.body == b"answer"
+    assert got.headers["traceparent"] == TRACEPARENT
+    assert "ce-kgcphops" not in got.headers
 
 
 def test_a_202_is_never_a_reply(rig, bus):
@@ -575,12 +575,18 @@ def test_dead_letters_are_listed_shown_replayed_and_purged_from_the_command_line
         [("1", "HTTP 400"), ("2", "HTTP 400")],
     )
     code, text = events(rig, bus, "show", "--id=3")
-    assert (code, '{"order": 3}' in text, "no \\x1b[2J thanks" in text) == (0, True, True)
+    assert code == 0
+    assert '{"order": 3}' in text
+    assert "no \\x1b[2J thanks" in text
     code, text = events(rig, bus, "purge", name="b")
-    assert (code, "would destroy 3 dead letters" in text, kept()) == (1, True, 6)
+    assert code == 1
+    assert "would destroy 3 dead letters" in text
+    assert kept() == 6
 
     code, text = events(rig, bus, "replay")
-    assert (code, "Replayed 3 dead letters" in text, kept()) == (0, True, 3)
+    assert code == 0
+    assert "Replayed 3 dead letters" in text
+    assert kept() == 3
     first, again = ({each.id: each[:2] for each in part} for part in (bus.got("a")[:3], bus.wait("a", 6)[3:]))
     assert (again, len(bus.got("b"))) == (first, 3)
     assert (events(rig, bus, "purge", "--yes", "--id=1", name="b")[0], kept()) == (0, 2)
@@ -607,4 +613,5 @@ def test_dead_letters_are_listed_shown_replayed_and_purged_from_the_command_line
 )
 def test_a_wrong_events_command_says_why(rig, words, code, text):
     command = rig.sandbox.run("events", *words)
-    assert (command.wait(), text in command.log) == (code, True), command.log
+    assert command.wait() == code, command.log
+    assert text in command.log

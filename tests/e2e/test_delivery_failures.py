@@ -426,7 +426,8 @@ def test_by_its_settings_a_replica_wants_a_token_and_refuses_loopback(rig, event
 )
 def test_a_wrong_start_says_why(rig, flag, env, code, text):
     replica = rig.run_broker(flag, **env)
-    assert (replica.wait(), text in replica.log) == (code, True)
+    assert replica.wait() == code
+    assert text in replica.log
 
 
 def test_events_flow_while_the_api_server_is_down(rig, eventually):

@@ -352,6 +352,7 @@ def test_doctor_names_what_a_move_would_stop(rig, name, module_manage):
         assert f"{named} stops with knative-gcp" in doctor.log
 
 
+@pytest.mark.slow
 def test_no_tick_and_no_message_is_lost_to_sigkills_of_three_replicas_and_the_manager(rig, name, eventually):
     def tick_times():
         return sorted(

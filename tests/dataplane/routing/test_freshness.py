@@ -24,7 +24,8 @@ async def test_only_a_read_that_began_later_confirms_and_one_read_serves_all(wor
     await asyncio.sleep(0.5)
     since = time.monotonic()
     await asyncio.gather(*(freshness.confirm(since) for _ in range(1000)))
-    assert (len(began), began[1] > since) == (2, True)
+    assert len(began) == 2
+    assert began[1] > since
 
 
 @simulated

@@ -159,7 +159,8 @@ def test_tail_shows_what_is_sent_takes_nothing_and_leaves_nothing_when_killed(wo
     newest, _ = sender.get(f"{route}events/?trigger={name}").json()["events"]
     assert base64.b64decode(newest["data"]) == b"secret"
     plain = world.user("shop").get(f"{route}events/")
-    assert (plain.json()["events"][0]["data"], "4111" in plain.text) == (None, False)
+    assert plain.json()["events"][0]["data"] is None
+    assert "4111" not in plain.text
     assert world.user("default").get(f"{route}events/").status_code == 403
 
     tail.kill()
