@@ -53,6 +53,8 @@ class Identity(Struct, frozen=True):
     patience_seconds: float = 1
     retry_seconds: float = 10
     max_tokens: int = 20_000
+    # Each takes a connection to the API server, of about 64 KiB.
+    reviews_at_once: int = 8
     max_new_tokens: Annotated[
         int, Limit("Tokens from one address that are bad, or wait for a review", "429")
     ] = 32

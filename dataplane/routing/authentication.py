@@ -19,7 +19,7 @@ from dataplane.limits import tuning
 from reconcilers.eventing.policies.types import ACCOUNT_PREFIX, subject_of
 from reconcilers.eventing.reports.senders import INVALID_TOKEN, NO_IDENTITY
 from reconcilers.eventing.types import audience_of
-from reconcilers.kube.client import Client
+from reconcilers.kube.client import REQUEST_SECONDS, Client
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Key, Kind, Object, ObjectMeta, Value
@@ -165,6 +165,7 @@ class Tokens:
         # By address: the reviews that are under way, or ended badly.
         self._tries: TTLCache[str, int] = TTLCache(numbers.max_strangers, numbers.retry_seconds)
         self._reviews: dict[bytes, asyncio.Task[None]] = {}
+        self._reviewing = asyncio.Semaphore(numbers.reviews_at_once)
 
     async def holder(self, token: str, broker: str, address: str) -> Sender:
         """Raises Denied."""
@@ -206,8 +207,11 @@ class Tokens:
         audiences = (
             [audience] if audience in ([claims.aud] if isinstance(claims.aud, str) else claims.aud) else []
         )
-        with suppress(ApiError):
-            user = await review_token(self._client, token, audiences) if token and token.isascii() else None
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(REQUEST_SECONDS), self._reviewing:
+                user = (
+                    await review_token(self._client, token, audiences) if token and token.isascii() else None
+                )
             if user is None:
                 self._known.pop(digest, None)
                 self._invalid[digest] = True
