@@ -18,10 +18,21 @@ class _Definition(CustomResourceDefinition, frozen=True):
 
 async def check_crds(cluster: Cluster) -> AsyncIterator[Finding]:
     selection = cluster.install.selection
-    missing, current = [], []
+    missing, current, unusable = [], [], set()
+    for kind in dict.fromkeys(each.kind.KIND for each in selection.enabled if each.has_status):
+        found = await cluster.client.get(_Definition, Key("", kind.resource))
+        for version in found.spec["versions"] if found else ():
+            if version["name"] == kind.version and "status" not in version.get("subresources", {}):
+                unusable.add(kind.resource)
+                fix = f"add `subresources: {{status: {{}}}}` to its version {kind.version}, where the CRD comes from"
+                yield Finding(
+                    "failed", f"{kind.resource} has no status subresource, so no status is stored", fix
+                )
     for wanted in crds(selection.registry, selection.enabled):
         name = wanted["metadata"]["name"]
         found = await cluster.client.get(_Definition, Key("", name))
+        if name in unusable:
+            continue
         if found is None:
             missing.append(name)
         elif finding := _judge(name, found, wanted):
@@ -50,8 +61,6 @@ def _judge(name: str, found: _Definition, wanted: Document) -> Finding | None:
         fix = REAPPLY if ours else "upgrade the project that installed it"
         if theirs is None:
             return Finding("failed", f"{name} does not serve {version['name']}", fix)
-        if "status" in version.get("subresources", {}) and "status" not in theirs.get("subresources", {}):
-            return Finding("failed", f"{name} has no status subresource", fix)
         if ours and theirs["schema"] != version["schema"]:
             return Finding("failed", f"{name} has another schema than this version's", fix)
     if ours:

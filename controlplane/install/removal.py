@@ -45,7 +45,7 @@ class Removal:
             if await self._client.get(shape, Key("", shape.NAME)):
                 await self._delete(shape.KIND, Key("", shape.NAME))
         for descriptor in registry.descriptors:
-            if descriptor.finalizer:
+            if not descriptor.is_operator and (descriptor.finalizer or descriptor.writes):
                 await self._release_all(descriptor)
         for kind in INSTALLED:
             if kind != Deployment.KIND and not release_only:
@@ -75,7 +75,7 @@ class Removal:
 
     async def _release_all(self, descriptor: Descriptor[Any]) -> None:
         shape = as_kind(_Held, descriptor.kind.KIND)
-        finalizers = {descriptor.finalizer, *descriptor.inherited_finalizers}
+        finalizers = descriptor.finalizers
         rival = await rival_of(self._client, descriptor)
 
         def is_ours(obj: _Held) -> bool:

@@ -49,6 +49,10 @@ class Controller(Shown, frozen=True):
     reason: str
     queue_depth: int
     failing_count: int
+    # How long its code has held up every other controller on the acting replica, and where and when it last did.
+    blocked_seconds: float
+    blocked_at: str
+    blocked_time: str
 
 
 class ReplicaState(Shown, frozen=True):
@@ -92,6 +96,9 @@ class ControllerDetail(Controller, frozen=True):
     failing: list[FailingObject]
     # False if some of `failingCount` may be left out because of your rights.
     sees_all_failing: bool
+    # False for a kind without a status, whose objects have no pages.
+    kind_is_shown: bool
+    labels: str
     # The last 15 minutes, or since this web replica started.
     history: list[Sample]
 
@@ -171,6 +178,8 @@ async def get_controller(viewer: Viewer, path: ControllerPath) -> ControllerDeta
         replicas=[_replica_state(fleet, each) for each in fleet.on_replicas(descriptor.name)],
         failing=failures[:_MAX_FAILING],
         sees_all_failing=brief.described and (allowed is None or descriptor.is_operator),
+        kind_is_shown=model.kinds.of(descriptor.kind.KIND) is not None,
+        labels=descriptor.labels,
         history=model.history.samples(descriptor.name, time.time()),
     )
 
@@ -194,6 +203,9 @@ def _controller(viewer: Viewer, descriptor: Descriptor[Any]) -> Controller:
         state=acting.report.state if acting else None,
         reason=mask_text(acting.report.reason) if acting else "no manager replica reports on it",
         queue_depth=acting.report.queue_depth if acting else 0,
+        blocked_seconds=acting.report.blocked_seconds if acting else 0,
+        blocked_at=acting.report.blocked_at if acting else "",
+        blocked_time=acting.report.blocked_time if acting else "",
         failing_count=acting.report.failing_count if acting else 0,
     )
 

@@ -112,7 +112,8 @@ class ReadModel:
         self._terminating.subscribe(lambda _old, _new: self._changed.set())
         self._removed = deque[tuple[str, Ref]](maxlen=_MAX_REMOVED)
         self._informers_by_kind = {
-            each.label: cache.acquire(Scope(each.document, reduce=slim_document)) for each in self.kinds
+            each.label: cache.acquire(Scope(each.document, labels=each.labels, reduce=slim_document))
+            for each in self.kinds
         }
         # The API server does the filtering: Events about Pods outnumber ours by far.
         self._events = {

@@ -83,6 +83,14 @@ async def explain(client: Client, kinds: Kinds, start: Ref, own_namespace: str) 
         ]
     if start not in found:
         raise Refusal(404, f"{start} does not exist; check the name and -n")
+    if labels := found[start].kind.labels:
+        named = f"metadata.name={start.name}"
+        if not (await client.list(found[start].kind.document, start.namespace, labels=labels, fields=named))[
+            0
+        ]:
+            raise Refusal(
+                404, f"no controller looks at {start}; they take only objects with the labels {labels}"
+            )
     entry, obstacles = found[start], await _obstacles(client, own_namespace, found.values())
     warnings = [
         f"{each.type}: {each.message}"
@@ -104,7 +112,9 @@ async def survey(
         if namespace and not kind.kind.namespaced and kind.label not in labels:
             continue
         try:
-            documents, _ = await client.list(kind.document, namespace if kind.kind.namespaced else "")
+            documents, _ = await client.list(
+                kind.document, namespace if kind.kind.namespaced else "", labels=kind.labels
+            )
         except NotFound:
             continue  # its CRD is not installed
         except Forbidden:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from reconcilers.kube.client import Client
 from reconcilers.kube.informer import WATCH_SECONDS, Informer
 from reconcilers.kube.named import Changes, NamedInformer, versions_of
-from reconcilers.kube.objects import Key, Kind, Object, T
+from reconcilers.kube.objects import Key, Kind, Object, T, as_kind
 from reconcilers.kube.trimming import trim
 
 # For each kind, how many single objects get a connection of their own.
@@ -57,6 +57,8 @@ class Cache:
         self._watch_seconds = watch_seconds
         self._trim_outside = trim_outside
         self._shared: dict[Scope, _Shared] = {}
+        # The scopes that select by label in all namespaces.
+        self._selecting: dict[type[Object], set[Scope]] = {}
         self._ending: set[asyncio.Task[None]] = set()
         self._own_connections: Counter[Kind] = Counter()
         self._changes: dict[Scope, Changes] = {}
@@ -84,6 +86,8 @@ class Cache:
     def acquire(self, scope: Scope) -> Informer[Any]:
         if scope not in self._shared:
             self._shared[scope] = self._start(scope)
+            if scope.labels and not scope.namespace:
+                self._selecting.setdefault(scope.shape, set()).add(scope)
         shared = self._shared[scope]
         shared.users += 1
         return shared.informer
@@ -94,6 +98,7 @@ class Cache:
         if shared.users:
             return
         del self._shared[scope]
+        self._selecting.get(scope.shape, set()).discard(scope)
         self._changes.pop(scope, None)
         shared.task.cancel()
         self._ending.add(shared.task)
@@ -109,6 +114,11 @@ class Cache:
         for scope in {Scope(shape), Scope(shape, namespace), Scope(shape, namespace, name)}:
             if scope in self._shared:
                 self._shared[scope].informer.observe(written)
+        for scope in self._selecting.get(shape, ()):
+            # Only the API server knows whether other labels still match.
+            informer = self._shared[scope].informer
+            if (cached := informer.get(written.key)) and cached.metadata.labels == written.metadata.labels:
+                informer.observe(written)
 
     async def whole(self, cached: T) -> T | None:
         """The object with all its annotations and labels. A trimmed one is read again, and is None if it is gone."""
@@ -119,6 +129,15 @@ class Cache:
             type(cached), cached.metadata.namespace, fields=_named(cached.metadata.name)
         )
         return next((each for each in found if each.metadata.uid == cached.metadata.uid), None)
+
+    async def list_metadata(self, kind: Kind) -> list[Object]:
+        """All objects of the kind in the cache's namespaces, read now, with their metadata only."""
+        shape, namespaces = as_kind(Object, kind), self.namespaces if kind.namespaced else ()
+        return [
+            obj
+            for each in namespaces or ("",)
+            for obj in (await self._client.list(shape, each, reduce=trim))[0]
+        ]
 
     async def refresh(self) -> None:
         """Returns once every synced informer holds a list that was made after this call."""

@@ -113,4 +113,4 @@ def _column(name: str, condition: str, field: str) -> Document:
 
 def _section_schema(section: Section[Any]) -> Document:
     # With no defaults: the webhook fills those in, and only into a section that is there.
-    return {**schema_of(section.shape), "description": section.summary}
+    return {**schema_of(section.shape, f"ControlPlane.spec.{section.name}"), "description": section.summary}

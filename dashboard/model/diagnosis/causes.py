@@ -206,7 +206,7 @@ def _responsible(entry: Entry) -> list[Descriptor[Any]]:
     if entry.is_control_plane:
         return [each for each in entry.kind.controllers if each.always_managed]
     foreign = entry.conditions and entry.owners and ours.isdisjoint(each.manager for each in entry.owners)
-    held = any(each.finalizer in entry.metadata.finalizers for each in entry.kind.controllers)
+    held = any(each.finalizers.intersection(entry.metadata.finalizers) for each in entry.kind.controllers)
     if entry.health is Health.DELETING and not held:
         return []
     return [] if foreign and not held else entry.kind.main_controllers
@@ -216,9 +216,7 @@ def _finalizing(entry: Entry, finalizer: str, added_by: str) -> Descriptor[Any] 
     """Other controllers may use the same finalizer name, so the field managers decide."""
     managers = {added_by, *(each.manager for each in entry.owners)} - {""}
     for each in entry.kind.controllers:
-        if finalizer in (each.finalizer, *each.inherited_finalizers) and (
-            not managers or each.field_manager in managers
-        ):
+        if finalizer in each.finalizers and (not managers or each.field_manager in managers):
             return each
     return None
 

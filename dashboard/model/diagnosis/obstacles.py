@@ -9,7 +9,7 @@ from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.replicas.fleet import Fleet
 from dashboard.model.values import Ref
 from reconcilers.runtime.process.masking import mask_text
-from reconcilers.runtime.process.reports import State
+from reconcilers.runtime.process.reports import NO_STATUS_SUBRESOURCE, State
 from reconcilers.runtime.sdk.descriptor import Descriptor
 
 _DENIED = "is forbidden: User"
@@ -95,7 +95,12 @@ class Obstacles:
                 yield from filter(None, (self.denial(entry, controller, each) for each in alike))
 
     def denial(self, entry: Entry, controller: Descriptor[Any], message: str) -> Obstacle | None:
-        """If `message` holds the API server's words for a refusal by RBAC."""
+        """If `message` holds the API server's words for a refusal by RBAC, or tells of an unusable CRD."""
+        if NO_STATUS_SUBRESOURCE in message:
+            kind = entry.kind.kind
+            step = f"Add `subresources: {{status: {{}}}}` to {kind.version}: kubectl edit crd {kind.resource}"
+            told = f"The CRD {kind.resource} {NO_STATUS_SUBRESOURCE}, so no status can be stored."
+            return Obstacle("", "NoStatusSubresource", told, step, controller.name)
         if _DENIED not in message:
             return None
         # Leave out the object's name, so that all objects that lack this right form one group.

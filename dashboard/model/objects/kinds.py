@@ -16,6 +16,7 @@ from reconcilers.kube.core import Event
 from reconcilers.kube.objects import Kind, ManagedFieldsEntry, Object, ObjectMeta, as_kind
 from reconcilers.kube.trimming import trim
 from reconcilers.runtime.manager.registry import Registry
+from reconcilers.runtime.sdk.control_plane import ControlPlane
 from reconcilers.runtime.sdk.descriptor import PAUSED, Descriptor, Reference, Switch
 from reconcilers.runtime.sdk.gates import suggestion
 
@@ -53,6 +54,12 @@ class ShownKind:
         return [each for each in self.controllers if not each.disabled_by_default] or list(self.controllers)
 
     @property
+    def labels(self) -> str:
+        """The selector for the objects that are ours, if its controllers agree on one."""
+        selectors = {each.labels for each in self.controllers}
+        return selectors.pop() if len(selectors) == 1 else ""
+
+    @property
     def pause(self) -> tuple[str, str]:
         return self.controllers[0].pause if self.controllers else (PAUSED, "true")
 
@@ -74,10 +81,11 @@ class ShownKind:
 
 class Kinds:
     def __init__(self, registry: Registry) -> None:
-        # Whatever a controller does with Secrets, we never read them.
-        kinds = list(
-            dict.fromkeys(shape.KIND for shape in registry.kinds if shape.KIND.resource != "secrets")
-        )
+        # Whatever a controller does with Secrets, we never read them. Objects without a status have no health to show.
+        reporting = (each.kind.KIND for each in registry.descriptors if each.has_status)
+        kinds = [
+            each for each in dict.fromkeys([ControlPlane.KIND, *reporting]) if each.resource != "secrets"
+        ]
         uses = Counter(kind.name for kind in kinds)
         managers = {each.field_manager: each.name for each in registry.descriptors}
         self._by_label: dict[str, ShownKind] = {}

@@ -11,7 +11,7 @@ from reconcilers.kube.client import Body, Client
 from reconcilers.kube.decoding import convert
 from reconcilers.kube.managed_fields import Document, FieldSet, applied_fields, dropped_fields, is_applied
 from reconcilers.kube.objects import Key, Kind, Object, OwnerReference, T
-from reconcilers.runtime.sdk.children import MADE_FOR, owned_by, owner_name
+from reconcilers.runtime.sdk.children import MADE_FOR, is_far, owned_by, owner_name
 from reconcilers.runtime.sdk.outcomes import Stalled
 
 # An apply ignores these, or the client sets them.
@@ -19,8 +19,8 @@ _NOT_COMPARED = ("apiVersion", "kind")
 _NOT_COMPARED_IN_METADATA = ("name", "namespace")
 
 
-def wanted_document(kind: Kind, body: Body, owner: Object) -> Document:
-    """The body as plain JSON values, with the owner's reference and name."""
+def wanted_document(kind: Kind, body: Body, owner: Object, namespace: str) -> Document:
+    """The body as plain JSON values, with the owner's name and, where that is valid, its reference."""
     wanted: Document = msgspec.json.decode(msgspec.json.encode(body))
     # Empty labels ask for nothing, and would look unequal to those that others have set.
     metadata = wanted["metadata"] = {
@@ -34,6 +34,9 @@ def wanted_document(kind: Kind, body: Body, owner: Object) -> Document:
         owner.KIND.api_version, owner.KIND.name, owner.metadata.name, owner.metadata.uid, True
     )
     metadata["ownerReferences"] = [msgspec.to_builtins(ours)]
+    if is_far(namespace, owner):
+        # The garbage collector would find no such owner there, and delete the child.
+        del metadata["ownerReferences"]
     metadata["annotations"] = {**(metadata.get("annotations") or {}), MADE_FOR: owner_name(owner)}
     if kind.resource == "secrets" and "stringData" in wanted:
         # The server moves `stringData` into `data`, after which an apply can neither see nor remove a key.
@@ -110,11 +113,11 @@ def _what_an_apply_would_leave(live: Document, wanted: Document, owned: FieldSet
                 for parent in parents:
                     place = place.setdefault(parent, {})
                 place[name] = None
-    references, (ours,) = live["metadata"].get("ownerReferences", []), wanted["metadata"]["ownerReferences"]
+    references, ours = (each["metadata"].get("ownerReferences", []) for each in (live, wanted))
     # The server allows only one controller, so the reference to an earlier owner of our name has to go.
-    if any(each.get("controller") and each["uid"] != ours["uid"] for each in references):
+    if ours and any(each.get("controller") and each["uid"] != ours[0]["uid"] for each in references):
         others = [each for each in references if not each.get("controller")]
-        patch.setdefault("metadata", {})["ownerReferences"] = [*others, ours]
+        patch.setdefault("metadata", {})["ownerReferences"] = [*others, *ours]
     if patch:
         patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"]["resourceVersion"]
     return patch

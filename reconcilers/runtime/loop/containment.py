@@ -12,13 +12,14 @@ R = TypeVar("R")
 _MILDNESS = ((5, Waiting), (4, Stalled), (3, Failed), (2, Exception), (1, Superseded), (0, BaseException))
 
 
-async def contained(work: Callable[[], Awaitable[R]]) -> R:
+async def contained(work: Callable[[], Awaitable[R]], controller: str | None = None) -> R:
     """Awaits `work()`. It raises a single Exception, `Superseded`, or what is meant to end the process.
 
     `work` gets a task of its own. That is how a cancellation from inside it is told from one of the caller.
+    The task has the controller's name, by which it is known if it blocks the event loop.
     """
     try:
-        return await asyncio.create_task(_without_exits(work))
+        return await asyncio.create_task(_without_exits(work), name=controller)
     except asyncio.CancelledError as error:
         caller = asyncio.current_task()
         if caller is None or caller.cancelling():

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from reconcilers.kube.client import Body
 from reconcilers.kube.errors import Conflict
 from reconcilers.kube.objects import ConditionStatus, Object, Status, T
+from reconcilers.runtime.loop import far_children
 from reconcilers.runtime.loop.children import converge, fingerprint, wanted_document
 from reconcilers.runtime.loop.reader import CacheReader
 from reconcilers.runtime.loop.state import PassState
 from reconcilers.runtime.process.reports import Comparison, ObjectDetail
+from reconcilers.runtime.sdk.children import is_far
 from reconcilers.runtime.sdk.conditions import AS_EXPECTED, good_status
 
 P = ParamSpec("P")
@@ -92,7 +94,9 @@ class PassContext(CacheReader):
         self, shape: type[T], name: str, body: Body, namespace: str | None = None, *, adopt: bool = False
     ) -> T:
         state, key = self._state, self._key_for(shape, name, namespace)
-        wanted = wanted_document(shape.KIND, body, self.object)
+        wanted = wanted_document(shape.KIND, body, self.object, key.namespace)
+        if is_far(key.namespace, self.object):
+            await far_children.remember(state, shape.KIND, key)
         child = await self.get(shape, name, namespace)
         known = (*self._wiring.equal_children.get(self._key, ()), *state.equal_children)
         if child is None or fingerprint(child, wanted) not in known:

@@ -110,6 +110,8 @@ class Controller:
             stack.callback(self._env.control_plane.subscribe(self._control_plane_changed))
             async with asyncio.TaskGroup() as tasks:
                 events = tasks.create_task(self._wiring.events.run())
+                if self._descriptor.labels:
+                    await self._notice_the_unselected()
                 if self._descriptor.stand_down:
                     self.queue.add(_STAND_DOWN)
                 else:
@@ -154,6 +156,11 @@ class Controller:
     def _notice_if_vanished(self, obj: Object) -> None:
         if key := self._vanished.notice(obj):
             self.queue.add(key)
+
+    async def _notice_the_unselected(self) -> None:
+        """An object may have lost its labels, and kept our finalizer, while no manager ran."""
+        for each in await self._env.cache.list_metadata(self._descriptor.kind.KIND):
+            self._notice_if_vanished(each)
 
     def _control_plane_changed(self, old: ControlPlane | None, new: ControlPlane | None) -> None:
         before, after = (each.management_state if each else "Managed" for each in (old, new))
@@ -206,7 +213,9 @@ class Controller:
         state = ReadState(self._wiring, _STAND_DOWN)
         try:
             async with asyncio.timeout(self._descriptor.deadline_seconds):
-                verdict = await contained(partial(self._descriptor.stand_down, CacheReader(state)))
+                verdict = await contained(
+                    partial(self._descriptor.stand_down, CacheReader(state)), self._descriptor.name
+                )
             if verdict and self._descriptor.on_stand_down:
                 self._descriptor.on_stand_down(self._env)
         except Exception as error:
@@ -251,7 +260,10 @@ class Controller:
         if self._descriptor.is_operator:
             self._results.hold(await operator_pass(state, self._management_state == "Removed"))
         elif state.key in self._vanished.objects:
-            await vanished_pass(state)
+            # It may have got its labels back while it waited.
+            back = self._objects.get(state.object.key)
+            if back is None or back.metadata.uid != state.object.metadata.uid:
+                await vanished_pass(state)
         else:
             if (whole := await self._env.cache.whole(state.object)) is None:
                 raise Superseded

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from reconcilers.kube.objects import Condition, Status, status_of
+from reconcilers.runtime.loop import far_children
 from reconcilers.runtime.loop.containment import contained
 from reconcilers.runtime.loop.context import PassContext
 from reconcilers.runtime.loop.state import PassState
@@ -41,10 +42,15 @@ async def object_pass(state: PassState) -> None:
 
 
 async def vanished_pass(state: PassState) -> None:
-    """Clean up after an object that is gone although it held our finalizer."""
+    """Cleans up after an object that is gone although it held our finalizer, or that no longer has the labels."""
     # A standby may have noted it long ago, and a restore of etcd brings an object back with its uid.
     current = await PassContext(state).fetch(state.descriptor.kind, state.object.metadata.name)
     if current is not None and current.metadata.uid == state.object.metadata.uid:
+        if state.descriptor.labels:
+            state.object, state.status = current, status_of(current)
+            await _let_go(state)
+        return
+    if not state.descriptor.finalize_vanished:
         return
     claim = await _call(state, state.descriptor.claim) if state.descriptor.claim else Claim.MANAGE
     if state.descriptor.finalize and claim in (Claim.MANAGE, Claim.RELEASE):
@@ -77,7 +83,7 @@ async def _call(state: PassState, function: Callable[[Context, Any], Awaitable[R
     deadline = asyncio.timeout(state.descriptor.deadline_seconds)
     try:
         async with deadline:
-            return await contained(partial(function, PassContext(state), state.object))
+            return await contained(partial(function, PassContext(state), state.object), state.descriptor.name)
     except Exception as error:
         late = Failed(
             "DeadlineExceeded", f"the pass took over {state.descriptor.deadline_seconds:g} s", "Unknown"
@@ -100,14 +106,18 @@ async def _manage(state: PassState, ctx: Context) -> None:
 
 
 async def _let_go(state: PassState) -> None:
-    ours = {state.descriptor.finalizer, *state.descriptor.inherited_finalizers}
-    if state.descriptor.finalize is None or ours.isdisjoint(state.object.metadata.finalizers):
+    descriptor, held = state.descriptor, set(state.object.metadata.finalizers)
+    ours = descriptor.finalizers if descriptor.finalize else {descriptor.children_finalizer}
+    if ours.isdisjoint(held):
         return
-    await _call(state, state.descriptor.finalize)
+    if descriptor.finalize and held & ours - {descriptor.children_finalizer}:
+        await _call(state, descriptor.finalize)
+    if descriptor.children_finalizer in held and not state.errors:
+        await _call(state, lambda *_: far_children.delete_all(state))
     if state.errors:
         await _write_status(state)
         return
-    if not state.object.deleting:
+    if descriptor.has_status and not state.object.deleting:
         # The object lives on, so it must not be left with our word that it is Ready.
         await (_write_status(state) if state.marks else state.apply_status(None))
     # A guarded patch, since an apply cannot remove a finalizer that another manager added.
@@ -118,7 +128,10 @@ async def _let_go(state: PassState) -> None:
 
 async def _write_status(state: PassState) -> None:
     obj, marks = state.object, dict(state.marks)
-    if not hasattr(obj, "status"):
+    if not state.descriptor.has_status:
+        # An Event is then the only place for what went wrong.
+        for each in (each for each in marks.values() if each.status == "False"):
+            state.wiring.events.record(obj, each.reason, each.message)
         return
     stored = status_of(obj)
     if READY not in marks:

@@ -165,6 +165,12 @@ class CacheReader:
             return Scope(read.kind, *key)
         if read.own_namespace:
             return Scope(read.kind, self.settings.namespace)
+        if (
+            read.kind is (descriptor := self._wiring.descriptor).kind
+            and descriptor.labels
+            and read not in descriptor.reads
+        ):
+            return Scope(read.kind, labels=descriptor.labels)
         limited_to = self._env.cache.namespaces
         return Scope(read.kind, key.namespace if limited_to and key.namespace not in limited_to else "")
 

@@ -1,5 +1,6 @@
 """The runtime's record of one pass: what it read, marked, raised and wrote. Controllers never see it."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
@@ -16,7 +17,7 @@ from reconcilers.runtime.loop.environment import LoopEnvironment
 from reconcilers.runtime.loop.events import EventRecorder
 from reconcilers.runtime.loop.workers import Worker
 from reconcilers.runtime.process.logs import describe
-from reconcilers.runtime.process.reports import ObjectDetail
+from reconcilers.runtime.process.reports import NO_STATUS_SUBRESOURCE, ObjectDetail
 from reconcilers.runtime.sdk.conditions import READY, condition, good_status
 from reconcilers.runtime.sdk.descriptor import Descriptor
 from reconcilers.runtime.sdk.environment import Shared
@@ -64,6 +65,7 @@ class PassState(ReadState):
         self.marks: dict[str, Condition] = {}
         self.errors: list[Exception] = []
         self.equal_children: list[bytes] = []
+        self.metadata_lock = asyncio.Lock()
         self.detail: ObjectDetail | None = None
         # The versions of the object that this pass wrote. Their arrival through the watch starts no pass.
         self.own_versions: set[int] = set()
@@ -100,28 +102,42 @@ class PassState(ReadState):
 
     async def patch_metadata(self, changes: Mapping[str, Any]) -> None:
         patch = {"metadata": {**changes, "resourceVersion": self.object.metadata.resource_version}}
-        await self._write_own(self.wiring.env.client.patch(type(self.object), self.key, patch))
+        await self._write_own(self.wiring.env.client.patch(type(self.object), self.object.key, patch))
 
     async def apply_status(self, status: Status | None) -> None:
         """None gives up whatever we own of the status."""
-        client, shape = self.wiring.env.client, type(self.object)
+        client, shape, key = self.wiring.env.client, type(self.object), self.object.key
         # The uid does not guard a status apply. The resourceVersion does.
         body: dict[str, Any] = {"metadata": {"resourceVersion": self.object.metadata.resource_version}}
         if status is not None:
             body["status"] = status
-        await self._write_own(client.apply(shape, self.key, body, subresource="status"))
+        try:
+            await self._write_own(client.apply(shape, key, body, subresource="status"))
+        except Superseded as superseded:
+            await self._require_status_subresource(superseded)
+            raise
         if status is not None and status_of(self.object) != status:
             # An apply cannot remove what an earlier controller wrote, and each pass would try again.
             left = msgspec.to_builtins(status_of(self.object)).keys() - msgspec.to_builtins(status).keys()
             guard = {"resourceVersion": self.object.metadata.resource_version}
             patch = {"metadata": guard, "status": dict.fromkeys(left)}
             if left:
-                await self._write_own(client.patch(shape, self.key, patch, subresource="status"))
+                await self._write_own(client.patch(shape, key, patch, subresource="status"))
+
+    async def _require_status_subresource(self, superseded: Superseded) -> None:
+        """The server answers 404 both for an object that is gone, and for a CRD that lacks the subresource."""
+        obj = self.object
+        if isinstance(superseded.__cause__, NotFound) and (
+            await self.wiring.env.client.get_version(obj.KIND, obj.key) == obj.metadata.resource_version
+        ):
+            message = f"the CRD {obj.KIND.resource} {NO_STATUS_SUBRESOURCE}, so no status can be stored"
+            self.wiring.events.record(obj, "NoStatusSubresource", message)
+            raise Failed("NoStatusSubresource", message)
 
     async def _write_own(self, write: Awaitable[Object]) -> None:
         try:
             self.object = await write
-        except (Conflict, NotFound):
-            raise Superseded from None
+        except (Conflict, NotFound) as error:
+            raise Superseded from error
         self.own_versions.add(self.object.version)
         self.saw(self.object)

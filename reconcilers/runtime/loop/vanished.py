@@ -1,7 +1,8 @@
 """Remembers objects that were deleted with our finalizer still on, so that they are cleaned up all the same.
 
 The API server lets a delete through that began before the finalizer was stored. A standby remembers such objects
-too, in case the leader ends before it has cleaned up.
+too, in case the leader ends before it has cleaned up. To a controller that selects by label, an object that
+loses its labels vanishes in the same way.
 """
 
 from typing import Any
@@ -29,9 +30,14 @@ class Vanished:
     def notice(self, last_seen: Object) -> Key | None:
         """If the object has vanished, remembers it and returns the key under which it awaits clean-up."""
         metadata, current = last_seen.metadata, self._live.get(last_seen.key)
-        held = self._descriptor.finalizer in metadata.finalizers and not last_seen.deleting
-        gone = current is None or current.metadata.uid != metadata.uid
-        if not (held and gone and self._descriptor.finalize_vanished):
+        descriptor = self._descriptor
+        held = (
+            descriptor.finalize_vanished
+            and descriptor.finalizer in metadata.finalizers
+            and not last_seen.deleting
+        )
+        unselected = descriptor.labels and descriptor.finalizers.intersection(metadata.finalizers)
+        if not (held or unselected) or (current is not None and current.metadata.uid == metadata.uid):
             return None
         key = Key(metadata.namespace, f"{metadata.name}/{metadata.uid}")
         self.objects[key] = replace(

@@ -16,6 +16,7 @@ from reconcilers.kube.informer import Informer
 from reconcilers.kube.objects import Condition, Key
 from reconcilers.runtime.loop.exposed import Exposed
 from reconcilers.runtime.loop.metrics import Metrics
+from reconcilers.runtime.manager import blocking
 from reconcilers.runtime.manager.conflicts import refuse_rivals
 from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
 from reconcilers.runtime.manager.leader import Leadership, Timing
@@ -105,7 +106,8 @@ class Manager:
                     self._sweep_replicas(),
                     trim_forever(),
                 ) as tasks:
-                    await self._run_controllers(tasks, stop)
+                    with blocking.watching(self.supervisors):
+                        await self._run_controllers(tasks, stop)
         await self._leadership.release()
 
     async def _run_controllers(self, tasks: asyncio.TaskGroup, stop: asyncio.Event) -> None:

@@ -33,6 +33,13 @@ class ManagerCollector(Collector):
             yield _gauge(
                 name, summary, ["controller"], [([each.name], getattr(each, field)) for each in enabled]
             )
+        summary = (
+            "Time for which the controller's code blocked the event loop, in stretches of over a second."
+        )
+        blocked = CounterMetricFamily("pilothouse_controller_blocked_seconds", summary, labels=["controller"])
+        for each in enabled:
+            blocked.add_metric([each.name], each.blocked_seconds)
+        yield blocked
         depths = [([each.name, each.name], each.queue_depth) for each in enabled]
         yield _gauge("workqueue_depth", "Keys waiting for a pass.", ["controller", "name"], depths)
         states = [([each.name, state], each.state is state) for each in report.controllers for state in State]

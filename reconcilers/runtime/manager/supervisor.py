@@ -16,6 +16,7 @@ from reconcilers.runtime.loop.controller import Controller
 from reconcilers.runtime.loop.metrics import ControllerMetrics, Metrics
 from reconcilers.runtime.loop.results import Results
 from reconcilers.runtime.loop.vanished import Vanished
+from reconcilers.runtime.manager.blocking import Blocked
 from reconcilers.runtime.manager.condition_writer import ConditionWriter
 from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
 from reconcilers.runtime.manager.selection import Decision
@@ -49,6 +50,7 @@ class Supervisor:
         self.descriptor = descriptor
         # Set once it runs, or it is known that it will not for now.
         self.started = asyncio.Event()
+        self.blocked = Blocked()
         self._env = env
         self._shared = shared
         self._on_change = on_change
@@ -100,6 +102,9 @@ class Supervisor:
             reconciles=self._metrics.reconciles,
             errors=self._metrics.errors,
             seconds=round(self._metrics.seconds, 4),
+            blocked_seconds=self.blocked.seconds,
+            blocked_at=self.blocked.place,
+            blocked_time=self.blocked.time,
             failing_count=len(self.results.failing),
             failing=tuple(replace(each, message=each.message[:_SUMMARY_MESSAGE]) for each in worst),
         )
@@ -135,7 +140,7 @@ class Supervisor:
 
     def _watch_inputs(self, stack: ExitStack) -> Informer[Any]:
         cache, own_namespace = self._env.cache, self._env.settings.namespace
-        objects = stack.enter_context(cache.watch(self.descriptor.kind))
+        objects = stack.enter_context(cache.watch(self.descriptor.kind, labels=self.descriptor.labels))
         self._informers = [objects] + [
             stack.enter_context(cache.watch(read.kind, own_namespace if read.own_namespace else ""))
             for read in self.descriptor.reads

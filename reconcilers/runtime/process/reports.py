@@ -5,6 +5,9 @@ from typing import Any
 
 from reconcilers.kube.objects import Value
 
+# In the message of a failed pass, by which the dashboard knows this fault.
+NO_STATUS_SUBRESOURCE = "has no status subresource"
+
 
 class State(enum.StrEnum):
     RUNNING = "Running"
@@ -40,6 +43,10 @@ class ControllerReport(Value, frozen=True):
     errors: int = 0
     seconds: float = 0
     restarts: int = 0
+    # How long its code has kept the event loop from all other work, and where and when it last did.
+    blocked_seconds: float = 0
+    blocked_at: str = ""
+    blocked_time: str = ""
     failing_count: int = 0
     # The worst few. `GET /detail/controllers/NAME` on the replica gives more.
     failing: tuple[FailingKey, ...] = ()

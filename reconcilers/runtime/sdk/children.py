@@ -12,6 +12,11 @@ def owner_name(owner: Object) -> str:
     return f"{owner.KIND.resource}/{owner.key}"
 
 
+def is_far(child_namespace: str, owner: Object) -> bool:
+    """Kubernetes lets an object in a namespace own only objects of that namespace."""
+    return owner.metadata.namespace not in ("", child_namespace)
+
+
 def owned_by(child: Object, owner: Object) -> bool:
     """Whether `Context.ensure` made `child` for `owner`, or for an earlier object of the same kind and name.
 
@@ -20,6 +25,9 @@ def owned_by(child: Object, owner: Object) -> bool:
     controller = next((each for each in child.metadata.owner_references if each.controller), None)
     if controller is None:
         return child.metadata.annotations.get(MADE_FOR) == owner_name(owner)
+    if is_far(child.metadata.namespace, owner):
+        # The reference is to a namesake in the child's own namespace.
+        return controller.uid == owner.metadata.uid
     named = (controller.api_version.rpartition("/")[0], controller.kind, controller.name)
     return named == (owner.KIND.group, owner.KIND.name, owner.metadata.name)
 

@@ -152,6 +152,8 @@ class Context(Reader, Protocol):
         A field that an earlier body had and this one lacks is removed. Fields that only others have set stay.
         Raises `Stalled` with the reason `NotOwned` if the name belongs to an object that was not made for this
         owner. With `adopt`, it takes over such an object unless another controller owns it.
+
+        The child is deleted with its owner. For one in another namespace, or in none, the owner gets a finalizer.
         """
 
     async def create(

@@ -151,6 +151,9 @@ class Descriptor(Generic[T]):
     # Called when `stand_down` says so, to stop work that would go on outside any pass.
     on_stand_down: Callable[[Environment], None] | None = None
 
+    # A label selector, such as `example.com/copy=true`. Other objects of the kind are neither watched nor shown.
+    # An object that stops matching is finalized.
+    labels: str = ""
     # Says whether an object is this controller's, where others share the kind. Without it, all are.
     claim: Callable[[Context, T], Awaitable[Claim]] | None = None
     # Cleans up after a deleted object. For an operator controller, it runs when `managementState` is Removed.
@@ -228,6 +231,20 @@ class Descriptor(Generic[T]):
     @property
     def field_manager(self) -> str:
         return f"{INSTANCE}-{self.name}"
+
+    @property
+    def children_finalizer(self) -> str:
+        """Held by an object that has children outside its namespace."""
+        return f"children.pilothouse.dev/{self.name}"
+
+    @property
+    def finalizers(self) -> set[str]:
+        """All that it removes."""
+        return {self.finalizer, *self.inherited_finalizers, self.children_finalizer} - {""}
+
+    @property
+    def has_status(self) -> bool:
+        return "status" in self.kind.__struct_fields__
 
     @property
     def degraded_condition(self) -> str:
