@@ -44,7 +44,7 @@ class Pages:
     actions: Mapping[str, Answer] = field(default_factory=dict)
     screens: Mapping[str, View] = field(default_factory=dict)
     # What it adds to the core's pages.
-    panels: Mapping[str, Panel] = field(default_factory=dict)
+    panels: Mapping[str, Sequence[Panel]] = field(default_factory=dict)
     # Shown unless all of the feature's controllers are off.
     links: Sequence[Link] = ()
     template_filters: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import msgspec
 from cachetools import FIFOCache
 
-from dashboard.model.values import Shown
+from dashboard.model.values import Ref, Shown
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig
 
 KEPT = 10
@@ -15,7 +16,7 @@ _MAX_NAMESPACES = 5000
 
 
 class Change(Shown, frozen=True):
-    """`trigger` is empty where the Broker's own entry changed."""
+    """`trigger` is empty where the Broker's own entry changed. For a `source`, `broker` is empty too."""
 
     time: str
     namespace: str
@@ -23,6 +24,7 @@ class Change(Shown, frozen=True):
     trigger: str
     what: Literal["added", "changed", "removed"]
     fields: list[str]
+    source: Ref | None = None
 
 
 class ChangeLog:
@@ -53,6 +55,18 @@ def _differences(before: TargetsConfig, after: TargetsConfig, time: str) -> Iter
                 yield Change(time, broker.namespace, broker.name, name, "removed" if one else "added", [])
             elif fields := _changed_fields(one, other):
                 yield Change(time, broker.namespace, broker.name, name, "changed", fields)
+    for key, source in {**before.sources, **after.sources}.items():
+        first, second = before.sources.get(key), after.sources.get(key)
+        change = partial(
+            Change, time, source.namespace, "", "", source=Ref(source.kind, source.namespace, source.name)
+        )
+        if first is None or second is None:
+            yield change("removed" if first else "added", [])
+        elif first != second:
+            of_sink = [f"sink.{each}" for each in _changed_fields(first.sink, second.sink)]
+            yield change(
+                "changed", [*(each for each in _changed_fields(first, second) if each != "sink"), *of_sink]
+            )
 
 
 def _changed_fields(one: msgspec.Struct, other: msgspec.Struct) -> list[str]:

@@ -1,54 +1,34 @@
-"""Events on their way from one Broker through its Triggers to their subscribers, summed over the data plane."""
+"""Events on their way from sources through one Broker and its Triggers to their subscribers."""
 
 from functools import partial
 from itertools import chain, islice
 
 from dashboard.answers.graph import Edge, Graph, Node
 from dashboard.answers.paging import Search, holds_words
-from dashboard.eventing.backlogs import Backlog, Backlogs, backlogs_in
+from dashboard.eventing.backlogs import Backlog
+from dashboard.eventing.deliveries import (
+    DELIVERS,
+    FAILS,
+    UNKNOWN,
+    Deliveries,
+    TargetFlow,
+    has_failed,
+    source_kinds,
+)
 from dashboard.eventing.model import eventing
-from dashboard.eventing.sources import SourceFlow, source_flows, sources_into
 from dashboard.eventing.targets import BrokerPath, names_in, require_broker, search_text
 from dashboard.model.access import Viewer
 from dashboard.model.values import Health, Ref, Shown, duration, rate
-from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
-from reconcilers.eventing.reports.traffic import InletTraffic, TargetTraffic
-from reconcilers.eventing.targets.model import Target
+from reconcilers.eventing.reports.traffic import InletTraffic
+from reconcilers.eventing.targets.model import BrokerEntry
 from reconcilers.runtime.process.masking import mask_text
 
 _MAX_LISTED = 50
 _MAX_DRAWN = 10
-_UNKNOWN = "Unknown: no data plane"
 
 
 class FlowQuery(BrokerPath, frozen=True):
     q: Search = ""
-
-
-class TriggerFlow(Shown, frozen=True):
-    """Rates are per second. `parked` events were queued without an attempt, and `missed` ones never reached a queue."""
-
-    resource: Ref
-    subscriber: str
-    health: Health
-    rate: float
-    failure_rate: float
-    delivered: int
-    retried: int
-    dead_lettered: int
-    dropped: int
-    latency_seconds: float
-    last_error: str
-    last_error_time: str
-    # In a few words, what becomes of its events now.
-    state: str
-    in_flight: int
-    parked: int
-    replayed: int
-    missed: int
-    # Its dead letters go to a sink, and not to its Broker's own.
-    has_sink: bool
-    backlog: Backlog
 
 
 class Flow(Shown, frozen=True):
@@ -66,132 +46,110 @@ class Flow(Shown, frozen=True):
     refused: int
     unmatched: int
     trigger_count: int
-    triggers: list[TriggerFlow]
+    triggers: list[TargetFlow]
     graph: Graph
     counted_since: str
     backlog: Backlog
     # Null if the Broker keeps none.
     dead_letters: Backlog | None
     # Up to 50 of the sources whose sink it is, the failing and the busiest first.
-    sources: list[SourceFlow]
+    sources: list[TargetFlow]
+    # And of the namespace's sources whose sink is broken, or is no Broker there.
+    other_sources: list[TargetFlow]
+    # From subscribers, and from Triggers that pass events on. With `accepted`, these are all that came in.
+    replies: int
 
 
 async def get_flow(viewer: Viewer, query: FlowQuery) -> Flow:
-    """Show one Broker's traffic, for each of its Triggers."""
-    model, entry = eventing(viewer), await require_broker(viewer, query)
-    traffic = await model.traffic_in(entry.namespace)
-    own = (each for each in traffic.inlets if (each.namespace, each.name) == (entry.namespace, entry.name))
-    intake = next(own, InletTraffic(kind="Broker", namespace=entry.namespace, name=entry.name))
-    seen = {
-        each.name: each
-        for each in traffic.targets
-        if (each.namespace, each.inlet) == (entry.namespace, entry.name) and each.name in entry.targets
-    }
-    backlogs, replicas = await backlogs_in(viewer, entry.namespace), viewer.model.fleet().live("broker")
-    busy = sorted(
-        seen,
-        key=lambda name: (
-            not seen[name].failure_rate and not has_failed(viewer, Ref("Trigger", entry.namespace, name)),
-            -seen[name].rate,
-        ),
+    """Show one Broker's traffic, for each of its Triggers and sources."""
+    entry = await require_broker(viewer, query)
+    broker, deliveries = (
+        Ref("Broker", entry.namespace, entry.name),
+        await Deliveries.read(viewer, entry.namespace),
     )
-    quiet = (name for name in names_in(model, entry) if name not in seen)
-    wanted = holds_words(query.q)
-    found = (
-        name for name in chain(busy, quiet) if not query.q or wanted(search_text(entry, entry.targets[name]))
-    )
-    chosen = [
-        _trigger(viewer, entry.targets[name], seen.get(name), backlogs) for name in islice(found, _MAX_LISTED)
-    ]
-    broker = Ref("Broker", entry.namespace, entry.name)
+    own = (each for each in deliveries.traffic.inlets if Ref(each.kind, each.namespace, each.name) == broker)
+    intake = next(own, InletTraffic(kind=broker.kind, namespace=entry.namespace, name=entry.name))
+    chosen, serving = _triggers(viewer, entry, deliveries, query.q), bool(deliveries.replicas)
+    feeding, others = await _sources(viewer, broker, deliveries)
     health = (
         Health.FAILING if has_failed(viewer, broker) else Health.READY if entry.ready else Health.PROGRESSING
     )
-    note = f"{rate(intake.rate)} accepted" if replicas else _UNKNOWN
-    node = Node(str(broker), 0, "Broker", broker.name, health if replicas else None, note, broker)
-    sources = await source_flows(viewer, entry.namespace, await sources_into(viewer, entry))
-    sources.sort(key=lambda each: (each.health is not Health.FAILING, -round(each.rate)))
-    drawn = sorted(chosen[:_MAX_DRAWN], key=lambda each: each.resource)
-    left, right = (
-        _source_graph(node, sources, bool(replicas)),
-        _graph(node, len(entry.targets), drawn, bool(replicas)),
-    )
+    note = f"{rate(intake.rate)} accepted" if serving else UNKNOWN
+    node = Node(str(broker), 0, broker.kind, broker.name, health if serving else None, note, broker)
+    left = _source_graph(node, feeding, serving)
+    right = _graph(node, len(entry.targets), _by_name(chosen[:_MAX_DRAWN]), serving)
     return Flow(
         broker,
         mask_text(entry.address),
-        bool(replicas),
+        serving,
         intake.rate,
         intake.accepted,
         intake.refused,
         intake.unmatched,
         len(entry.targets),
-        # Rates choose which are shown, but not their order: rows that swap places cannot be read.
-        sorted(chosen, key=lambda each: each.resource),
+        _by_name(chosen),
         Graph([*right.nodes, *left.nodes], [*right.edges, *left.edges]),
-        min((each.started for each in replicas), default=""),
-        backlogs.of(entry.name, "broker"),
-        backlogs.of(entry.name, "dead_letters") if entry.dead_letter_queue.topic else None,
-        sources[:_MAX_LISTED],
+        deliveries.counted_since,
+        deliveries.backlogs.of(entry.name, "broker"),
+        deliveries.backlogs.of(entry.name, "dead_letters") if entry.dead_letter_queue.topic else None,
+        _by_name(feeding[:_MAX_LISTED]),
+        _by_name(others[:_MAX_LISTED]),
+        intake.replies,
     )
 
 
-async def trigger_flow(viewer: Viewer, target: Target) -> TriggerFlow:
-    """The caller has checked that the viewer may see the Trigger."""
-    traffic, key = await eventing(viewer).traffic_in(target.namespace), (target.namespace, target.name)
-    seen = next((each for each in traffic.targets if each.inlet and (each.namespace, each.name) == key), None)
-    return _trigger(viewer, target, seen, await backlogs_in(viewer, target.namespace))
+def _by_name(flows: list[TargetFlow]) -> list[TargetFlow]:
+    """Rates choose which are shown, but not their order: rows that swap places cannot be read."""
+    return sorted(flows, key=lambda each: each.resource)
 
 
-def has_failed(viewer: Viewer, ref: Ref) -> bool:
-    """Whether the object's last event failed. A failure rate cannot tell that, as it falls back to zero by itself."""
-    entry = viewer.model.objects.unhealthy.get(ref)
-    return entry is not None and any(
-        each.type in (DELIVERING, ACCEPTING) and entry.health_of(each) is Health.FAILING
-        for each in entry.conditions
-    )
-
-
-def _state(viewer: Viewer, ref: Ref, target: Target, seen: TargetTraffic) -> tuple[Health, str]:
-    if not target.retry_queue.ready:
-        return Health.FAILING if seen.missed else Health.PROGRESSING, "No queue: misses events"
-    if not target.ready:
-        gone = target.retain and ref not in viewer.model.objects.entries
-        return Health.PROGRESSING, "Deleted: events wait" if gone else "Not ready: events wait"
-    if target.paused:
-        return Health.PROGRESSING, "Paused: events wait"
-    if not viewer.model.fleet().live("broker"):
-        return Health.PROGRESSING, _UNKNOWN
-    return (
-        (Health.FAILING, "Failing")
-        if seen.failure_rate or has_failed(viewer, ref)
-        else (Health.READY, "Delivering")
-    )
-
-
-def _trigger(viewer: Viewer, target: Target, seen: TargetTraffic | None, backlogs: Backlogs) -> TriggerFlow:
-    seen = seen or TargetTraffic(kind="Trigger", namespace=target.namespace, name=target.name)
-    ref = Ref("Trigger", target.namespace, target.name)
-    health, state = _state(viewer, ref, target, seen)
-    counts = {
-        name: getattr(seen, name) for name in TriggerFlow.__struct_fields__ if name in seen.__struct_fields__
+def _triggers(viewer: Viewer, entry: BrokerEntry, deliveries: Deliveries, search: str) -> list[TargetFlow]:
+    ref, wanted = partial(Ref, "Trigger", entry.namespace), holds_words(search)
+    seen = {
+        each.name: each
+        for each in deliveries.seen.values()
+        if (each.namespace, each.inlet) == (entry.namespace, entry.name) and each.name in entry.targets
     }
-    return TriggerFlow(
-        resource=ref,
-        subscriber=mask_text(target.address),
-        health=health,
-        state=state,
-        has_sink=bool(target.delivery.dead_letter_address),
-        backlog=backlogs.of(target.name, "retry"),
-        **{**counts, "last_error": mask_text(seen.last_error)},
+    busy = sorted(
+        seen,
+        key=lambda name: (not (seen[name].failure_rate or has_failed(viewer, ref(name))), -seen[name].rate),
     )
+    quiet = (name for name in names_in(eventing(viewer), entry) if name not in seen)
+    found = (
+        name for name in chain(busy, quiet) if not search or wanted(search_text(entry, entry.targets[name]))
+    )
+    return [deliveries.of(ref(name), entry.targets[name]) for name in islice(found, _MAX_LISTED)]
 
 
-def _graph(broker: Node, trigger_count: int, triggers: list[TriggerFlow], serving: bool) -> Graph:
+async def _sources(
+    viewer: Viewer, broker: Ref, deliveries: Deliveries
+) -> tuple[list[TargetFlow], list[TargetFlow]]:
+    """Those that feed the Broker or are meant to, and those that feed no Broker of the namespace."""
+    model, namespace = eventing(viewer), broker.namespace
+    kinds = [each for each in source_kinds(viewer) if namespace in viewer.model.objects.counts(each.label)]
+    visible = [each for each in kinds if await viewer.may("list", each.kind, namespace)]
+    inlets = {each.address: each.name for each in model.brokers.values() if each.namespace == namespace}
+    feeding: list[TargetFlow] = []
+    others: list[TargetFlow] = []
+    for entry in (
+        entry for each in visible for entry in viewer.model.objects.scan(each.label, [namespace], None, None)
+    ):
+        sink = model.target_of(entry)
+        fed = inlets.get(sink.address.rstrip("/")) if sink and sink.address else None
+        meant = not (sink and sink.address) and any(each.ref == broker for each in entry.dependencies)
+        if fed in (None, broker.name):
+            (feeding if fed or meant else others).append(deliveries.of(entry.ref, sink))
+    for flows in (feeding, others):
+        flows.sort(key=lambda each: (each.health is not Health.FAILING, -round(each.rate)))
+    return feeding, others
+
+
+def _graph(broker: Node, trigger_count: int, triggers: list[TargetFlow], serving: bool) -> Graph:
     nodes, edges = [broker], []
-    subscribers: dict[str, list[TriggerFlow]] = {}
+    subscribers: dict[str, list[TargetFlow]] = {}
     for each in triggers:
         id, moving = str(each.resource), bool(each.rate or each.failure_rate)
-        attempting = each.state in ("Delivering", "Failing")
+        attempting = each.state in (DELIVERS, FAILS)
         health = each.health if serving else None
         note = f"{rate(each.rate)} delivered" if attempting else each.state
         nodes.append(Node(id, 1, "Trigger", each.resource.name, health, note, each.resource))
@@ -206,12 +164,12 @@ def _graph(broker: Node, trigger_count: int, triggers: list[TriggerFlow], servin
     return Graph([*nodes, *(_subscriber(*each, serving) for each in subscribers.items())], edges)
 
 
-def _source_graph(broker: Node, sources: list[SourceFlow], serving: bool) -> Graph:
+def _source_graph(broker: Node, sources: list[TargetFlow], serving: bool) -> Graph:
     nodes, edges = [], []
-    for each in sorted(sources[:_MAX_DRAWN], key=lambda each: each.resource):
+    for each in _by_name(sources[:_MAX_DRAWN]):
         ref, health = each.resource, each.health if serving else None
-        note = f"{rate(each.failure_rate)} failing" if each.failure_rate else f"{rate(each.rate)} sent"
-        nodes.append(Node(str(ref), -1, ref.kind, ref.name, health, note if serving else _UNKNOWN, ref))
+        note = f"{rate(each.rate)} sent" if each.state == DELIVERS else each.reason or each.state
+        nodes.append(Node(str(ref), -1, ref.kind, ref.name, health, note, ref))
         edges.append(Edge(str(ref), broker.id, health, bool(each.rate)))
     if rest := len(sources) - len(nodes):
         nodes.append(Node("more-sources", -1, "Other sources", f"{rest:,} more", None, ""))
@@ -219,7 +177,7 @@ def _source_graph(broker: Node, sources: list[SourceFlow], serving: bool) -> Gra
     return Graph(nodes, edges)
 
 
-def _subscriber(address: str, flows: list[TriggerFlow], serving: bool) -> Node:
+def _subscriber(address: str, flows: list[TargetFlow], serving: bool) -> Node:
     host, _, path = address.partition("://")[2].partition("?")[0].partition("/")
     host = host.partition(".svc.")[0]
     node = partial(Node, address, 2, *((host, f"/{path}") if path else ("Subscriber", host)))
@@ -228,4 +186,4 @@ def _subscriber(address: str, flows: list[TriggerFlow], serving: bool) -> Node:
         return node(Health.FAILING, f"{rate(failing)} failing" if failing else "The last event failed")
     if any(each.delivered for each in flows):
         return node(Health.READY, f"Answers in {duration(max(each.latency_seconds for each in flows))}")
-    return node(None, "Nothing delivered yet" if serving else _UNKNOWN)
+    return node(None, "Nothing delivered yet" if serving else UNKNOWN)

@@ -15,7 +15,7 @@ from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref
 from reconcilers.eventing.reports.traffic import Traffic, total, traffic_of
 from reconcilers.eventing.targets.layout import ROOT
-from reconcilers.eventing.targets.model import BrokerEntry, TargetsConfig
+from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig, source_key
 from reconcilers.eventing.targets.reader import SIZE_LIMIT, TargetsReader
 from reconcilers.kube.cache import Scope
 from reconcilers.kube.core import ConfigMap
@@ -68,6 +68,13 @@ class EventingModel:
 
     def broker_of(self, trigger: Entry) -> str:
         return next((each.ref.name for each in trigger.dependencies if each.condition == "BrokerReady"), "")
+
+    def target_of(self, entry: Entry) -> Target | None:
+        """A Trigger's route, or a source's sink."""
+        if source := self.targets.config.sources.get(source_key(entry.ref.kind, *entry.key)):
+            return source.sink
+        broker = self.brokers.get(f"{entry.ref.namespace}/{self.broker_of(entry)}")
+        return broker.targets.get(entry.ref.name) if broker else None
 
     def listing(
         self, trigger: Ref, query: str, read: Callable[[], Coroutine[Any, Any, V]], reuse: bool

@@ -4,7 +4,7 @@ from collections import Counter
 
 from dashboard.answers import overview as core
 from dashboard.answers.paging import Query
-from dashboard.eventing.flow import has_failed
+from dashboard.eventing.deliveries import has_failed
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Shown

@@ -1,6 +1,6 @@
 """All that eventing adds to the dashboard."""
 
-from dashboard.eventing import dead_letters, events, flow, kept, model, overview, screens, targets, tester
+from dashboard.eventing import dead_letters, events, flow, kept, model, overview, screens, senders, targets, tester
 from dashboard.features import OBJECT_ROUTE, Link, Pages, View
 
 _FLOW = "targets/<namespace>/<broker>/"
@@ -23,7 +23,9 @@ PAGES = Pages(
         "overview/": overview.get_overview,
         "targets/": targets.list_targets,
         "targets/status/": targets.get_targets_status,
+        "targets/sources/": targets.list_sources,
         _FLOW: flow.get_flow,
+        f"{_FLOW}senders/": senders.get_senders,
         f"{_FLOW}match/": tester.match_event,
         f"{_FLOW}events/": events.tail_events,
         _HISTORY: events.get_replay,
@@ -41,6 +43,7 @@ PAGES = Pages(
     },
     screens={
         "targets/": View(screens.targets_screen, "eventing/targets.html"),
+        "targets/sources/": View(screens.sources_screen, "eventing/sources.html"),
         _FLOW: View(
             screens.flow_screen, "eventing/flow.html", View(screens.tester_screen, "eventing/tester.html")
         ),
@@ -48,7 +51,10 @@ PAGES = Pages(
         _LETTERS: View(screens.letters_screen, "eventing/letters.html"),
         f"{_LETTERS}letters/<key>/": View(screens.letter_screen, "eventing/letter.html"),
     },
-    panels={"": screens.overview_panel, OBJECT_ROUTE: screens.object_panel},
+    panels={
+        "": [screens.overview_panel],
+        OBJECT_ROUTE: [screens.target_panel, screens.inlet_panel, screens.policy_panel],
+    },
     links=(Link("Targets", "/targets/", "targets"),),
     template_filters={"filter_rules": targets.filter_rules, "payload": payload},
     model=model.EventingModel,

@@ -6,13 +6,15 @@ from urllib.parse import quote
 
 from msgspec import Meta
 
-from dashboard.eventing import dead_letters, flow, overview, targets, tester
+from dashboard.eventing import dead_letters, flow, overview, senders, targets, tester
 from dashboard.eventing.backlogs import backlogs_in
+from dashboard.eventing.deliveries import Deliveries
 from dashboard.eventing.model import eventing
-from dashboard.eventing.sources import source_flows
 from dashboard.model.access import Viewer
+from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal
 from dashboard.web.pages.screens import Screen, link
+from reconcilers.eventing.policies.types import EventPolicy
 from reconcilers.eventing.targets.model import source_key
 from reconcilers.eventing.types import Broker, Trigger
 
@@ -35,9 +37,16 @@ async def targets_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
         "page": page,
         "status": status,
         "percent": percent,
+        "sources": await targets.list_sources(viewer, targets.TargetQuery(query.namespace, query.q)),
+        "sees_all": await viewer.may("list", Trigger.KIND, query.namespace),
         "query": query,
         "first": link(query, after=""),
     }
+
+
+async def sources_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
+    page = await targets.list_sources(viewer, query)
+    return {"title": "Sources", "page": page, "query": query, "first": link(query, after="")}
 
 
 async def flow_screen(viewer: Viewer, query: flow.FlowQuery) -> Screen:
@@ -99,40 +108,48 @@ async def overview_panel(viewer: Viewer, screen: Screen) -> Screen | None:
     return {"template": "eventing/activity.html", "traffic": traffic} if traffic else None
 
 
-async def object_panel(viewer: Viewer, screen: Screen) -> Screen | None:
-    """For a routed source or Broker, or a Trigger of one."""
-    detail, model = screen["object"], eventing(viewer)
-    since = min((each.started for each in viewer.model.fleet().live("broker")), default="")
-    if source := model.targets.config.sources.get(source_key(detail.kind, detail.namespace, detail.name)):
-        (figures,) = await source_flows(viewer, detail.namespace, [source])
-        return {
-            "template": "eventing/source_panel.html",
-            "source": figures,
-            "since": since,
-            "actions": "eventing/object_actions.html",
-            "keeps_dead_letters": bool(source.dead_letter_queue.topic),
-        }
-    entry = viewer.model.objects.entries.get(Ref(detail.kind, detail.namespace, detail.name))
-    if entry is None or entry.kind.kind not in (Broker.KIND, Trigger.KIND):
+async def target_panel(viewer: Viewer, screen: Screen) -> Screen | None:
+    """For a routed Trigger or source."""
+    entry, model = screen_entry(viewer, screen), eventing(viewer)
+    if entry is None or (target := model.target_of(entry)) is None:
         return None
-    is_trigger = entry.kind.kind == Trigger.KIND
-    broker = model.brokers.get(f"{detail.namespace}/{model.broker_of(entry) if is_trigger else detail.name}")
-    if broker is None:
+    namespace, deliveries = entry.ref.namespace, await Deliveries.read(viewer, entry.ref.namespace)
+    broker = model.brokers.get(f"{namespace}/{target.broker}")
+    holder = broker or model.targets.config.sources.get(source_key(entry.ref.kind, *entry.key))
+    return {
+        "template": "eventing/target_panel.html",
+        "delivery": deliveries.of(entry.ref, target),
+        "since": deliveries.counted_since,
+        "actions": "eventing/object_actions.html",
+        "flow": broker.key if broker and await viewer.may("list", Trigger.KIND, namespace) else "",
+        "keeps_dead_letters": bool(holder and holder.dead_letter_queue.topic),
+    }
+
+
+async def inlet_panel(viewer: Viewer, screen: Screen) -> Screen | None:
+    """For a routed Broker."""
+    detail = screen["object"]
+    broker = eventing(viewer).brokers.get(f"{detail.namespace}/{detail.name}")
+    if broker is None or detail.kind != Broker.KIND.name:
         return None
-    panel: Screen = {
+    backlogs = await backlogs_in(viewer, detail.namespace)
+    return {
+        "template": "eventing/broker_panel.html",
+        **{name: backlogs.of(detail.name, name) for name in ("broker", "dead_letters")},
+        "senders": await senders.get_senders(viewer, targets.BrokerPath(detail.namespace, detail.name)),
         "actions": "eventing/object_actions.html",
         "flow": broker.key if await viewer.may("list", Trigger.KIND, detail.namespace) else "",
         "keeps_dead_letters": bool(broker.dead_letter_queue.topic),
     }
-    if not is_trigger:
-        backlogs = await backlogs_in(viewer, detail.namespace)
-        queues = {name: backlogs.of(detail.name, name) for name in ("broker", "dead_letters")}
-        return {**panel, "template": "eventing/broker_panel.html", **queues}
-    if target := broker.targets.get(detail.name):
-        return {
-            **panel,
-            "template": "eventing/trigger_panel.html",
-            "delivery": await flow.trigger_flow(viewer, target),
-            "since": since,
-        }
-    return panel
+
+
+async def policy_panel(viewer: Viewer, screen: Screen) -> Screen | None:
+    entry = screen_entry(viewer, screen)
+    if entry is None or entry.kind.kind != EventPolicy.KIND:
+        return None
+    return {"template": "eventing/policy_panel.html", **await senders.reach_of(viewer, entry)}
+
+
+def screen_entry(viewer: Viewer, screen: Screen) -> Entry | None:
+    detail = screen["object"]
+    return viewer.model.objects.entries.get(Ref(detail.kind, detail.namespace, detail.name))

@@ -1,21 +1,23 @@
-"""The targets-config, decoded, in the namespaces where the viewer may list Triggers."""
+"""The targets-config, decoded, in the namespaces where the viewer may list Triggers, or a source's kind."""
 
 import bisect
 import heapq
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 import msgspec
 
-from dashboard.answers.paging import Namespace, Page, Paged, Query, Search, holds_words, page
+from dashboard.answers.paging import Namespace, Page, Paged, Query, Search, holds_words, page, page_by_name
 from dashboard.eventing.changes import KEPT, Change
+from dashboard.eventing.deliveries import source_kinds
 from dashboard.eventing.model import EventingModel, eventing
 from dashboard.model.access import Viewer
-from dashboard.model.values import Refusal, Shown
-from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target
+from dashboard.model.values import Ref, Refusal, Shown
+from reconcilers.eventing.targets.model import BrokerEntry, Queue, SourceEntry, Target
 from reconcilers.eventing.types import Trigger
+from reconcilers.kube.objects import Kind
 from reconcilers.runtime.process.masking import mask_text
 
 
@@ -40,7 +42,7 @@ class PubSubQueue(Shown, frozen=True):
 
 
 class TargetEntry(Shown, frozen=True):
-    """A Trigger. `filters`, if not empty, overrides `filterAttributes`."""
+    """A Trigger, or a source's sink. `filters`, if not empty, overrides `filterAttributes`."""
 
     name: str
     id: str
@@ -71,6 +73,14 @@ class TenantEntry(Shown, frozen=True):
     targets: list[TargetEntry]
 
 
+class SourceRoute(Shown, frozen=True):
+    """A source. `attributes` are those that all of its events have."""
+
+    resource: Ref
+    attributes: dict[str, str]
+    sink: TargetEntry
+
+
 class Storage(Shown, frozen=True):
     version: str
     bytes: int
@@ -86,6 +96,7 @@ class TargetsStatus(Shown, frozen=True):
     targets: int
     storage: Storage | None
     changes: list[Change]
+    sources: int
 
 
 async def list_targets(viewer: Viewer, query: TargetQuery) -> Page[TenantEntry]:
@@ -113,18 +124,27 @@ async def list_targets(viewer: Viewer, query: TargetQuery) -> Page[TenantEntry]:
     return Page(entries, rows.next)
 
 
+async def list_sources(viewer: Viewer, query: TargetQuery) -> Page[SourceRoute]:
+    """List the sources in the targets-config, each with its sink."""
+    wanted = holds_words(query.q)
+    rows = (
+        SourceRoute(Ref(each.kind, each.namespace, each.name), each.attributes, target_entry(each.sink))
+        for each in await _visible_sources(viewer, query.namespace)
+    )
+    found = (
+        each
+        for each in rows
+        if wanted(f"{each.resource} {each.sink.address} {' '.join(each.attributes.values())}".lower())
+    )
+    return page_by_name(query, found, lambda each: each.resource.path)
+
+
 async def get_targets_status(viewer: Viewer, query: StatusQuery) -> TargetsStatus:
     """Show the targets-config's size against its limit, and what changed last."""
     model = eventing(viewer)
     brokers = await _visible(viewer, query.namespace)
     everywhere = await viewer.may("list", Trigger.KIND)
-    allowed = (
-        {query.namespace}
-        if query.namespace
-        else await viewer.listable(Trigger.KIND, model.changes.by_namespace)
-    )
-    logs = [log for each, log in model.changes.by_namespace.items() if allowed is None or each in allowed]
-    changes = [change for log in heapq.nlargest(KEPT, logs, lambda log: log[0].time) for change in log]
+    changes = await _changes(viewer, query.namespace)
     config = model.targets.config
     storage = Storage(
         config.version,
@@ -137,7 +157,8 @@ async def get_targets_status(viewer: Viewer, query: StatusQuery) -> TargetsStatu
         len(brokers),
         sum(len(each.targets) for each in brokers),
         storage if everywhere else None,
-        sorted(changes, key=lambda each: each.time, reverse=True)[:KEPT],
+        changes,
+        len(await _visible_sources(viewer, query.namespace)),
     )
 
 
@@ -198,12 +219,48 @@ async def _visible(viewer: Viewer, namespace: str) -> list[BrokerEntry]:
     brokers = eventing(viewer).brokers.values()
     if namespace and not await viewer.may("list", Trigger.KIND, namespace):
         raise viewer.forbidden("list", Trigger.KIND, namespace)
-    allowed = (
-        {namespace}
-        if namespace
-        else await viewer.listable(Trigger.KIND, (each.namespace for each in brokers))
+    allowed = await _listable(viewer, Trigger.KIND, namespace, [each.namespace for each in brokers])
+    return [each for each in brokers if allowed(each.namespace)]
+
+
+async def _listable(
+    viewer: Viewer, kind: Kind, namespace: str, among: Iterable[str]
+) -> Callable[[str], bool]:
+    """A test for the namespaces that the query asks for, and in which the viewer may list the kind."""
+    if namespace:
+        may = await viewer.may("list", kind, namespace)
+        return lambda each: may and each == namespace
+    allowed = await viewer.listable(kind, among)
+    return lambda each: allowed is None or each in allowed
+
+
+async def _visible_sources(viewer: Viewer, namespace: str) -> list[SourceEntry]:
+    found: list[SourceEntry] = []
+    for kind in source_kinds(viewer):
+        sources = [
+            each for each in eventing(viewer).targets.config.sources.values() if each.kind == kind.label
+        ]
+        if sources := [each for each in sources if namespace in ("", each.namespace)]:
+            allowed = await _listable(viewer, kind.kind, namespace, [each.namespace for each in sources])
+            found += (each for each in sources if allowed(each.namespace))
+    return found
+
+
+async def _changes(viewer: Viewer, namespace: str) -> list[Change]:
+    logs = eventing(viewer).changes.by_namespace
+    everything = (
+        list(logs.get(namespace, ())) if namespace else [each for log in logs.values() for each in log]
     )
-    return [each for each in brokers if allowed is None or each.namespace in allowed]
+    found: list[Change] = []
+    for kind in (Trigger.KIND, *(each.kind for each in source_kinds(viewer))):
+        if changes := [
+            each
+            for each in everything
+            if (each.source.kind if each.source else Trigger.KIND.name) == kind.name
+        ]:
+            allowed = await _listable(viewer, kind, namespace, [each.namespace for each in changes])
+            found += (each for each in changes if allowed(each.namespace))
+    return heapq.nlargest(KEPT, found, lambda each: each.time)
 
 
 def _rows(

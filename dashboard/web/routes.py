@@ -60,7 +60,7 @@ def url_patterns(features: Sequence[Pages]) -> Iterator[URLPattern]:
         yield _api(route, answer, Acting)
         yield path(route, views.action_view(Handler(answer)))
     for route, screen in {route: screen for each in parts for route, screen in each.screens.items()}.items():
-        panels = [each.panels[route] for each in parts if route in each.panels]
+        panels = [panel for each in parts for panel in each.panels.get(route, ())]
         below = Handler(screen.below.answer, screen.below.template) if screen.below else None
         yield path(route, views.page_view(Handler(screen.answer, screen.template, panels), below))
     yield from (

@@ -18,6 +18,7 @@ from reconcilers import registry
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.descriptor import PAUSED, RECONCILE_NOW
 from tests.dashboard.world import READ, WEB_USER, Visitor, World, secret_password
+from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source
 
 ACT = (*READ, "patch")
 EVENT = "?event=specversion:1.0%0Aid:1%0Asource:/%0Atype:a"
@@ -64,7 +65,7 @@ def routes(world):
 
 
 def pages(world):
-    api_only = ("status/", EVENT, "preview/", "overview/", "session/")
+    api_only = ("status/", EVENT, "preview/", "overview/", "session/", "senders/")
     return ["/", *(each.removeprefix("/api/v1") for each in routes(world) if not each.endswith(api_only))]
 
 
@@ -711,3 +712,62 @@ def test_pages_are_never_stored_and_a_404_keeps_the_frame(world):
         response = world.admin.get(path)
         assert response.headers["Cache-Control"] == "no-store"
         assert 'aria-label="Sign out"' in response.text and 'href="/controllers/"' in response.text
+
+
+def test_targets_and_event_flow_show_every_source_and_why_one_fails(world):
+    namespace = world.namespace()
+    world.broker(namespace)
+    sinks = {
+        "feeding": {"ref": {**BROKER, "name": "default"}},
+        "broken": {"ref": {**BROKER, "name": "absent"}},
+        "direct": {"uri": "http://127.0.0.1:1/"},
+    }
+    for name, sink in sinks.items():
+        world.api.apply(ping_source(namespace, name, schedule="@yearly", sink=sink))
+    world.api.apply(pubsub_source(namespace, "unrouted", "absent", sink=sinks["feeding"]))
+    world.shown("PingSource", namespace, "broken", health="Failing")
+
+    def shown():
+        routed = {
+            each["resource"]["name"] for each in world.admin.rows("targets/sources/", namespace=namespace)
+        }
+        assert routed >= {"feeding", "direct"}
+        flow = world.admin.json(f"targets/{namespace}/default/")
+        told = [
+            {each["resource"]["name"]: each["reason"] for each in flow[part]}
+            for part in ("sources", "otherSources")
+        ]
+        assert told[1] == {"broken": "SinkNotFound", "direct": ""}
+        assert told[0].keys() == {"feeding", "unrouted"} and told[0]["unrouted"].startswith("Topic")
+        return True
+
+    eventually(shown)
+    changes = world.admin.json("targets/status/", namespace=namespace)["changes"]
+    assert {"feeding", "direct"} <= {each["source"]["name"] for each in changes if each["source"]}
+    assert f"{namespace}/direct" in world.admin.get("/targets/").text
+    # This user may list Triggers, but no source.
+    user = world.user(namespace)
+    assert "direct" not in "".join(
+        user.get(each).text for each in ("/targets/", f"/targets/{namespace}/default/")
+    )
+    assert "You see no Broker" in world.user(world.namespace()).get("/targets/").text
+
+
+def test_a_brokers_page_gives_the_policy_that_lets_a_refused_sender_in(world):
+    namespace, guest = world.namespace(), world.namespace()
+    world.broker(namespace)
+    sender = Visitor(world.data_plane.url, world.sandbox.token_for("scanner", guest))
+    event = {"ce-specversion": "1.0", "ce-id": "1", "ce-type": "a", "ce-source": "/"}
+    eventually(lambda: sender.post(f"/{namespace}/default", headers=event).status_code == 403)
+    (refused,) = eventually(lambda: world.admin.json(f"targets/{namespace}/default/senders/")["refused"])
+    assert (refused["subject"], refused["enforced"]) == (f"system:serviceaccount:{guest}:scanner", True)
+    assert refused["subject"] in world.admin.get(f"/resources/Broker/{namespace}/default/").text
+    assert world.user(guest).get(f"/api/v1/targets/{namespace}/default/senders/").status_code == 403
+
+    world.carry_out(refused["nextStep"])
+    eventually(lambda: sender.post(f"/{namespace}/default", headers=event).status_code == 202)
+    neighbour = Visitor(world.data_plane.url, world.sandbox.token_for("app", namespace))
+    assert neighbour.post(f"/{namespace}/default", headers=event).status_code == 202
+    (policy,) = eventually(lambda: world.admin.json(f"targets/{namespace}/default/senders/")["policies"])
+    page = world.admin.get(f"/resources/EventPolicy/{namespace}/{policy['name']}/").text
+    assert refused["subject"] in page and f"/resources/Broker/{namespace}/default/#senders" in page

@@ -33,6 +33,8 @@ PAGES = {
     "/targets/?namespace=shop": "type = order.paid",
     "/targets/shop/default/?event=specversion:1.0%0Aid:1%0Asource:/%0Atype:order.paid": "It would match 2 of 2",
     "/kept-queues/": "No queue is kept",
+    "/targets/sources/": "shop/yearly",
+    "/resources/Broker/shop/default/": "Who may send",
     "/controllers/": "pubsub-orphan-controller",
     "/controllers/trigger/": "pilothouse-trigger-controller",
     "/feature-gates/": "--cloud-provider=gcp",

@@ -1,10 +1,7 @@
 """Every reason that a built-in controller can give has a next step whose command heals it, or a reason to have none."""
 
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +21,6 @@ from tests.reconcilers.alloydb.tenant import (
 )
 from tests.reconcilers.eventing.sources import BROKER, ping_source
 
-MANAGE = Path(__file__).parents[2] / "manage.py"
 SERVICE = {"ref": {"apiVersion": "v1", "kind": "Service", "name": "mail"}}
 OTHER_KEY = {"valueFrom": {"secretKeyRef": {"name": "pg", "key": "pass.word"}}}
 PROTECTED = {"annotations": {PROTECTION: "true"}}
@@ -53,16 +49,6 @@ def staged(reason, ends="Ready"):
         return stage
 
     return register
-
-
-def carry_out(world, step, **env):
-    """Runs the step's command as the page sets it apart, in a shell."""
-    command = re.search(r": ((kubectl|pilothouse) .*)", step, re.DOTALL)[1]
-    folder = world.sandbox.directory
-    script = f'. {folder / "env"}\npilothouse() {{ {sys.executable} {MANAGE} "$@"; }}\n{command}'
-    subprocess.run(
-        ["bash", "-ec", script], check=True, cwd=folder, env={**os.environ, "HOME": str(folder), **env}
-    )
 
 
 def first_cause(world, kind, namespace, name, reason, words=""):
@@ -198,7 +184,7 @@ def test_the_command_heals_it_and_changes_nothing_else(world, reason, stage, end
         return {key: (each["uid"], each["generation"]) for key, each in named.items() if key not in spared}
 
     before, resources = others(), set(at.resources)
-    carry_out(world, cause["nextStep"])
+    world.carry_out(cause["nextStep"])
     if ends == GONE:
         at.gone(kind, name)
     else:
@@ -215,8 +201,8 @@ def test_a_running_users_missing_secret_keeps_its_password(world):
     world.api.delete("v1/Secret", "pg", at.name)
     step = first_cause(world, USER, at.name, "app", "DependencyNotFound")["nextStep"]
     with pytest.raises(subprocess.CalledProcessError):
-        carry_out(world, step)
-    carry_out(world, step, PASSWORD="in use")
+        world.carry_out(step)
+    world.carry_out(step, PASSWORD="in use")
     at.ready(USER, "app")
     assert at.users()["app"]["password"] == "in use"
 
@@ -237,7 +223,7 @@ def test_a_cluster_is_restored_each_time_that_it_is_lost_and_a_typo_does_not_hid
         )
         assert cause["subject"]["name"] == "db" and "its data is gone" in cause["message"]
         assert re.search(r"Its backups: saved \([^,]*\)\.", cause["message"])
-        carry_out(world, cause["nextStep"])
+        world.carry_out(cause["nextStep"])
         at.ready(INSTANCE, "main")
         assert at.cloud.contents(at.path())["rows"] == 42
     # The consent is spent, so the old backup never comes back by itself.
@@ -266,7 +252,7 @@ def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not
 
     group = eventually(card)
     assert (group["cause"]["reason"], group["byKind"]) == ("NamespaceTerminating", {CLUSTER: 1, INSTANCE: 1})
-    carry_out(world, group["cause"]["nextStep"])
+    world.carry_out(group["cause"]["nextStep"])
     eventually(lambda: world.api.get("Namespace", at.name) is None)
     assert at.resources == ["db", "main"]
 

@@ -1,7 +1,12 @@
 """A sandbox with a manager and a runweb, and the users who look at it."""
 
 import json
+import os
+import re
 import secrets
+import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import requests
@@ -13,6 +18,7 @@ from dashboard.identity import grants
 from reconcilers import registry
 from tests.reconcilers.eventing.cluster import broker_document, trigger_document
 
+MANAGE = Path(__file__).parents[2] / "manage.py"
 READ = ("get", "list", "watch")
 TENANT_GROUPS = ["eventing.knative.dev", "alloydb.cnrm.cloud.google.com"]
 WEB_USER = "system:serviceaccount:pilothouse-system:web"
@@ -150,6 +156,17 @@ class World:
             return detail
 
         return eventually(matches)
+
+    def carry_out(self, step, **env):
+        """Runs a next step's command, as the page sets it apart, in a shell."""
+        command, folder = (
+            re.search(r": ((kubectl|pilothouse) .*)", step, re.DOTALL)[1],
+            self.sandbox.directory,
+        )
+        script = f'. {folder / "env"}\npilothouse() {{ {sys.executable} {MANAGE} "$@"; }}\n{command}'
+        subprocess.run(
+            ["bash", "-ec", script], check=True, cwd=folder, env={**os.environ, "HOME": str(folder), **env}
+        )
 
     def _kubectl_apply(self, kind, namespace, name, spec):
         version = "alloydb.cnrm.cloud.google.com/v1beta1"

@@ -21,7 +21,7 @@ def replay_a_refund(link):
         cause = page.locator(".cause", has_text="/refunds was given up")
         expect(cause).to_contain_text("HTTP 400")
         cause.get_by_role("link", name="shop/refunds").first.click()
-        expect(page.locator("#delivery")).to_contain_text("Dead-lettered5")
+        expect(page.locator("#delivery")).to_contain_text("Dead letters5")
         page.get_by_role("link", name="Dead letters").click()
         page.get_by_role("link", name="order-3").click()
         expect(page.locator("#data")).to_contain_text('"order": 3')
