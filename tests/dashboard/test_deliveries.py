@@ -30,7 +30,10 @@ class Subscriber(BaseHTTPRequestHandler):
         refused = self.path in self.server.refusing
         if not refused:
             self.server.received.append((self.path, self.headers["ce-id"]))
-        self.send_response(400 if refused else 202)
+        replies = self.path == "/answers"
+        self.send_response(400 if refused else 200 if replies else 202)
+        for name in ("id", "source", "type", "specversion") if replies else ():
+            self.send_header(f"ce-{name}", "1.0")
         self.end_headers()
         self.wfile.write(b"the-answer" if refused else b"")
 
@@ -280,3 +283,25 @@ def test_tester_and_broker_agree_on_what_is_refused_and_who_gets_the_rest(world)
     eventually(
         lambda: {each for each in world.subscribers.received if each[1].startswith("twin-")} == foretold
     )
+
+
+def test_event_flow_counts_replies_and_the_dead_letters_that_are_there_now(world):
+    world.broker("shop", "echo")
+    subscribe(world, "answers", "echo", filter={"attributes": {"type": "question"}})
+    name = failing(world, "a", "b")
+    eventually(lambda: world.admin.json("targets/shop/echo/")["triggerCount"] == 1)
+    headers = {"ce-specversion": "1.0", "ce-id": "q", "ce-source": "/test", "ce-type": "question"}
+    eventually(lambda: world.sender.post("/shop/echo", headers=headers).status_code == 202)
+
+    def counts():
+        flow = world.admin.json("flow/shop/echo/")
+        return flow["accepted"], flow["replies"], flow["triggers"][0]["delivered"], flow["unmatched"]
+
+    def letters():
+        (flow,) = world.admin.json("flow/shop/default/", q=name)["triggers"]
+        return flow["deadLettered"], flow["deadLettersWaiting"]
+
+    eventually(lambda: counts() == (1, 1, 1, 1))
+    eventually(lambda: letters() == (2, 2))
+    assert world.admin.post(f"/api/v1/dead-letters/shop/{name}/replay/").json()["count"] == 2
+    eventually(lambda: letters() == (2, 0))

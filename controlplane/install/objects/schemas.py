@@ -35,8 +35,9 @@ _SCALARS: dict[type, Document] = {
     types.BoolType: {"type": "boolean"},
     types.BytesType: _BYTES,
     types.ByteArrayType: _BYTES,
-    types.DateType: {"type": "string", "format": "date"},
-    types.UUIDType: {"type": "string", "format": "uuid"},
+    # With `format` beside `type`, the server takes any list for a string.
+    types.DateType: {"type": "string", "anyOf": [{"format": "date"}]},
+    types.UUIDType: {"type": "string", "anyOf": [{"format": "uuid"}]},
     types.TimeDeltaType: {"type": "string", "pattern": rf"(?i)^[+-]?P({_SPAN}D({_CLOCK})?|{_CLOCK})$"},
     # As Kubernetes has its quantities, since no schema takes both a string and a fraction.
     types.DecimalType: {
@@ -74,7 +75,7 @@ def schema_of(annotation: Any, path: str, *, defaults: bool = False) -> Document
     except TypeError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     # An object is read without a part that is null, so only what lies inside need allow for that.
-    return _without(_Place(path, defaults).schema(described), "nullable")
+    return _never_null(_Place(path, defaults).schema(described))
 
 
 @dataclass(frozen=True)
@@ -123,12 +124,12 @@ class _Place:
 
     def _union(self, members: Sequence[types.Type]) -> Document:
         schemas = [self.schema(each) for each in members if not isinstance(each, types.NoneType)]
-        nullable = {"nullable": True} if len(schemas) < len(members) else {}
+        nullable = len(schemas) < len(members)
         if len(schemas) == 1:
-            return schemas[0] | nullable
+            return _or_null(schemas[0]) if nullable else schemas[0]
         for pair, both in _PAIRS:
             if len(schemas) == 2 and all({"type": each} in schemas for each in pair):
-                return both | nullable
+                return _or_null(both) if nullable else dict(both)
         raise self.refusal(
             "this union", "use plain `int | str` or `int | float`, or one optional field for each type"
         )
@@ -137,8 +138,8 @@ class _Place:
         kinds = {type(each) for each in values} - {type(None)}
         if len(kinds) != 1 or not kinds <= _CHOICES.keys():
             raise self.refusal("choices of mixed types", "make them all strings, or all integers")
-        nullable = {"nullable": True} if None in values else {}
-        return {"type": _CHOICES[kinds.pop()], "enum": sorted(values, key=str), **nullable}
+        schema = {"type": _CHOICES[kinds.pop()], "enum": sorted(set(values) - {None})}
+        return _or_null(schema) if None in values else schema
 
     def _array(self, of: types.CollectionType | types.TupleType) -> Document:
         inner = replace(self, path=f"{self.path}[]")
@@ -193,7 +194,7 @@ class _Place:
         default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
         if default is None:
             # The server drops a null, which then reads as this default.
-            return _without(schema, "nullable")
+            return _never_null(schema)
         if default is msgspec.NODEFAULT or default is msgspec.UNSET or not self.defaults:
             return schema
         written = msgspec.json.decode(msgspec.json.encode(default))
@@ -238,6 +239,16 @@ def _given(**keywords: Any) -> Document:
 
 def _without(schema: Document, *keys: str) -> Document:
     return {key: value for key, value in schema.items() if key not in keys}
+
+
+def _or_null(schema: Document) -> Document:
+    """The server holds a null against `enum`, even one that lists it, but not against `allOf`."""
+    choices = {"allOf": [{"enum": schema["enum"]}]} if "enum" in schema else {}
+    return {**_without(schema, "enum"), **choices, "nullable": True}
+
+
+def _never_null(schema: Document) -> Document:
+    return {**_without(schema, "nullable", "allOf"), **schema.get("allOf", [{}])[0]}
 
 
 def _with_empty_default(node: Document) -> Document:

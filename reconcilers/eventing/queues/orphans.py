@@ -188,4 +188,7 @@ def orphan_controller(sources: Kinds) -> Descriptor[ControlPlane]:
         sections=(POLICY,),
         workers=1,
         deadline_seconds=900,
+        next_steps={
+            "OrphansFound": "Apply their objects again to keep the events. Nothing else reads these queues."
+        },
     )

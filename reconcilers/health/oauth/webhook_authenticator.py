@@ -58,5 +58,8 @@ WEBHOOK_AUTHENTICATOR = oauth_controller(
     conditions=("AuthenticatorCertKeyProgressing",),
     gets=(ConfigMap,),
     renders={Secret: KUBECONFIG},
-    next_steps={"WaitingForCertKey": "Create the client Secret with tls.crt and tls.key."},
+    next_steps={
+        "WaitingForCertKey": "Create the client Secret with tls.crt and tls.key.",
+        "InvalidCertKey": "Put a certificate and its own key, as PEM, in the client Secret.",
+    },
 )

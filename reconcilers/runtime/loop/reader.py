@@ -17,7 +17,7 @@ from reconcilers.runtime.loop.dependencies import Interest, by_key, everything
 from reconcilers.runtime.loop.state import ReadState
 from reconcilers.runtime.sdk.context import View
 from reconcilers.runtime.sdk.control_plane import CONTROL_PLANE_KEY, ControlPlane, Section
-from reconcilers.runtime.sdk.descriptor import Read, Watch
+from reconcilers.runtime.sdk.descriptor import SENSITIVE, Read, Watch
 from reconcilers.runtime.sdk.environment import Shared
 from reconcilers.runtime.sdk.outcomes import Failed, KindUnavailable, Stalled
 from reconcilers.runtime.sdk.settings import Settings
@@ -155,7 +155,7 @@ class CacheReader:
             if read.kind is shape:
                 return read
         if shape in (descriptor.kind, ControlPlane):
-            return Read(shape)
+            return Read(shape, Watch.BY_NAME if shape.KIND.resource in SENSITIVE else Watch.WARM)
         raise TypeError(
             f"{self.name} reads {shape.KIND.name} without declaring it in its descriptor's `reads`"
         )

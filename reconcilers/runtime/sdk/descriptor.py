@@ -18,6 +18,9 @@ PAUSED = "pilothouse.dev/paused"
 # Any new value starts a pass in which `ctx.requested` is true.
 RECONCILE_NOW = "pilothouse.dev/reconcile-requested-at"
 
+# Too many, too large and too private to cache across the cluster.
+SENSITIVE = ("secrets", "configmaps")
+
 
 class Watch(enum.Enum):
     """How a kind that a controller reads is cached."""
@@ -44,7 +47,7 @@ class Read:
     uncached: bool = False
 
     def __post_init__(self) -> None:
-        sensitive = self.kind.KIND.resource in ("secrets", "configmaps")
+        sensitive = self.kind.KIND.resource in SENSITIVE
         if sensitive and self.watch is not Watch.BY_NAME and not self.uncached:
             raise ValueError(f"{self.kind.KIND.name}s are never cached across the cluster: use Watch.BY_NAME")
 
