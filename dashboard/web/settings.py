@@ -2,7 +2,7 @@
 
 import re
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from reconcilers.runtime.sdk.settings import Setting, parse_list
 
@@ -17,6 +17,14 @@ def _prefix(text: str) -> str:
 def _issuer(text: str) -> str:
     if text and (urlsplit(text).scheme != "https" or not urlsplit(text).hostname):
         raise ValueError("write the https URL that the API server has as its issuer")
+    return text
+
+
+def _query(text: str) -> str:
+    try:
+        parse_qsl(text, strict_parsing=True)
+    except ValueError:
+        raise ValueError("write them as in a URL, such as access_type=offline&prompt=consent") from None
     return text
 
 
@@ -38,6 +46,12 @@ OIDC_CLIENT_ID = Setting(
 OIDC_SCOPES = Setting(
     "PILOTHOUSE_OIDC_SCOPES", "openid,email,profile", "The scopes that sign-in asks for.", parse_list
 )
+OIDC_PARAMETERS = Setting(
+    "PILOTHOUSE_OIDC_PARAMETERS",
+    "",
+    "More parameters for the provider's sign-in page, written as a URL's query.",
+    _query,
+)
 OIDC_CLIENT_SECRET_FILE = Setting(
     "PILOTHOUSE_OIDC_CLIENT_SECRET_FILE",
     "",
@@ -56,6 +70,7 @@ SETTINGS: tuple[Setting[Any], ...] = (
     OIDC_ISSUER_URL,
     OIDC_CLIENT_ID,
     OIDC_SCOPES,
+    OIDC_PARAMETERS,
     OIDC_CLIENT_SECRET_FILE,
     OIDC_CA_FILE,
 )

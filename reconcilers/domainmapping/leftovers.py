@@ -106,5 +106,5 @@ LEFTOVERS = Descriptor(
     ),
     sections=(DOMAIN_MAPPING,),
     workers=1,
-    next_steps={"LeftoversFound": "Run `pilothouse cleanup --dry-run`, and then `pilothouse cleanup`."},
+    next_steps={"LeftoversFound": "Remove them, or add --dry-run to look first: pilothouse cleanup"},
 )

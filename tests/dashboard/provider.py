@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote_plus, urlsplit
 
 import flask
 import oidc_provider_mock
@@ -14,13 +14,16 @@ from werkzeug.serving import make_server
 
 from controlplane.sandbox.authority import Authority
 
-CLIENT_ID, CLIENT_SECRET = "pilothouse", "the-client-secret"
+CLIENT_ID, CLIENT_SECRET = "pilothouse", "the+client%2Fsecret"
 
 
 class Provider:
     def __init__(self, folder):
         self.code_seconds, self.token_seconds, self.refreshes = 60, 3600, 0
         self.revoked, self.more_claims = set(), {}
+        # Makes it issue what only `/review` vouches for, and only to a sign-in that asks as Google wants.
+        self.like_google = False
+        self._access = {}
         self.answering = threading.Event()
         self.answering.set()
         self._codes, self._claims = {}, {}
@@ -34,6 +37,7 @@ class Provider:
         app.before_request(self._check)
         app.after_request(self._complete)
         app.post("/revoke")(self._revoke)
+        app.post("/review")(self._review)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         tls = (str(folder / "tls.crt"), str(folder / "tls.key"))
         self._server = make_server("127.0.0.1", 0, app, threaded=True, ssl_context=tls)
@@ -50,12 +54,24 @@ class Provider:
         self.revoked.add(flask.request.form["token"])
         return {}
 
+    def _review(self):
+        """An API server's token webhook that takes access tokens, as GKE's does."""
+        user, until = self._access.get(flask.request.json["spec"]["token"], ("", 0))
+        status = {"authenticated": True, "user": {"username": user}} if time.time() < until else {}
+        return {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "status": status}
+
     def _check(self):
         request = flask.request
+        if (
+            request.path == "/oauth2/authorize"
+            and self.like_google
+            and request.args.get("access_type") != "offline"
+        ):
+            return {"error": "invalid_request"}, 400
         if request.path != "/oauth2/token":
             return None
         self.answering.wait()
-        if request.authorization is None or request.authorization.password != CLIENT_SECRET:
+        if request.authorization is None or unquote_plus(request.authorization.password) != CLIENT_SECRET:
             return {"error": "invalid_client"}, 401
         if request.form.get("refresh_token") in self.revoked:
             return {"error": "invalid_grant"}, 400
@@ -102,4 +118,8 @@ class Provider:
             "iat": now,
             "exp": now + self.token_seconds,
         }
+        if self.like_google:
+            claims["nbf"] = now + 86400  # so the API server refuses the ID token
+            self._access[answer["access_token"]] = (f"sso:{claims['sub']}", claims["exp"])
+            answer["expires_in"] = self.token_seconds
         return {**answer, "id_token": jwt.encode({"alg": "RS256"}, claims, key)}

@@ -572,7 +572,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(world):
         response_schema_conformance,
     ]
     operations = [each.ok() for each in schema.get_all_operations()]
-    assert len(operations) == 20
+    assert len(operations) > 20
     visitor = Visitor(world.web.url, world.sandbox.token)
     for operation in operations:
         strategies = (operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode)

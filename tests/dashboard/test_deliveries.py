@@ -45,7 +45,9 @@ class Subscriber(BaseHTTPRequestHandler):
 def world(module_new_sandbox, module_manage):
     world = World(module_new_sandbox(), module_manage)
     world.manager, world.web = world.start_manager(PILOTHOUSE_BACKLOG_SECONDS="1"), world.start_web()
-    data_plane = world.run("runbroker", "--address=127.0.0.1:0")
+    data_plane = world.run(
+        "runbroker", "--address=127.0.0.1:0", PILOTHOUSE_BROKER_TUNING="reports.window_seconds=3"
+    )
     world.broker(world.sandbox.create_namespace("shop"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Subscriber) as world.subscribers:
         world.subscribers.refusing, world.subscribers.received = set(), []
@@ -294,11 +296,11 @@ def test_event_flow_counts_replies_and_the_dead_letters_that_are_there_now(world
     eventually(lambda: world.sender.post("/shop/echo", headers=headers).status_code == 202)
 
     def counts():
-        flow = world.admin.json("flow/shop/echo/")
+        flow = world.admin.json("targets/shop/echo/")
         return flow["accepted"], flow["replies"], flow["triggers"][0]["delivered"], flow["unmatched"]
 
     def letters():
-        (flow,) = world.admin.json("flow/shop/default/", q=name)["triggers"]
+        (flow,) = world.admin.json("targets/shop/default/", q=name)["triggers"]
         return flow["deadLettered"], flow["deadLettersWaiting"]
 
     eventually(lambda: counts() == (1, 1, 1, 1))

@@ -1,12 +1,16 @@
-"""Every reason that a built-in controller can give has a next step whose command heals it, or a reason to have none."""
+"""Stages faults, and carries out each one's next step as it is shown."""
 
 import re
 import subprocess
 
 import pytest
 
+from controlplane.sandbox.authority import Authority
+from controlplane.sandbox.gateway import ROUTE_KINDS, gateway_document, route_crd
 from controlplane.sandbox.waiting import eventually
 from reconcilers.api import PAUSED, ControlPlane, Fault
+from reconcilers.domainmapping import leftovers
+from reconcilers.domainmapping.types import Gateway
 from reconcilers.registry import built_in
 from tests.dashboard.world import World
 from tests.reconcilers.alloydb.tenant import (
@@ -19,6 +23,7 @@ from tests.reconcilers.alloydb.tenant import (
     Tenant,
     from_backup,
 )
+from tests.reconcilers.domainmapping import test_controller as mappings
 from tests.reconcilers.eventing.sources import BROKER, ping_source
 
 SERVICE = {"ref": {"apiVersion": "v1", "kind": "Service", "name": "mail"}}
@@ -30,7 +35,9 @@ STAGED = []
 
 @pytest.fixture(scope="module")
 def world(module_new_sandbox, module_manage):
-    sandbox = module_new_sandbox(controller_manager=True)
+    sandbox = module_new_sandbox(
+        controller_manager=True, extra_crds=[route_crd(each) for each in (*ROUTE_KINDS[:2], Gateway.KIND)]
+    )
     sandbox.alloydb.operations.seconds = 0.05
     world = World(sandbox, module_manage).open()
     world.data_plane = world.run(
@@ -255,6 +262,38 @@ def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not
     world.carry_out(group["cause"]["nextStep"])
     eventually(lambda: world.api.get("Namespace", at.name) is None)
     assert at.resources == ["db", "main"]
+
+
+def test_a_domain_mapping_gets_its_claim_and_then_its_secret(world):
+    at = mappings.Tenant(world.sandbox)
+    gateway = {"namespace": at.namespace, "name": "public"}
+    world.api.apply(gateway_document(**gateway))
+    world.api.patch("ControlPlane", "cluster", "", {"spec": {"domainMapping": {"gateway": gateway}}})
+    for name, text in Authority().issue(at.domain).items():
+        (world.sandbox.directory / name).write_text(text)
+    at.map(tls={"secretName": "tls"})
+    for reason in ("NotGranted", "SecretNotFound"):
+        world.carry_out(first_cause(world, "DomainMapping", at.namespace, at.domain, reason)["nextStep"])
+    world.api.wait(*at.where, type="CertificateProvisioned")
+
+
+def test_what_an_old_knative_left_is_cleaned_up(world):
+    world.sandbox.create_namespace(mappings.SERVING)
+    left, kept = (
+        mappings.service(name, mappings.SERVING, 443) for name in ("domainmapping-webhook", "webhook")
+    )
+    for each in (left, kept, mappings.lease(mappings.LEASE.format("controller"))):
+        world.api.apply(each)
+
+    def cause():
+        causes = world.shown("ControlPlane", "-", "cluster")["causes"]
+        return next((each for each in causes if each["reason"] == "LeftoversFound"), None)
+
+    world.carry_out(eventually(cause)["nextStep"])
+    world.api.wait("ControlPlane", "cluster", type=leftovers.CONDITION, status="False")
+    assert [each["metadata"]["name"] for each in world.api.list("v1/Service", mappings.SERVING)] == [
+        "webhook"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Single sign-on, under a path prefix, with a provider that the sandbox's API server trusts."""
 
 import asyncio
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
@@ -32,14 +33,27 @@ def world(module_new_sandbox, module_manage, tmp_path_factory):
             f"--oidc-client-id={CLIENT_ID}",
             f"--oidc-ca-file={provider.ca_file}",
         ]
-        world = World(
-            module_new_sandbox(api_server_flags=[*trust, "--oidc-username-prefix=sso:"]), module_manage
-        )
+        webhook = provider.ca_file.with_name("webhook.json")
+        reviewer = {"server": f"{provider.url}/review", "certificate-authority": str(provider.ca_file)}
+        config = {
+            "clusters": [{"name": "a", "cluster": reviewer}],
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "current-context": "a",
+        }
+        webhook.write_text(json.dumps(config))
+        flags = [
+            "--oidc-username-prefix=sso:",
+            f"--authentication-token-webhook-config-file={webhook}",
+            "--authentication-token-webhook-version=v1",
+            "--authentication-token-webhook-cache-ttl=0",
+        ]
+        world = World(module_new_sandbox(api_server_flags=[*trust, *flags]), module_manage)
         world.provider = provider
         world.flags = [
             *trust,
             f"--oidc-client-secret-file={provider.secret_file}",
             f"--path-prefix={PREFIX}/",
+            "--oidc-parameters=access_type=offline",
         ]
         world.web = world.start_web(*world.flags)
         for namespace in ("shop", "vault"):
@@ -58,6 +72,7 @@ def world(module_new_sandbox, module_manage, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def provider(world):
     world.provider.code_seconds, world.provider.token_seconds, world.provider.more_claims = 60, 3600, {}
+    world.provider.like_google = False
     return world.provider
 
 
@@ -105,6 +120,35 @@ def test_sign_in_sees_what_rbac_allows_outlives_its_token_and_signs_out(world, p
     expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
     secrets = [CLIENT_SECRET, *(each["value"] for each in cookies.values())]
     assert [each for each in secrets if each in world.web.log] == []
+
+
+def test_a_cluster_that_takes_only_access_tokens_gets_one_which_is_renewed_and_revoked(world, provider):
+    provider.like_google, provider.token_seconds = True, 30
+    visitor = Visitor(world.web.url)
+    visitor.get(callback(world, visitor), allow_redirects=False)
+    first, provider.token_seconds = visitor.cookies["pilothouse-token"], 3600
+    assert "." not in first
+    assert user_of(visitor) == "sso:reader"
+    second, refresh = visitor.cookies["pilothouse-token"], visitor.cookies["pilothouse-refresh"]
+    assert second != first
+    page = visitor.get(f"{PREFIX}/resources/?kind=Trigger").text
+    assert "shop-orders" in page
+    assert "vault-orders" not in page
+    assert visitor.cookies["pilothouse-token"] == second
+
+    form = {"csrfmiddlewaretoken": re.search('csrfmiddlewaretoken" value="([^"]+)', page)[1]}
+    away = visitor.post(f"{PREFIX}/sign-out/", form, allow_redirects=False).headers["Location"]
+    assert refresh in provider.revoked
+    assert second not in away
+    assert [each.name for each in visitor.cookies if each.name.startswith("pilothouse-token")] == []
+
+
+def test_google_is_asked_for_a_refresh_token_in_its_own_way():
+    given = {"PILOTHOUSE_OIDC_SCOPES": "email,offline_access", "PILOTHOUSE_OIDC_PARAMETERS": "hd=example.com"}
+    google = Settings({**given, "PILOTHOUSE_OIDC_ISSUER_URL": "https://accounts.google.com"})
+    asked = {"access_type": "offline", "prompt": "consent", "hd": "example.com"}
+    assert oidc.request_of(google) == (["openid", "email"], asked)
+    assert oidc.request_of(Settings(given)) == (["openid", "email", "offline_access"], {"hd": "example.com"})
 
 
 @pytest.mark.parametrize(

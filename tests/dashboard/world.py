@@ -160,7 +160,7 @@ class World:
     def carry_out(self, step, **env):
         """Runs a next step's command, as the page sets it apart, in a shell."""
         command, folder = (
-            re.search(r": ((kubectl|pilothouse) .*)", step, re.DOTALL)[1],
+            re.search(r": ((kubectl|pilothouse|echo) .*)", step, re.DOTALL)[1],
             self.sandbox.directory,
         )
         script = f'. {folder / "env"}\npilothouse() {{ {sys.executable} {MANAGE} "$@"; }}\n{command}'

@@ -4,6 +4,7 @@
 """
 
 import fcntl
+import re
 import subprocess
 import sys
 
@@ -18,22 +19,35 @@ _PACKAGES = {
 
 def tool(name):
     if name in ("prometheus", "promtool"):
-        return _from_debian("prometheus") / name
+        # conda-forge's Prometheus lacks promtool.
+        return _from_debian("prometheus") / "usr" / "bin" / name
     package = _PACKAGES[name]
     return installed(package.replace(" ", "-").removesuffix(".*"), [package]) / name
 
 
-def _from_debian(package):
-    """conda-forge's Prometheus lacks promtool. Debian's is only unpacked, as installing it would start a server."""
+def glewlwyd():
+    """The root that holds this OpenID Connect provider, and those of its libraries that the machine lacks."""
+    return _from_debian("glewlwyd", with_dependencies=True)
+
+
+def _from_debian(package, with_dependencies=False):
+    """The root under which it is unpacked. Installing it would start a server."""
     folder = cache_folder() / f"debian-{package}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
-            subprocess.run(["apt-get", "download", "-qq", package], cwd=folder, check=True)
-            subprocess.run(["dpkg-deb", "--extract", max(folder.glob("*.deb")), folder], check=True)
+            plan = ["apt-get", "install", "--simulate", "--no-install-recommends", package]
+            needed = (
+                re.findall(r"(?m)^Inst (\S+)", subprocess.check_output(plan, text=True))
+                if with_dependencies
+                else []
+            )
+            subprocess.run(["apt-get", "download", "-qq", *{package, *needed}], cwd=folder, check=True)
+            for each in sorted(folder.glob("*.deb")):
+                subprocess.run(["dpkg-deb", "--extract", each, folder], check=True)
             (folder / "complete").touch()
-    return folder / "usr" / "bin"
+    return folder
 
 
 def python(version):

@@ -19,6 +19,8 @@ COOKIE = "pilothouse-token"
 # The rest of a token that is too long for one cookie.
 REST_COOKIE = "pilothouse-token-rest"
 REFRESH_COOKIE = "pilothouse-refresh"
+# When the token expires, if it is an access token.
+EXPIRES_COOKIE = "pilothouse-token-expires"
 # A random name for one sign-in, by which its sign-out ends its sockets.
 SESSION_COOKIE = "pilothouse-session"
 

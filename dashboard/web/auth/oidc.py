@@ -1,6 +1,6 @@
 """An OpenID Connect client: the authorization code flow with PKCE, refresh and sign-out.
 
-It only gets an ID token, which the API server then judges like any other token. Nothing is kept between requests.
+It only gets a token, which the API server then judges like any other token. Nothing is kept between requests.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import parse_qsl, quote_plus
 
 import requests
 import structlog
@@ -39,6 +40,10 @@ _SHARED_SECONDS = 2 * _CALL_SECONDS
 # A page's script gives up on us after 7 seconds, and would blame the wrong server.
 _WAIT_SECONDS = 3
 _MAX_REFRESHES = 10_000
+# For an access token whose provider does not say.
+_TOKEN_SECONDS = 300
+_GOOGLE = "https://accounts.google.com"
+_WRONG_CLIENT = ("invalid_client", "unauthorized_client")
 
 
 class Attempt(NamedTuple):
@@ -54,8 +59,16 @@ class Attempt(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    id: str
+    # What the API server gets: an ID token or an access token.
+    bearer: str
     refresh: str = ""
+    # Set only for an access token, from which that cannot be read.
+    expires: int = 0
+
+    @property
+    def seconds_left(self) -> float:
+        expires = self.expires or claims_of(self.bearer).get("exp")
+        return expires - time.time() if isinstance(expires, int | float) else 0
 
 
 def claims_of(token: str) -> dict[str, Any]:
@@ -67,13 +80,24 @@ def claims_of(token: str) -> dict[str, Any]:
     return claims if isinstance(claims, dict) else {}
 
 
-def seconds_left(token: str) -> float:
-    expires = claims_of(token).get("exp")
-    return expires - time.time() if isinstance(expires, int | float) else 0
+def request_of(settings: Settings) -> tuple[list[str], dict[str, str]]:
+    """The scopes, and the other parameters, that a sign-in asks with."""
+    scopes = list(dict.fromkeys(["openid", *settings[names.OIDC_SCOPES]]))
+    given = dict(parse_qsl(settings[names.OIDC_PARAMETERS]))
+    if settings[names.OIDC_ISSUER_URL] != _GOOGLE:
+        return scopes, given
+    # Google refuses the standard scope, and gives a refresh token only at a sign-in that showed its consent page.
+    offline = {"access_type": "offline", "prompt": "consent"}
+    return [each for each in scopes if each != "offline_access"], offline | given
+
+
+def _access_token(answer: Any) -> Tokens:
+    expires = int(answer.get("expires_at") or time.time() + _TOKEN_SECONDS)
+    return Tokens(str(answer.get("access_token") or ""), str(answer.get("refresh_token") or ""), expires)
 
 
 def _is_usable(refresh: asyncio.Task[Tokens]) -> bool:
-    return refresh.exception() is None and seconds_left(refresh.result().id) > 0
+    return refresh.exception() is None and refresh.result().seconds_left > 0
 
 
 async def _soon(answer: Awaitable[V]) -> V:
@@ -98,7 +122,7 @@ class Provider:
     def __init__(self, settings: Settings) -> None:
         self.issuer = settings[names.OIDC_ISSUER_URL]
         self._client_id = settings[names.OIDC_CLIENT_ID]
-        self._scopes = list(dict.fromkeys(["openid", *settings[names.OIDC_SCOPES]]))
+        self._scopes, self._parameters = request_of(settings)
         self._secret_file = settings[names.OIDC_CLIENT_SECRET_FILE]
         self._ca_file = settings[names.OIDC_CA_FILE]
         self._transport: dict[str, Any] = {"verify": self._ca_file or True, "timeout": _CALL_SECONDS}
@@ -118,11 +142,13 @@ class Provider:
             endpoint = self._metadata["authorization_endpoint"]
             options = {"redirect_uri": redirect_uri, "nonce": attempt.nonce}
             url, _ = session.create_authorization_url(endpoint, attempt.state, attempt.verifier, **options)
-            return str(url)
+            return str(add_params_to_uri(url, list(self._parameters.items())))
 
         return await self._call(ask)
 
-    async def redeem(self, attempt: Attempt, code: str, redirect_uri: str) -> Tokens:
+    async def redeem(self, attempt: Attempt, code: str, redirect_uri: str) -> list[Tokens]:
+        """The ID token and then the access token, since a cluster takes one or the other."""
+
         def ask(session: OAuth2Session) -> Any:
             options: dict[str, Any] = {
                 "code": code,
@@ -134,21 +160,23 @@ class Provider:
                 self._metadata["token_endpoint"], grant_type="authorization_code", **options
             )
 
-        tokens = self._tokens(await self._call(ask))
-        if claims_of(tokens.id).get("nonce") != attempt.nonce:
+        answer = await self._call(ask)
+        tokens = self._id_token(answer)
+        if claims_of(tokens.bearer).get("nonce") != attempt.nonce:
             raise Refusal(401, "the provider's token belongs to another sign-in; sign in again")
-        return tokens
+        return [tokens, _access_token(answer)]
 
-    async def refresh(self, refresh_token: str) -> Tokens:
+    async def refresh(self, old: Tokens) -> Tokens:
         async def ask() -> Tokens:
             answer = await self._call(
                 lambda session: session.refresh_token(
-                    self._metadata["token_endpoint"], refresh_token, **self._transport
+                    self._metadata["token_endpoint"], old.refresh, **self._transport
                 )
             )
-            return self._tokens(answer)
+            new = _access_token(answer) if old.expires else self._id_token(answer)
+            return new._replace(refresh=new.refresh or old.refresh)
 
-        key = hashlib.sha256(refresh_token.encode(errors="replace")).digest()
+        key = hashlib.sha256(old.refresh.encode(errors="replace")).digest()
         refreshing = self._refreshes.get(key)
         if refreshing is None or (refreshing.done() and not _is_usable(refreshing)):
             refreshing = self._refreshes[key] = asyncio.create_task(ask())
@@ -162,7 +190,7 @@ class Provider:
                 session.revoke_token(endpoint, tokens.refresh, "refresh_token", **self._transport)
             # Without the hint, many providers refuse to send the browser back, or ask again.
             query = {
-                "id_token_hint": tokens.id,
+                **({} if tokens.expires else {"id_token_hint": tokens.bearer}),
                 "client_id": self._client_id,
                 "post_logout_redirect_uri": back,
             }
@@ -171,9 +199,9 @@ class Provider:
 
         return await _soon(self._call(ask))
 
-    def _tokens(self, answer: Any) -> Tokens:
+    def _id_token(self, answer: Any) -> Tokens:
         tokens = Tokens(str(answer.get("id_token") or ""), str(answer.get("refresh_token") or ""))
-        claims = claims_of(tokens.id)
+        claims = claims_of(tokens.bearer)
         audience = claims.get("aud")
         if claims.get("iss") != self.issuer or self._client_id not in (
             audience if isinstance(audience, list) else [audience]
@@ -211,8 +239,19 @@ class Provider:
             if "client_secret_basic" in methods
             else "client_secret_post"
         )
-        with OAuth2Session(
-            self._client_id, secret or None, method, method, self._scopes, code_challenge_method="S256"
-        ) as session:
-            session.mount("https://", _Trusting())
-            return ask(session)
+
+        def ask_with(password: str) -> V:
+            with OAuth2Session(
+                self._client_id, password or None, method, method, self._scopes, code_challenge_method="S256"
+            ) as session:
+                session.mount("https://", _Trusting())
+                return ask(session)
+
+        # RFC 6749 has a Basic password form-encoded, which Authlib leaves to us. Some providers do not decode it.
+        if method == "client_secret_basic" and quote_plus(secret) != secret:
+            try:
+                return ask_with(quote_plus(secret))
+            except AuthlibBaseError as error:
+                if error.error not in _WRONG_CLIENT:
+                    raise
+        return ask_with(secret)

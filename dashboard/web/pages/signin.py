@@ -13,7 +13,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from dashboard.model.access import identify
 from dashboard.model.values import Refusal
 from dashboard.web.auth import sessions
-from dashboard.web.auth.credentials import COOKIE, REFRESH_COOKIE, SESSION_COOKIE, credentials_of, site_of
+from dashboard.web.auth.credentials import COOKIE, SESSION_COOKIE, credentials_of, site_of
 from dashboard.web.auth.oidc import Attempt, Provider, Tokens, claims_of
 from dashboard.web.errors import API, refuse, sign_in_page
 from dashboard.web.prefix import View, root
@@ -114,11 +114,10 @@ async def back_from_provider(request: HttpRequest) -> HttpResponse:
 async def sign_out(request: HttpRequest) -> HttpResponse:
     provider, target = site_of(request).provider, f"{root()}/sign-in/"
     await _end_session(request)
-    token = credentials_of(request).token
-    if provider and claims_of(token).get("iss") == provider.issuer:
+    tokens = sessions.tokens_of(request)
+    if provider and (tokens.expires or claims_of(tokens.bearer).get("iss") == provider.issuer):
         # Our own session ends even if the provider's cannot.
         with contextlib.suppress(Refusal):
-            tokens = Tokens(token, request.COOKIES.get(REFRESH_COOKIE, ""))
             target = await provider.sign_out(tokens, request.build_absolute_uri(target))
     response = HttpResponseRedirect(target, status=303)
     sessions.store(request, response, {**sessions.cookies_for(Tokens("")), SESSION_COOKIE: ""})
@@ -136,15 +135,19 @@ def _forget_attempt(response: HttpResponse, name: str) -> None:
 async def _redeem(request: HttpRequest, attempt: Attempt) -> Tokens:
     if "code" not in request.GET:
         raise Refusal(401, f"the provider did not sign you in ({request.GET.get('error', 'no code')[:50]})")
-    tokens = await _provider(request).redeem(attempt, request.GET["code"], _callback(request))
-    if len(tokens.id) > sessions.MAX_TOKENS_BYTES:
-        raise Refusal(400, "your ID token is too long for cookies; have the provider put fewer groups in it")
-    try:
-        await identify(site_of(request).model, tokens.id)
-    except Refusal as refusal:
-        hint = "the provider signed you in, but the cluster does not accept its token; the API server must trust it"
-        raise Refusal(401, hint) if refusal.status == 401 else refusal from None
-    return tokens
+    for tokens in await _provider(request).redeem(attempt, request.GET["code"], _callback(request)):
+        if len(tokens.bearer) > sessions.MAX_TOKENS_BYTES:
+            raise Refusal(400, "your token is too long for cookies; have the provider put fewer groups in it")
+        try:
+            await identify(site_of(request).model, tokens.bearer)
+            return tokens
+        except Refusal as refusal:
+            if refusal.status != 401:
+                raise
+    raise Refusal(
+        401,
+        "the provider signed you in, but the cluster does not accept its token; the API server must trust it",
+    )
 
 
 async def _begin_session(request: HttpRequest, tokens: Tokens, target: str) -> HttpResponse:
