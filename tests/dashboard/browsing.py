@@ -14,9 +14,9 @@ OFFLINE = [
 ]
 
 
-def launch(playwright):
+def launch(playwright, *flags):
     # Without Chromium on the PATH, Playwright's own is used: `playwright install chromium`.
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*OFFLINE, *flags])
 
 
 class Visits:

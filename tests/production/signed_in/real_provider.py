@@ -41,10 +41,18 @@ def provider(folder):
     url, pages = f"https://localhost:{port}", folder / "pages"
     for name, text in {"ca.crt": authority.pem, **authority.issue("localhost")}.items():
         (folder / name).write_text(text)
-    share = root / "usr/share"
+    share, log = root / "usr/share", folder / "log"
+    log.touch()
     with closing(sqlite3.connect(folder / "db")) as database:
         database.executescript((share / "dbconfig-common/data/glewlwyd/install/sqlite3").read_text())
-    shutil.copytree(share / "glewlwyd/webapp", pages, ignore=_broken_links)
+
+    def copy(source, target):
+        """A link may lead to a package that the machine has, and that was therefore not unpacked."""
+        unpacked = Path(source).resolve()
+        shutil.copy(unpacked if unpacked.exists() else "/" / unpacked.relative_to(root.resolve()), target)
+
+    wanted = {"ignore": shutil.ignore_patterns("config.json", "*.map", "fonts"), "copy_function": copy}
+    shutil.copytree(share / "glewlwyd/webapp", pages, **wanted)
     shutil.copy(share / "glewlwyd/templates/config.json", pages)
     settings = {
         "port": port,
@@ -54,7 +62,8 @@ def provider(folder):
         "api_prefix": "api",
         "static_files_path": f"{pages}/",
         "log_mode": "file",
-        "log_file": str(folder / "log"),
+        "log_level": "INFO",
+        "log_file": str(log),
         "use_secure_connection": True,
         "secure_connection_key_file": str(folder / "tls.key"),
         "secure_connection_pem_file": str(folder / "tls.crt"),
@@ -71,19 +80,11 @@ def provider(folder):
 
         def post(path, **body):
             answer = admin.post(f"{url}/api/{path}/", json=body, verify=folder / "ca.crt", timeout=60)
-            assert answer.ok, (answer.text, (folder / "log").read_text())
+            assert answer.ok, (answer.text, log.read_text())
 
-        server.wait_until(
-            lambda: (folder / "log").exists() and "Glewlwyd started" in (folder / "log").read_text(),
-            "it listened",
-            20,
-        )
+        server.wait_until(lambda: "Glewlwyd started" in log.read_text(), "it listened")
         post("auth", username="admin", password="password")
         yield url, post
-
-
-def _broken_links(folder, names):
-    return [each for each in names if not (Path(folder) / each).exists()]
 
 
 def test_sign_in_renewal_and_sign_out(tmp_path, new_sandbox, manage):
@@ -136,24 +137,25 @@ def test_sign_in_renewal_and_sign_out(tmp_path, new_sandbox, manage):
         )
 
         expect.set_options(timeout=20_000)
-        page = Visits(launch(playwright), world.web.url, "")(
-            "/resources/", token="", ignore_https_errors=True
-        )
-        page.set_default_timeout(20_000)
+        # With Playwright's own option, Chromium breaks off each handshake first, and gives up on some files.
+        browser = launch(playwright, "--ignore-certificate-errors")
+        page = Visits(browser, world.web.url, "")("/resources/", token="")
+        page.set_default_timeout(8_000)
+        errors = []
+        page.on("console", lambda m: errors.append((m.text, m.location["url"][:60])))
+        page.on("pageerror", lambda m: errors.append(str(m)))
         try:
             page.get_by_role("link", name="Use single sign-on").click()
             page.locator("#username").fill("ann")
             page.locator("#password").fill("her-password")
             page.locator("#password").press("Enter")
-            page.get_by_role("checkbox").check()
-            page.get_by_role("button", name="Grant access").click()
             page.get_by_role("button", name="Continue").click()
             expect(live(page).locator(".user")).to_have_text("sso:ann")
         except Exception:
             print(
                 page.url,
                 page.locator("body").aria_snapshot(),
-                (tmp_path / "log").read_text()[-2000:],
+                (tmp_path / "log").read_text()[-700:],
                 world.web.log,
             )
             raise
