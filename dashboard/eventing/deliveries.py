@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Self
 
+from msgspec.structs import replace
+
 from dashboard.eventing.backlogs import Backlog, Backlogs, backlogs_in
 from dashboard.eventing.model import eventing
 from dashboard.model.access import Viewer
@@ -12,7 +14,7 @@ from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED
 from reconcilers.eventing.reports.delivery_health import ACCEPTING, DELIVERING
-from reconcilers.eventing.reports.traffic import TargetTraffic, Traffic
+from reconcilers.eventing.reports.traffic import StuckKey, TargetTraffic, Traffic
 from reconcilers.eventing.sources.controller import SINK_PROVIDED
 from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Trigger
@@ -57,6 +59,9 @@ class TargetFlow(Shown, frozen=True):
     latency_seconds: float
     last_error: str
     last_error_time: str
+    # For ordered delivery: how many keys wait for an event that keeps failing, and the oldest of them.
+    stuck_keys: int
+    stuck: list[StuckKey]
 
 
 def source_kinds(viewer: Viewer) -> Iterator[ShownKind]:
@@ -103,6 +108,8 @@ class Deliveries:
         is_trigger = ref.kind == Trigger.KIND.name
         retries = self.backlogs.of(ref.name if is_trigger else f"{ref.kind}/{ref.name}", "retry")
         pulls = entry is not None and not is_trigger and entry.body().get("status", {}).get("subscriptionId")
+        has_sink = bool(target and target.delivery.dead_letter_address)
+        stuck = [replace(each, error=mask_text(each.error)) for each in seen.stuck]
         counts = {
             name: getattr(seen, name)
             for name in TargetFlow.__struct_fields__
@@ -115,11 +122,13 @@ class Deliveries:
             state=state,
             reason=fault.reason if fault else "",
             message=fault.message if fault else "",
-            has_sink=bool(target and target.delivery.dead_letter_address),
-            dead_letters_waiting=_waiting(entry),
+            has_sink=has_sink,
+            dead_letters_waiting=_waiting(
+                entry, expected=not has_sink and seen.dead_lettered > seen.replayed
+            ),
             backlog=retries if is_trigger else self.backlogs.of(ref.name, "source") if pulls else None,
             retry_backlog=retries,
-            **{**counts, "last_error": mask_text(seen.last_error)},
+            **{**counts, "last_error": mask_text(seen.last_error), "stuck": stuck},
         )
 
     def _state(
@@ -142,12 +151,15 @@ class Deliveries:
         return Health.READY, DELIVERS
 
 
-def _waiting(entry: Entry | None) -> int | None:
+def _waiting(entry: Entry | None, expected: bool) -> int | None:
     """From the manager's count of the queue itself, which a restart does not reset and a replay brings down."""
     if entry is None:
         return None
     told = next((each for each in entry.conditions if each.type == DEAD_LETTERS_CLEARED), None)
-    if told is None or told.status == "True":
+    if told is None:
+        # The condition comes with the first count that finds some.
+        return None if expected else 0
+    if told.status == "True":
         return 0
     number = re.match(r"(?:At least )?([\d,]+) ", told.message)
     return int(number[1].replace(",", "")) if number else None

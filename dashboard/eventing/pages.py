@@ -1,6 +1,17 @@
 """All that eventing adds to the dashboard."""
 
-from dashboard.eventing import dead_letters, events, flow, kept, model, overview, screens, senders, targets, tester
+from dashboard.eventing import (
+    dead_letters,
+    events,
+    flow,
+    kept,
+    model,
+    overview,
+    screens,
+    senders,
+    targets,
+    tester,
+)
 from dashboard.features import OBJECT_ROUTE, Link, Pages, View
 
 _FLOW = "targets/<namespace>/<broker>/"
@@ -46,6 +57,9 @@ PAGES = Pages(
         "targets/sources/": View(screens.sources_screen, "eventing/sources.html"),
         _FLOW: View(
             screens.flow_screen, "eventing/flow.html", View(screens.tester_screen, "eventing/tester.html")
+        ),
+        _HISTORY: View(
+            screens.history_screen, "eventing/history.html", View(screens.plan_screen, "eventing/plan.html")
         ),
         "kept-queues/": View(kept.kept_screen, "eventing/kept.html"),
         _LETTERS: View(screens.letters_screen, "eventing/letters.html"),

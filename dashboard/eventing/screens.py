@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from msgspec import Meta
 
-from dashboard.eventing import dead_letters, flow, overview, senders, targets, tester
+from dashboard.eventing import dead_letters, events, flow, overview, senders, targets, tester
 from dashboard.eventing.backlogs import backlogs_in
 from dashboard.eventing.deliveries import Deliveries
 from dashboard.eventing.model import eventing
@@ -14,16 +14,27 @@ from dashboard.model.access import Viewer
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal
 from dashboard.web.pages.screens import Screen, link
+from reconcilers.eventing.annotations import GIVE_UP, HISTORY
 from reconcilers.eventing.policies.types import EventPolicy
 from reconcilers.eventing.targets.model import source_key
 from reconcilers.eventing.types import Broker, Trigger
 
 _EXAMPLE_EVENT = "specversion: 1.0\nid: 1\nsource: /shop\ntype: order.created"
+_MAX_PASSING = 20
 
 
 class LettersView(dead_letters.LetterQuery, frozen=True):
     purge: Annotated[bool, Meta(description="Ask whether to purge them.")] = False
     digest: Annotated[str, Meta(max_length=64, description="Of the list that the question is about.")] = ""
+
+
+class FlowView(flow.FlowQuery, frozen=True):
+    tail: Annotated[bool, Meta(description="Show the events that pass.")] = False
+    trigger: Annotated[str, Meta(max_length=253, description="Only those that its filter passes.")] = ""
+
+
+class HistoryView(events.HistoryQuery, frozen=True):
+    plan: Annotated[bool, Meta(description="Count the events that a replay would deliver.")] = False
 
 
 async def targets_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
@@ -49,21 +60,56 @@ async def sources_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
     return {"title": "Sources", "page": page, "query": query, "first": link(query, after="")}
 
 
-async def flow_screen(viewer: Viewer, query: flow.FlowQuery) -> Screen:
-    return {
+async def flow_screen(viewer: Viewer, query: FlowView) -> Screen:
+    screen = {
         "title": f"Events through {query.broker}",
         "flow": await flow.get_flow(viewer, query),
         "query": query,
     }
+    if not query.tail:
+        return screen
+    try:
+        tail = await events.tail_events(
+            viewer, events.TailQuery(query.namespace, query.broker, query.trigger)
+        )
+    except Refusal as refusal:
+        tail = events.Tail(watching=False, events=[], problem=str(refusal))
+    return {**screen, "tail": tail, "passing": tail.events[:_MAX_PASSING]}
 
 
 async def tester_screen(viewer: Viewer, query: tester.EventQuery) -> Screen:
     """Below the flow. It is not kept live, because an event can be far too long for a socket's URL."""
-    screen = {"event": query.event or _EXAMPLE_EVENT, "q": query.q}
+    may_send = await viewer.may("create", events.BROKER_EVENTS, query.namespace, query.broker)
+    screen = {"event": query.event or _EXAMPLE_EVENT, "q": query.q, "may_send": may_send}
     try:
         return {**screen, "trial": await tester.match_event(viewer, query) if query.event else None}
     except Refusal as refusal:
         return {**screen, "problem": str(refusal)}
+
+
+async def history_screen(viewer: Viewer, path: events.ReplayPath) -> Screen:
+    return {
+        "title": f"Replay history to {path.trigger}",
+        "trigger": Ref(Trigger.KIND.name, path.namespace, path.trigger),
+        "path": path,
+        "progress": await events.get_replay(viewer, path),
+        "may_replay": await viewer.may("update", events.BROKER_EVENTS, path.namespace, path.broker),
+    }
+
+
+async def plan_screen(viewer: Viewer, query: HistoryView) -> Screen:
+    """Below the progress. It is not kept live, because to count is to read the whole history."""
+    may_replay = await viewer.may("update", events.BROKER_EVENTS, query.namespace, query.broker)
+    screen = {"query": query, "may_replay": may_replay}
+    if not query.plan:
+        return screen
+    try:
+        plan = await events.plan_replay(viewer, query)
+    except Refusal as refusal:
+        return {**screen, "problem": str(refusal)}
+    # The button takes the events that were counted, however long the user waits.
+    left_out = dict.fromkeys(("namespace", "broker", "trigger", "plan", "olderThan", "newerThan"), "")
+    return {**screen, "plan": plan, "exactly": link(query, **left_out, since=plan.since, before=plan.before)}
 
 
 async def letters_screen(viewer: Viewer, query: LettersView) -> Screen:
@@ -115,6 +161,7 @@ async def target_panel(viewer: Viewer, screen: Screen) -> Screen | None:
         return None
     namespace, deliveries = entry.ref.namespace, await Deliveries.read(viewer, entry.ref.namespace)
     broker = model.brokers.get(f"{namespace}/{target.broker}")
+    parent = viewer.model.objects.entries.get(Ref(Broker.KIND.name, namespace, target.broker))
     holder = broker or model.targets.config.sources.get(source_key(entry.ref.kind, *entry.key))
     return {
         "template": "eventing/target_panel.html",
@@ -123,6 +170,8 @@ async def target_panel(viewer: Viewer, screen: Screen) -> Screen | None:
         "actions": "eventing/object_actions.html",
         "flow": broker.key if broker and await viewer.may("list", Trigger.KIND, namespace) else "",
         "keeps_dead_letters": bool(holder and holder.dead_letter_queue.topic),
+        "has_history": bool(parent and parent.metadata.annotations.get(HISTORY)),
+        "give_up": f"kubectl annotate trigger {entry.ref.name} -n {namespace} --overwrite {GIVE_UP}=",
     }
 
 

@@ -161,7 +161,8 @@ async function act(button) {
   toast("Working…");
   try {
     const url = `${prefix}/api/v1${action.slice(prefix.length)}`;
-    const answer = await (await fetch(url, { method: "POST", headers: { "X-CSRFToken": csrfToken() } })).json();
+    const body = new URLSearchParams(new FormData(button.form));
+    const answer = await (await fetch(url, { method: "POST", body, headers: { "X-CSRFToken": csrfToken() } })).json();
     const notes = [done.replace("{count}", answer.count)];
     if (answer.eventRecorded === false) notes.push("No Event was left: you may not create one.");
     if (answer.complete === false) notes.push(`Not complete: ${answer.problem}.`);

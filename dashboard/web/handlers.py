@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, get_type_hints
 
 import msgspec
-from django.http import QueryDict
+from django.http import HttpRequest, QueryDict
 
 from dashboard.answers.paging import Page, Query
 from dashboard.features import Answer, Panel
@@ -64,6 +64,14 @@ class Handler:
             )
         except msgspec.ValidationError as error:
             raise Refusal(400, _explain(shape, str(error))) from None
+
+
+def parameters_of(request: HttpRequest) -> QueryDict:
+    """The URL's, and a posted form's. What a user writes in a form may be too long or too private for a URL."""
+    parameters = request.GET.copy()
+    parameters.update(request.POST)
+    parameters.pop("csrfmiddlewaretoken", None)
+    return parameters
 
 
 def _explain(shape: type[Query], error: str) -> str:

@@ -5,6 +5,8 @@ metadata:
   name: orders
   annotations:
     eventing.knative.dev/broker.class: googlecloud
+    # Keeps all events for an hour, so that they can be replayed. Google charges for the storage.
+    pilothouse.dev/history: 1h
 spec:
   delivery:
     retry: 5

@@ -31,7 +31,9 @@ class Subscriber(BaseHTTPRequestHandler):
         if not refused:
             self.server.received.append((self.path, self.headers["ce-id"]))
         replies = self.path == "/answers"
-        self.send_response(400 if refused else 200 if replies else 202)
+        self.send_response(
+            400 if refused else 200 if replies else 503 if self.headers["ce-id"] == "stuck" else 202
+        )
         for name in ("id", "source", "type", "specversion") if replies else ():
             self.send_header(f"ce-{name}", "1.0")
         self.end_headers()
@@ -46,7 +48,9 @@ def world(module_new_sandbox, module_manage):
     world = World(module_new_sandbox(), module_manage)
     world.manager, world.web = world.start_manager(PILOTHOUSE_BACKLOG_SECONDS="1"), world.start_web()
     data_plane = world.run(
-        "runbroker", "--address=127.0.0.1:0", PILOTHOUSE_BROKER_TUNING="reports.window_seconds=3"
+        "runbroker",
+        "--address=127.0.0.1:0",
+        PILOTHOUSE_BROKER_TUNING="reports.window_seconds=3,order.stuck_seconds=1",
     )
     world.broker(world.sandbox.create_namespace("shop"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Subscriber) as world.subscribers:
@@ -307,3 +311,37 @@ def test_event_flow_counts_replies_and_the_dead_letters_that_are_there_now(world
     eventually(lambda: letters() == (2, 2))
     assert world.admin.post(f"/api/v1/dead-letters/shop/{name}/replay/").json()["count"] == 2
     eventually(lambda: letters() == (2, 0))
+
+
+def test_a_stuck_key_is_named_on_its_triggers_page_and_goes_on_after_its_command(world, visit):
+    order, delivery = {"pilothouse.dev/delivery-order": "ordered"}, {"retry": 1000, "backoffDelay": "PT0.1S"}
+    subscribe(world, "keyed", annotations=order, delivery=delivery, filter={"attributes": {"type": "keyed"}})
+    for id in ("stuck", "next"):
+        headers = {"ce-specversion": "1.0", "ce-id": id, "ce-source": "/test", "ce-type": "keyed"}
+        world.sender.post(
+            "/shop/default", headers={**headers, "ce-partitionkey": "<b>7</b>"}
+        ).raise_for_status()
+    page = live(visit("/resources/Trigger/shop/keyed/", viewport={"width": 375, "height": 800}))
+    expect(page.locator("#stuck")).to_contain_text("<b>7</b>stuck")
+    assert flaws(page) == []
+    step = world.shown("Trigger", "shop", "keyed", health="Failing", reason="KeysStuck")["causes"][0][
+        "nextStep"
+    ]
+    assert step.endswith(page.locator("#stuck code").inner_text())
+    assert ("/keyed", "next") not in world.subscribers.received
+    world.carry_out(step)
+    eventually(lambda: ("/keyed", "next") in world.subscribers.received)
+    expect(page.locator("#stuck")).to_have_count(0)
+
+
+def test_sending_and_replaying_are_offered_only_with_the_right_and_sending_needs_no_script(world, visit):
+    subscribe(world, "by-hand", filter={"attributes": {"type": "by-hand"}})
+    viewer, flow = world.user("shop"), "/targets/shop/default/"
+    assert ">Send<" not in viewer.get(flow).text
+    assert "To replay, you need" in eventually(lambda: viewer.get(f"{flow}history/by-hand/")).text
+    assert "keeps no history" in world.admin.get(f"{flow}history/by-hand/?plan=true").text
+    page = visit(flow, java_script_enabled=False)
+    page.get_by_label("A CloudEvent as JSON").fill("specversion: 1.0\nid: one\nsource: /me\ntype: by-hand")
+    page.get_by_role("button", name="Send").click()
+    eventually(lambda: ("/by-hand", "one") in world.subscribers.received)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Events through default")

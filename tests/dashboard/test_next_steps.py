@@ -264,16 +264,17 @@ def test_a_deleted_namespace_is_one_cause_that_says_what_is_held_and_what_is_not
     assert at.resources == ["db", "main"]
 
 
-def test_a_domain_mapping_gets_its_claim_and_then_its_secret(world):
+def test_a_domain_mapping_gets_its_claim_its_secret_and_its_route(world):
     at = mappings.Tenant(world.sandbox)
     gateway = {"namespace": at.namespace, "name": "public"}
-    world.api.apply(gateway_document(**gateway))
+    world.api.apply(gateway_document(at.namespace, "public", "gke-l7-gxlb"))
     world.api.patch("ControlPlane", "cluster", "", {"spec": {"domainMapping": {"gateway": gateway}}})
     for name, text in Authority().issue(at.domain).items():
         (world.sandbox.directory / name).write_text(text)
     at.map(tls={"secretName": "tls"})
-    for reason in ("NotGranted", "SecretNotFound"):
+    for reason in ("NotGranted", "SecretNotFound", "GatewayCannotRewrite"):
         world.carry_out(first_cause(world, "DomainMapping", at.namespace, at.domain, reason)["nextStep"])
+    eventually(at.route)
     world.api.wait(*at.where, type="CertificateProvisioned")
 
 

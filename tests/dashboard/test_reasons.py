@@ -7,18 +7,22 @@ from tests.dashboard.test_next_steps import STAGED
 from tests.reasons import reasons_in_source
 
 # Those whose command a test of its own carries out: in test_next_steps.py, and test_deliveries.py.
-HEALED_APART = "DeadLettered DeadLettersWaiting DeadLettersExpiring SecretNotFound LeftoversFound NotGranted"
+HEALED_APART = """
+    DeadLettered DeadLettersExpiring DeadLettersWaiting GatewayCannotRewrite KeysStuck LeftoversFound NotGranted
+    SecretNotFound
+"""
 NO_COMMAND = {
     "It is no fault.": """
         AsExpected DeadLettersNotKept DefaultAuthorizationMode IdentityIgnored NoData NotChecked UpToDate
     """,
     "It passes by itself, or when another object's fault is mended.": """
         BrokerNotConfigured CertificateNotYetValid ChildDeleting ChildNotReady ChildPending Deleting
-        DependencyNotConfigured DependencyNotReady EventPoliciesNotReady QueueBeingDeleted QueueNotReady Updating
+        DependencyNotConfigured DependencyNotReady EventPoliciesNotReady NoOrderedQueue QueueBeingDeleted QueueNotReady
+        Updating
     """,
     "It stands for any error, and only the message tells which.": """
-        ApplyFailed ConnectionSecretFailed DeadlineExceeded Error Forbidden Invalid PrereqsNotReady SyncError
-        WatchFailed
+        ApplyFailed ConnectionSecretFailed DeadlineExceeded Error Forbidden Invalid PrereqsNotReady
+        NoToken SyncError WatchFailed
     """,
     "Only the user knows the value that was meant.": """
         BackendNotFound DeadLetterSinkNotAddressable DeadLetterTopicMissing DependencyInvalid FailedGet
@@ -45,7 +49,7 @@ NO_COMMAND = {
     """,
     "It takes the consent of whoever owns another object.": """
         DomainAlreadyClaimed KindForbidden NoMatchingListenerHostname NotAllowed NotAllowedByListeners NotOwned
-        SenderNotAllowed
+        DestinationNotAllowed SenderNotAllowed
     """,
     "It takes a change to the installation, which may be made with Helm, Git or by hand.": """
         ConnectionSecretPending DataPlaneNotServing DomainClaimFailed NoStatusSubresource Overloaded ReplicaFailing

@@ -8,7 +8,35 @@ import psutil
 from playwright.sync_api import expect, sync_playwright
 
 from controlplane.sandbox.process import Command
-from tests.dashboard.browsing import launch
+from tests.dashboard.browsing import flaws, launch, live
+
+
+def watch_send_and_replay(page):
+    page.get_by_role("link", name="Event flow").click()
+    page.get_by_role("link", name="Watch events").click()
+    expect(page.locator("#passing")).to_contain_text("com.example.order.placed")
+    live(page).get_by_label("Only what this Trigger's").fill("refunds")
+    page.locator("#watching").get_by_role("button", name="Filter").click()
+    expect(page.locator("#passing")).not_to_contain_text("com.example.order.placed")
+    event = {"specversion": "1.0", "id": "by-hand", "source": "/me", "type": "com.example.order.refunded"}
+    page.get_by_label("A CloudEvent as JSON").fill(json.dumps({**event, "data": "<b>sorry</b>"}))
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#toast")).to_have_text("Sent. Triggers that it matches: 2.")
+    expect(page.locator("#passing tr", has_text="by-hand")).to_contain_text("<b>sorry</b>")
+    assert flaws(page) == []
+
+    page.locator("#triggers").get_by_role("link", name="audit", exact=True).click()
+    page.get_by_role("link", name="Replay history").click()
+    page.get_by_label("Newer than").fill("1m")
+    page.get_by_label("Source").fill("/me")
+    page.get_by_role("button", name="Count").click()
+    expect(page.locator("#counted")).to_contain_text("would deliver 1 event,")
+    assert flaws(page) == []
+    page.get_by_role("button", name="Replay them").click()
+    expect(page.locator("#progress")).to_contain_text("1 of 1")
+    assert flaws(page) == []
+    page.get_by_role("link", name="audit", exact=True).click()
+    expect(page.locator("#events")).to_contain_text("admin asked to replay history")
 
 
 def replay_a_refund(link):
@@ -33,6 +61,7 @@ def replay_a_refund(link):
         expect(page.get_by_role("heading", level=1)).to_contain_text("Ready")
         expect(page.locator("#delivery")).to_contain_text("Delivered5")
         expect(page.locator("#events")).to_contain_text("admin replayed 4 dead letters")
+        watch_send_and_replay(page)
         tenant = page.context.browser.new_page()
         tenant.goto(link.partition("?")[0])
         tenant.get_by_role("link", name="Use single sign-on").click()

@@ -13,7 +13,7 @@ from reconcilers.runtime.manager.selection import select
 def start(stage: Stage) -> None:
     token = stage.sandbox.cluster.directory / "sign-in-token"
     token.write_text(stage.sandbox.token)
-    stage.env["PILOTHOUSE_BACKLOG_SECONDS"] = "5"
+    stage.env["PILOTHOUSE_BACKLOG_SECONDS"] = stage.env["PILOTHOUSE_PUBSUB_VERIFY_SECONDS"] = "5"
     stage.start("runcontrollers", "--address=127.0.0.1:0")
     stage.start("runbroker", f"--address={stage.sandbox.broker_address}")
     stage.start("runweb", "--address=127.0.0.1:0", f"--sign-in-token-file={token}")

@@ -17,7 +17,7 @@ from dashboard.model.access import Viewer
 from dashboard.model.values import Refusal
 from dashboard.web.auth.credentials import KubernetesToken
 from dashboard.web.errors import refuse
-from dashboard.web.handlers import Handler
+from dashboard.web.handlers import Handler, parameters_of
 
 
 class JsonRenderer(BaseRenderer):
@@ -51,7 +51,7 @@ class _ApiView(APIView):
         return Response(value, headers={"Pilothouse-Stale": "true"} if stale else None)
 
     async def _call(self, viewer: Viewer, request: Request, arguments: Mapping[str, str]) -> tuple[Any, bool]:
-        value = await self.handler.call(viewer, request.path, arguments, request.query_params)
+        value = await self.handler.call(viewer, request.path, arguments, parameters_of(request._request))
         return value, bool(viewer.model.staleness())
 
 

@@ -43,7 +43,8 @@ _MAX_REFRESHES = 10_000
 # For an access token whose provider does not say.
 _TOKEN_SECONDS = 300
 _GOOGLE = "https://accounts.google.com"
-_WRONG_CLIENT = ("invalid_client", "unauthorized_client")
+_NO_REASON = "it gave no reason"
+_MAYBE_WRONG_SECRET = ("invalid_client", "unauthorized_client", _NO_REASON)
 
 
 class Attempt(NamedTuple):
@@ -245,13 +246,18 @@ class Provider:
                 self._client_id, password or None, method, method, self._scopes, code_challenge_method="S256"
             ) as session:
                 session.mount("https://", _Trusting())
-                return ask(session)
+                try:
+                    return ask(session)
+                except requests.HTTPError as error:
+                    if error.response is not None and error.response.status_code in (400, 401, 403):
+                        raise AuthlibBaseError(_NO_REASON) from None
+                    raise
 
         # RFC 6749 has a Basic password form-encoded, which Authlib leaves to us. Some providers do not decode it.
         if method == "client_secret_basic" and quote_plus(secret) != secret:
             try:
                 return ask_with(quote_plus(secret))
             except AuthlibBaseError as error:
-                if error.error not in _WRONG_CLIENT:
+                if error.error not in _MAYBE_WRONG_SECRET:
                     raise
         return ask_with(secret)

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from dashboard.model.values import Refusal
 from dashboard.web.auth.credentials import viewer_of
 from dashboard.web.errors import frame_of, refuse_page
-from dashboard.web.handlers import Handler
+from dashboard.web.handlers import Handler, parameters_of
 from dashboard.web.pages.filters import resource_url
 
 _REMEMBERED = 64
@@ -71,10 +71,14 @@ def action_view(handler: Handler) -> Callable[..., Any]:
     @require_POST
     async def view(request: HttpRequest, **arguments: str) -> HttpResponse:
         try:
-            result = await handler.call(await viewer_of(request), request.path, arguments, request.GET)
+            result = await handler.call(
+                await viewer_of(request), request.path, arguments, parameters_of(request)
+            )
         except Refusal as refusal:
             return await refuse_page(request, refusal)
-        return HttpResponseRedirect(resource_url(result.resource), status=303)
+        # An action that names no object belongs to the page one level up.
+        back = resource_url(result.resource) if hasattr(result, "resource") else "../"
+        return HttpResponseRedirect(back, status=303)
 
     return view
 

@@ -58,7 +58,7 @@ class TargetCounts(EventCounts):
 
 
 class StuckKey(Value, frozen=True):
-    # What `pilothouse events give-up` takes.
+    # What the annotation `pilothouse.dev/give-up` takes.
     handle: str
     key: str
     # Of the event that the key waits for.

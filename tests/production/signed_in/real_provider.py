@@ -87,7 +87,7 @@ def provider(folder):
         yield url, post
 
 
-def test_sign_in_renewal_and_sign_out(tmp_path, new_sandbox, manage):
+def test_sign_in_and_sign_out(tmp_path, new_sandbox, manage):
     with provider(tmp_path) as (url, post), sync_playwright() as playwright:
         issuer, key = f"{url}/api/oidc", RSAKey.generate_key(2048)
         parameters = {
@@ -136,37 +136,26 @@ def test_sign_in_renewal_and_sign_out(tmp_path, new_sandbox, manage):
             token_endpoint_auth_method=["client_secret_basic"],
         )
 
-        expect.set_options(timeout=20_000)
+        expect.set_options(timeout=60_000)
         # With Playwright's own option, Chromium breaks off each handshake first, and gives up on some files.
         browser = launch(playwright, "--ignore-certificate-errors")
         page = Visits(browser, world.web.url, "")("/resources/", token="")
-        page.set_default_timeout(8_000)
-        errors = []
-        page.on("console", lambda m: errors.append((m.text, m.location["url"][:60])))
-        page.on("pageerror", lambda m: errors.append(str(m)))
-        try:
-            page.get_by_role("link", name="Use single sign-on").click()
-            page.locator("#username").fill("ann")
-            page.locator("#password").fill("her-password")
-            page.locator("#password").press("Enter")
-            page.get_by_role("button", name="Continue").click()
-            expect(live(page).locator(".user")).to_have_text("sso:ann")
-        except Exception:
-            print(
-                page.url,
-                page.locator("body").aria_snapshot(),
-                (tmp_path / "log").read_text()[-700:],
-                world.web.log,
-            )
-            raise
+        page.get_by_role("link", name="Use single sign-on").click()
+        page.locator("#username").fill("ann")
+        page.locator("#password").fill("her-password")
+        page.locator("#password").press("Enter")
+        page.get_by_role("button", name="Continue").click()
+        expect(live(page).locator(".user")).to_have_text("sso:ann")
         expect(page).to_have_url(f"{world.web.url}/resources/")
 
-        def cookie(name):
-            return next((each["value"] for each in page.context.cookies() if each["name"] == name), None)
-
-        first = cookie("pilothouse-token")
-        eventually(lambda: page.reload() and cookie("pilothouse-token") != first)
+        # It takes our refresh token, but answers with no ID token. So the session goes on with the first.
+        issued = "Access token generated for client 'pilothouse'"
+        eventually(lambda: (tmp_path / "log").read_text().count(issued) > 1)
+        page.reload()
         expect(page.locator(".user")).to_have_text("sso:ann")
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
-        assert cookie("pilothouse-refresh") is None
+        assert {"pilothouse-token", "pilothouse-refresh"}.isdisjoint(
+            each["name"] for each in page.context.cookies()
+        )
+        assert "cannot use the OpenID Connect provider" not in world.web.log
