@@ -46,7 +46,10 @@ class Subscriber(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def world(module_new_sandbox, module_manage):
     world = World(module_new_sandbox(), module_manage)
-    world.manager, world.web = world.start_manager(PILOTHOUSE_BACKLOG_SECONDS="1"), world.start_web()
+    world.manager, world.web = (
+        world.start_manager(PILOTHOUSE_BACKLOG_SECONDS="1", PILOTHOUSE_PUBSUB_VERIFY_SECONDS="1"),
+        world.start_web(),
+    )
     data_plane = world.run(
         "runbroker",
         "--address=127.0.0.1:0",

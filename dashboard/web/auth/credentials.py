@@ -88,5 +88,5 @@ class KubernetesToken(SessionAuthentication):
         viewer = async_to_sync(viewer_of)(request._request)
         # A browser adds the cookie to any site's request, but never the header.
         if not is_bearer(request.headers.get("Authorization", "")):
-            self.enforce_csrf(request)
+            self.enforce_csrf(request._request)  # type: ignore[arg-type]
         return viewer.user, viewer
