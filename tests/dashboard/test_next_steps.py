@@ -10,7 +10,7 @@ from controlplane.sandbox.gateway import ROUTE_KINDS, gateway_document, route_cr
 from controlplane.sandbox.waiting import eventually
 from reconcilers.api import PAUSED, ControlPlane, Fault
 from reconcilers.domainmapping import leftovers
-from reconcilers.domainmapping.types import Gateway
+from reconcilers.domainmapping.types import Gateway, ReferenceGrant
 from reconcilers.registry import built_in
 from tests.dashboard.world import World
 from tests.reconcilers.alloydb.tenant import (
@@ -36,7 +36,8 @@ STAGED = []
 @pytest.fixture(scope="module")
 def world(module_new_sandbox, module_manage):
     sandbox = module_new_sandbox(
-        controller_manager=True, extra_crds=[route_crd(each) for each in (*ROUTE_KINDS[:2], Gateway.KIND)]
+        controller_manager=True,
+        extra_crds=[route_crd(each) for each in (*ROUTE_KINDS[:2], Gateway.KIND, ReferenceGrant.KIND)],
     )
     sandbox.alloydb.operations.seconds = 0.05
     world = World(sandbox, module_manage).open()

@@ -5,6 +5,7 @@ import urllib.request
 from pathlib import Path
 
 import psutil
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from controlplane.sandbox.process import Command
@@ -71,6 +72,7 @@ def replay_a_refund(link):
         return "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
 
 
+@pytest.mark.slow
 def test_demo_signs_in_moves_events_stages_faults_and_leaves_nothing(tmp_path, eventually):
     with Command(["demo"], tmp_path / "log") as demo:
         link = demo.wait_until(
