@@ -119,7 +119,7 @@ class Backlog:
             holder.bytes += entry.size
             size += entry.size
             self._wake_at(entry, now + deadline)
-            if wait := self._repeat_after(self.dice.chances.again_while_held):
+            if wait := self._repeat_after("again_while_held"):
                 entry.repeat_at = now + wait
                 heapq.heappush(self._timers, (entry.repeat_at, key))
             leased.append((entry.ack_id, entry.message))
@@ -130,7 +130,7 @@ class Backlog:
             # As in the service, an ack that comes after the lease ended does not count for sure.
             if entry := self._leased(ack_id):
                 self._end_lease(entry)
-                if wait := self._repeat_after(self.dice.chances.again_after_ack):
+                if wait := self._repeat_after("again_after_ack"):
                     self._repeat(entry, self._now() + wait)
                 else:
                     self._remove(entry)
@@ -152,7 +152,7 @@ class Backlog:
 
     def close(self, holder: Holder) -> None:
         """The stream has ended. What it held may come again at once, or only when its deadline passes."""
-        if holder.messages and self._repeat_after(self.dice.chances.again_at_close):
+        if holder.messages and self._repeat_after("again_at_close"):
             for entry in self._entries.values():
                 if entry.holder is holder:
                     self._end_lease(entry)
@@ -177,14 +177,14 @@ class Backlog:
     def _remove(self, entry: Entry) -> None:
         self._entries.pop(entry.message.message_id, None)
 
-    def _repeat_after(self, chance: float) -> float:
+    def _repeat_after(self, chance: str) -> float:
         return 0 if self.settings.enable_exactly_once_delivery else self.dice.lateness(chance)
 
     def _offer(self, entry: Entry, now: float) -> None:
         entry.due = 0
-        if wait := self.dice.lateness(self.dice.chances.late_message):
+        if wait := self.dice.lateness("late_message"):
             self._wake_at(entry, now + wait)
-        elif self.dice.roll(self.dice.chances.reordered):
+        elif self.dice.roll("reordered"):
             self._ready.appendleft(entry.message.message_id)
         else:
             self._ready.append(entry.message.message_id)

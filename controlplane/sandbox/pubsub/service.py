@@ -201,7 +201,7 @@ class PubSubEmulator(Admin):
     def _acknowledge(self, request: Any) -> Empty:
         rules.check_ack_request(request)
         backlog = self._backlog(request.subscription)
-        if backlog.dice.roll(backlog.dice.chances.ack_refused):
+        if backlog.dice.roll("ack_refused"):
             raise Refusal(Code.UNAVAILABLE, "The service was unable to fulfill your request.")
         late = backlog.settings.enable_exactly_once_delivery and not backlog.are_current(request.ack_ids)
         backlog.acknowledge(request.ack_ids)
@@ -224,7 +224,7 @@ class PubSubEmulator(Admin):
         holder = Holder(first.max_outstanding_messages, first.max_outstanding_bytes)
         with self.lock:
             backlog = self._backlog(first.subscription)
-            first_at = self.now() + backlog.dice.lateness(backlog.dice.chances.late_stream)
+            first_at = self.now() + backlog.dice.lateness("late_stream")
             stream = _Stream(first.subscription, backlog, holder, first.protocol_version >= 1, first_at)
             self._take_request(stream, first)
             self._streams.add(stream)

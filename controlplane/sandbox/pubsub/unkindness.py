@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import cache
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,18 @@ KIND = Unkindness(0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 class Dice:
+    """Each chance is named by its field in `Unkindness`, and has a sequence of its own."""
+
     def __init__(self, unkindness: Unkindness, subscription: str) -> None:
-        self.chances = unkindness
-        # Without the uid, which differs from run to run.
-        self._random = random.Random(f"{unkindness.seed} {subscription.rsplit('_', 1)[0]}")
+        self._chances = unkindness
+        # By the kind of queue alone. Names differ from run to run, and a test that passes once must pass again.
+        kind = subscription.rpartition("/")[2].partition("_")[0]
+        self._sequence = cache(lambda chance: random.Random(f"{unkindness.seed} {kind} {chance}"))
 
-    def roll(self, chance: float) -> bool:
-        return chance > 0 and self._random.random() < chance
+    def roll(self, chance: str) -> bool:
+        odds: float = getattr(self._chances, chance)
+        return odds > 0 and self._sequence(chance).random() < odds
 
-    def lateness(self, chance: float) -> float:
+    def lateness(self, chance: str) -> float:
         """0 if it is on time."""
-        return self._random.uniform(0.1, 1) * self.chances.late_seconds if self.roll(chance) else 0
+        return self._sequence(chance).uniform(0.1, 1) * self._chances.late_seconds if self.roll(chance) else 0
