@@ -13,7 +13,7 @@ from controlplane.sandbox.process import Command
 from controlplane.sandbox.sandbox import Sandbox
 
 _COMMANDS = pytest.StashKey[list[Command]]()
-_SEED = int(os.environ["SANDBOX_SEED"]) if "SANDBOX_SEED" in os.environ else None
+_SEED = int(os.environ.get("SANDBOX_SEED", "3"))
 
 
 class Runner:

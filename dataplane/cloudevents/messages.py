@@ -180,13 +180,6 @@ def as_dead_letter(received: Stored, attempts: Attempts, cause: LetterCause) -> 
     return Message(received.data, fields, size)
 
 
-def as_replayed(received: Stored, now: float) -> Message:
-    """A dead letter as the event that it was, with no attempts made and a new chain of replies."""
-    fields = {key: value for key, value in received.attributes.items() if key not in (_ANSWER, "ce-kgcphops")}
-    fields[_NOTES] = f"[{int(now)}]"
-    return Message(received.data, fields, len(received.data) + _size(fields) + 16)
-
-
 def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Event:
     """Raises InvalidEvent. It asks less than ingress does, because others may have queued the event."""
     # Google's own CloudEvents binding spells it in lower case.

@@ -11,6 +11,7 @@ import pytest
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.messages import Attempts
 from dataplane.limits.tuning import DAY, Tuning
+from reconcilers.eventing.deadletters.letters import as_replayed
 from reconcilers.eventing.targets.model import Delivery
 from tests.dataplane.simulation import event, simulated
 
@@ -138,7 +139,7 @@ async def test_a_replay_is_read_as_soon_as_the_config_says_so(world):
     world.trigger("a")
     replica = world.start(retry_sweep_streams=0)
     letter = world.queues.put("letters", messages.encode_new(event()))
-    world.queues.put("a", messages.as_replayed(letter, time.time()))
+    world.queues.put("a", messages.Message(letter.data, as_replayed(letter, time.time()), 0))
     await asyncio.sleep(5)
     assert world.ids("a") == []
     world.trigger("a", refilled_at=1)

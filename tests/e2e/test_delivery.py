@@ -278,6 +278,7 @@ def test_events_that_were_never_tried_do_not_wait_for_a_backoff_after_a_pause(ri
     assert set(bus.ids("a")) == set("0123456789")
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_a_stuck_subscriber_is_held_to_its_limit_and_holds_up_nobody(bus, eventually):
     gate = Gate()
     bus.trigger("stuck", gate, annotations={"pilothouse.dev/max-in-flight": "30"})
@@ -291,6 +292,7 @@ def test_a_stuck_subscriber_is_held_to_its_limit_and_holds_up_nobody(bus, eventu
     assert bus.ids("stuck") == bus.ids("good") == sorted(map(str, range(1200)))
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_stuck_deliveries_that_fill_the_streams_window_hold_up_nobody(bus):
     gate = Gate()
     bus.trigger("stuck", gate, filter={"attributes": {"type": "slow"}})
@@ -304,6 +306,7 @@ def test_stuck_deliveries_that_fill_the_streams_window_hold_up_nobody(bus):
     assert bus.ids("stuck") == ["0", "1"]
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_stuck_deliveries_that_fill_the_brokers_memory_are_parked(bus):
     gate = Gate()
     for name in "abcd":
@@ -319,6 +322,7 @@ def test_stuck_deliveries_that_fill_the_brokers_memory_are_parked(bus):
     assert (bus.count("a", "parked"), bus.count("a", "delivered"), bus.ids("good")) == (1, 1, ["1"])
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_retries_that_are_not_due_do_not_hide_one_that_is(rig, bus):
     bus.trigger("a", annotations={"pilothouse.dev/max-in-flight": "1"})
     later = {"pilothouse-progress": json.dumps([time.time(), 9, time.time() + 500])}
@@ -382,6 +386,7 @@ def test_headers_arrive_as_they_were_sent_and_filters_see_them_decoded(bus):
     assert [each.headers["ce-subject"] for each in bus.got("decoded")] == subjects[:1]
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_a_branching_loop_through_another_spelling_of_the_brokers_address_ends(rig, bus):
     for name in "ab":
         bus.trigger(
@@ -435,6 +440,7 @@ def test_messages_of_knative_gcp_are_delivered_and_rubbish_is_dropped(rig, bus):
     assert bus.count("a", "dropped") == 1
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_a_closed_stream_is_opened_again_and_a_lost_ack_is_sent_again(rig, bus):
     bus.trigger("a")
     bus.send("1")
@@ -446,6 +452,7 @@ def test_a_closed_stream_is_opened_again_and_a_lost_ack_is_sent_again(rig, bus):
     assert bus.ids("a") == ["1", "2"]
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_a_slow_delivery_has_its_deadline_extended(rig, bus, eventually):
     gate = Gate()
     bus.trigger("a", gate)

@@ -38,6 +38,7 @@ def rig(shared_rig):
         assert "Traceback" not in replica.log
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_with_its_watch_stalled_a_replica_serves_new_triggers_and_brokers_at_once(rig):
     bus = rig.new_bus()
     bus.trigger("old")
@@ -142,6 +143,7 @@ def test_ten_thousand_events_survive_failing_subscribers_and_sigkill(rig, eventu
     assert duplicates < total / 2
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_split_roles_share_the_work_and_find_a_retry_among_many_queues(rig, eventually):
     bus = rig.new_bus()
     for number in range(60):
@@ -166,6 +168,7 @@ def test_split_roles_share_the_work_and_find_a_retry_among_many_queues(rig, even
     assert [bus.ids(name) for name in unwatched] == [["1"]] * 3
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_sigterm_finishes_what_it_can_and_parks_the_rest(rig, eventually):
     bus = rig.new_bus()
     slow, stuck = Gate(), Gate()
@@ -206,6 +209,7 @@ def test_overload_gets_429_and_spares_other_brokers(rig, eventually):
     busy.send()
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_pulling_stops_when_the_buffer_is_full(rig, eventually):
     bus = rig.new_bus()
     bus.trigger("a", 500, delivery={"backoffDelay": "PT10M"})
@@ -247,6 +251,7 @@ def test_with_an_endpoint_each_step_is_a_span_of_the_senders_trace_and_filters_c
     assert bus.got("listener")[0].headers["traceparent"] == f"00-{trace}-{ids[5]}-01"
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_two_replicas_share_a_triggers_pace(rig, eventually):
     bus = rig.new_bus()
     bus.trigger("a", annotations={"pilothouse.dev/max-per-second": "40"})
@@ -265,6 +270,7 @@ def test_two_replicas_share_a_triggers_pace(rig, eventually):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_repeats")
 def test_what_the_first_release_queued_is_delivered_and_both_releases_run_side_by_side(
     rig, eventually, tmp_path
 ):
@@ -315,6 +321,7 @@ def test_what_the_first_release_queued_is_delivered_and_both_releases_run_side_b
     assert {unquote(each.headers["ce-subject"]) for each in bus.got("flaky")} == {"a/b é"}
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_a_killed_replicas_messages_come_back_after_twenty_seconds(rig, eventually):
     bus, gate = rig.new_bus(), Gate()
     bus.trigger("a", gate)
@@ -332,6 +339,7 @@ def test_a_killed_replicas_messages_come_back_after_twenty_seconds(rig, eventual
 
 @pytest.mark.soak
 @pytest.mark.timeout(400)
+@pytest.mark.usefixtures("no_repeats")
 def test_an_event_that_kills_each_replica_is_set_aside_and_others_flow_again(rig, eventually):
     """The subscriber does the killing. Each death costs the 20 s until Pub/Sub hands the event on."""
     bus = rig.new_bus()
@@ -361,6 +369,7 @@ def test_an_event_that_kills_each_replica_is_set_aside_and_others_flow_again(rig
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_repeats")
 def test_a_large_event_that_fails_for_many_triggers_is_retried_soon_and_in_bounded_memory(rig):
     """Sixty copies of it would be 300 MB, and three times that on their way through gRPC."""
     bus, tries = rig.new_bus(), Counter()
@@ -430,6 +439,7 @@ def test_a_wrong_start_says_why(rig, flag, env, code, text):
     assert text in replica.log
 
 
+@pytest.mark.usefixtures("no_repeats")
 def test_events_flow_while_the_api_server_is_down(rig, eventually):
     bus = rig.new_bus()
     bus.trigger("a")

@@ -162,16 +162,18 @@ def test_message_arrives_in_knative_gcps_form_and_the_subscription_goes_with_the
 
 
 def test_failing_sink_shows_with_its_backlog_and_loses_nothing(rig, name, eventually):
-    rig.subscribers.answers[name] = 400
-    id = subscription_id(pull(rig, name))
+    rig.subscribers.answers[name] = 503
+    pull(rig, name)
     rig.wait(PUBSUB, name)
     rig.pubsub.publish(name, b"1")
     rig.wait(PUBSUB, name, type="Delivering", status="False", reason="SinkFailing")
-    assert "HTTP 400" in rig.api.condition(PUBSUB, name, rig.namespace, "Delivering")["message"]
-    eventually(lambda: rig.metric("pilothouse_queue_events", rig.manager, name=name, queue="source") == 1)
+    assert "HTTP 503" in rig.api.condition(PUBSUB, name, rig.namespace, "Delivering")["message"]
+    queue = {"name": f"{PUBSUB}/{name}", "queue": "retry"}
+    eventually(lambda: rig.metric("pilothouse_queue_events", rig.manager, **queue) == 1)
     rig.subscribers.answers[name] = 202
     rig.wait(PUBSUB, name, type="Delivering")
-    eventually(lambda: not rig.pubsub.backlog(id))
+    eventually(lambda: rig.metric("pilothouse_source_events_total", name=name, outcome="delivered"))
+    assert payloads(got(rig, name)) == {b"1"}
 
 
 def test_missing_or_denied_topic_has_googles_message_and_does_not_hold_up_a_delete(rig, name):
@@ -181,7 +183,12 @@ def test_missing_or_denied_topic_has_googles_message_and_does_not_hold_up_a_dele
     assert "Resource not found (resource=absent)" in rig.api.condition(PUBSUB, name, rig.namespace)["message"]
     rig.delete(PUBSUB, name)
     set_policy(rig, None)
-    with rig.pubsub.fail("*Subscription", "PERMISSION_DENIED", "User not authorized", matching=name):
+    with rig.pubsub.fail(
+        "*Subscription",
+        "PERMISSION_DENIED",
+        "User not authorized",
+        matching=f"cre-src_{rig.namespace}_{name}",
+    ):
         pull(rig, name)
         rig.wait(PUBSUB, name, status="False", reason="TopicDenied")
         assert "User not authorized" in rig.api.condition(PUBSUB, name, rig.namespace)["message"]

@@ -212,8 +212,8 @@ async def _reads_from_before_grants(ctx: Context, source: CloudPubSubSource) -> 
             return held[0].ungranted
     else:
         id = source.status.subscription_id
-        theirs = provision.index.get(id) if spec.could_be(id) else None
-        if theirs is None or theirs.cluster or theirs.topic != source.spec.topic:
+        theirs = await provision.get_subscription(id) if spec.could_be(id) else None
+        if theirs is None or "cluster" in theirs.labels or theirs.topic != source.spec.topic:
             return False
     return (await ctx.section(SOURCE_POLICY) or SourcePolicy()).allowed_topics is None
 
