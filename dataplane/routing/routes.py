@@ -120,6 +120,8 @@ class Source:
         self.entry = entry
         self.namespace = entry.namespace
         self.sink = Route(entry.sink, self, Subject(entry.kind, entry.namespace, entry.name, entry.id), stats)
+        # Its series start at zero, or no alert would see the first failure of a rare tick.
+        self.sink.stats = stats.add_target(self.sink.subject)
 
     def update(self, entry: SourceEntry) -> None:
         self.entry = entry

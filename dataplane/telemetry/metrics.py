@@ -1,4 +1,4 @@
-"""The counts, as Prometheus reads them. A target has series once it has seen an event."""
+"""The counts, as Prometheus reads them. A Trigger has series once it has seen an event."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate

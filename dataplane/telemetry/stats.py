@@ -146,7 +146,7 @@ class TargetStats(TargetCounts, kw_only=True, eq=False):
 
 
 class Stats:
-    """Those of every inlet, and of the targets that have seen an event."""
+    """Those of every inlet and source, and of the Triggers that have seen an event."""
 
     def __init__(self, window: float) -> None:
         self.window = window
