@@ -117,7 +117,7 @@ async def letters_screen(viewer: Viewer, query: LettersView) -> Screen:
         ("namespace", "trigger", "limit", "after", "purge", "before", "digest"), ""
     )
     screen = {
-        **await _letter_frame(viewer, query),
+        **await _letter_frame(viewer, query, query.of),
         "title": f"Dead letters of {dead_letters.owner_ref(query).name}",
         "query": query,
         "selection": link(query, **only_selection),
@@ -136,17 +136,28 @@ async def letters_screen(viewer: Viewer, query: LettersView) -> Screen:
 
 async def letter_screen(viewer: Viewer, path: dead_letters.LetterPath) -> Screen:
     letter = await dead_letters.get_dead_letter(viewer, path)
-    return {**await _letter_frame(viewer, path), "title": f"Dead letter {letter.id}", "letter": letter}
+    return {
+        **await _letter_frame(viewer, path, letter.trigger),
+        "title": f"Dead letter {letter.id}",
+        "letter": letter,
+    }
 
 
-async def _letter_frame(viewer: Viewer, path: dead_letters.OwnerPath) -> Screen:
+async def _letter_frame(viewer: Viewer, path: dead_letters.OwnerPath, trigger: str) -> Screen:
     verbs = {"read": "get", **{str(action): verb for action, verb in dead_letters.VERBS.items()}}
     may = {
         name: await viewer.may(verb, dead_letters.DEAD_LETTERS, path.namespace, path.trigger)
         for name, verb in verbs.items()
     }
     route = f"/dead-letters/{quote(path.namespace)}/{quote(path.trigger, ':')}/"
-    return {"owner": dead_letters.owner_ref(path), "route": route, "may": may}
+    owner, entries = dead_letters.owner_ref(path), viewer.model.objects.entries
+    gone = (
+        trigger
+        and owner.kind == Broker.KIND.name
+        and Ref(Trigger.KIND.name, path.namespace, trigger) not in entries
+    )
+    may["replay"] &= not gone
+    return {"owner": owner, "route": route, "may": may, "gone": trigger if gone else ""}
 
 
 async def overview_panel(viewer: Viewer, screen: Screen) -> Screen | None:

@@ -236,18 +236,6 @@ def _key(received: Stored) -> str:
     return f"{received.id}@{int(received.published)}"
 
 
-def cause_in(fields: Mapping[str, str]) -> LetterCause | None:
-    notes = _notes_in(fields)
-    return notes.cause if notes else None
-
-
-def answer_in(fields: Mapping[str, str]) -> bytes:
-    try:
-        return base64.b64decode(fields.get(_ANSWER, ""))
-    except ValueError:
-        return b""
-
-
 def _notes(event: Event, attempts: Attempts, cause: LetterCause | None = None) -> dict[str, str]:
     *progress, key = msgspec.structs.astuple(attempts)
     notes = (*progress, event.hops, event.origin, cause, key)

@@ -193,6 +193,8 @@ def test_deleted_triggers_letters_are_paged_under_its_broker_and_its_queue_shows
     eventually(lambda: "among its Broker's" in world.admin.get(f"/api/v1/dead-letters/shop/{name}/").text)
     page = live(visit(f"/dead-letters/shop/Broker:default/?of={name}&limit=2"))
     expect(page.locator("#letters tbody tr")).to_have_count(2)
+    expect(page.locator("header.heading")).to_contain_text(f"make the Trigger {name} again")
+    expect(page.locator("#replay")).to_have_count(0)
     assert flaws(page) == []
     page.get_by_role("link", name="Next page").click()
     expect(page.locator("#letters tbody tr")).to_have_count(1)

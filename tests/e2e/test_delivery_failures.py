@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import aiohttp
@@ -413,12 +414,13 @@ def test_by_its_settings_a_replica_wants_a_token_and_refuses_loopback(rig, event
     assert bus.post(event_headers()).status == 401
     for token, status in (("wrong", 401), (foreign, 403), (own, 202)):
         assert bus.post({**event_headers(), "Authorization": f"Bearer {token}"}).status == status
+    apart = SimpleNamespace(url=f"http://{replica.wait_for('listening')['metrics']}")
     for name in ("literal", "named"):
         rig.wait("Trigger", bus.full(name), type="Delivering", status="False", reason="DestinationNotAllowed")
         assert (
             "PILOTHOUSE_ALLOW_LOOPBACK" in rig.condition("Trigger", bus.full(name), "Delivering")["message"]
         )
-        assert (bus.got(name), bus.count(name, "failed")) == ([], 0)
+        assert (bus.got(name), bus.count(name, "failed", apart)) == ([], 0)
         eventually(lambda name=name: bus.backlog(name))
     rig.delete("Broker", bus.name)
     assert own not in replica.log

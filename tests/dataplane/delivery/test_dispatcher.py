@@ -12,6 +12,7 @@ from dataplane.cloudevents.event import ERROR_EXTENSIONS
 from dataplane.cloudevents.messages import LetterCause
 from dataplane.delivery.policy import DeliveryResult, Postponed
 from dataplane.delivery.throttle import ReplicaIndex
+from reconcilers.eventing.deadletters.letters import content_of
 from reconcilers.eventing.targets.model import Delivery, Queue
 from tests.dataplane.simulation import HANG, event, simulated
 
@@ -119,7 +120,7 @@ async def test_an_event_that_is_given_up_is_kept_as_it_was_with_its_trigger_and_
     (letter,) = world.queues.held("shop-letters")
     kept = messages.decode(letter.data, letter.attributes)
     assert (kept.data, kept.attributes.keys() - sent.attributes.keys()) == (b"data", {"knativearrivaltime"})
-    assert (world.letters(), messages.answer_in(letter.attributes)) == (
+    assert (world.letters(), content_of(letter).answer) == (
         [LetterCause("a", 400, "HTTP 400")],
         b"why",
     )
