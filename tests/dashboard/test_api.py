@@ -59,20 +59,21 @@ def routes(world):
         path.format(name="trigger" if "controllers" in path else "billing", **values)
         + (EVENT if path.endswith("match/") else "")
         for path, operations in paths.items()
-        # One letter is read in test_deliveries.py, where there are some.
-        if "get" in operations and "{key}" not in path
+        # A letter is read, and a replay is planned, in the tests that have letters and a history.
+        if "get" in operations and not path.endswith(("{key}/", "plan/"))
     ]
 
 
 def pages(world):
-    api_only = ("status/", EVENT, "preview/", "overview/", "session/", "senders/")
+    api_only = ("status/", EVENT, "preview/", "overview/", "session/", "senders/", "events/")
     return ["/", *(each.removeprefix("/api/v1") for each in routes(world) if not each.endswith(api_only))]
 
 
 @pytest.mark.parametrize("token", [None, "not-a-token"])
 def test_no_route_answers_without_a_valid_token(world, token):
     stranger = Visitor(world.web.url, token)
-    for route in [*routes(world), "/api/v1/schema/", "/api/v1/dead-letters/shop/billing/letters/1/"]:
+    more = ("schema/", "dead-letters/shop/billing/letters/1/", "targets/shop/default/history/billing/plan/")
+    for route in [*routes(world), *(f"/api/v1/{each}" for each in more)]:
         response = stranger.get(route)
         assert (response.status_code, response.json()["error"]["code"]) == (401, "unauthenticated"), route
         assert response.headers["WWW-Authenticate"] == "Bearer"
