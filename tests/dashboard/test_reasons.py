@@ -60,7 +60,9 @@ NO_COMMAND = {
     """,
 }
 # What a step may offer all the same: an editor, a look, or a pause that saves attempts.
-NO_CURE = re.compile(r"kubectl (edit|get) |pilothouse (why|events (list|kept)) |delivery=paused|--cert=FILE")
+NO_CURE = re.compile(
+    r"kubectl (edit|get) |pilothouse (why|doctor|events (list|kept))|delivery=paused|--cert=FILE"
+)
 
 
 def steps():
