@@ -40,7 +40,10 @@ class Sweeper:
         self._not_empty: TTLCache[str, bool] = TTLCache(100_000, _RECHECK_SECONDS, timer=time.time)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._emptying = asyncio.Semaphore(_EMPTYING_AT_ONCE)
-        self._kept_inlets: set[tuple[str, str]] = set()
+        # An inlet stays here a while after its queue is taken over, as its targets' routes follow only later.
+        self._kept_inlets: TTLCache[tuple[str, str], bool] = TTLCache(
+            100_000, SETTLING_SECONDS, timer=time.time
+        )
         self._expired = Counter[str]()
 
     async def run(self, seconds: float) -> None:
@@ -53,11 +56,9 @@ class Sweeper:
     async def _sweep(self) -> None:
         routed, namespaces = self._routed(), self._env.cache.namespaces
         self._settling.update(dict.fromkeys(routed, True))
-        self._kept_inlets = {
-            (specs.namespace_in(each.id), each.name_hash)
-            for each in self._provision.index
-            if each.resource == "brokers" and each.until
-        }
+        for each in self._provision.index:
+            if each.resource == "brokers" and each.until:
+                self._kept_inlets[specs.namespace_in(each.id), each.name_hash] = True
         async with asyncio.TaskGroup() as tasks:
             for queue in self._provision.index:
                 kept = queue.until and queue.cluster == self._provision.admin.cluster
@@ -97,7 +98,7 @@ class Sweeper:
         elif self._may_go_when_empty(queue, now):
             if not await QueueBrowser(provision.admin, queue.id, _EMPTYING).is_empty():
                 self._not_empty[queue.id] = True
-            elif self._is_unused(queue):
+            elif self._is_unused(queue) and queue.id not in self._routed():
                 await provision.delete(queue.id)
                 log.info("deleted a kept queue that is empty", queue=queue.id)
 

@@ -185,10 +185,7 @@ def nested(depth):
         ),
         ({"filter": {"attributes": {"count": 5}}}, "spec.filter.attributes: expected `str`, got `int`"),
         ({"filtre": {}}, "spec.filtre: is not supported"),
-        (
-            {"subscriber": {"uri": "http://a/", "audiences": "x"}},
-            "spec.subscriber.audiences: is not supported",
-        ),
+        ({"subscriber": {"uri": "http://a.invalid/", "CACerts": "x"}}, "spec.subscriber.CACerts: "),
         ({"filters": [{"cesql": "type = "}]}, "spec.filters[0].cesql: "),
     ],
 )
@@ -406,7 +403,7 @@ def test_unmanaged_leaves_the_config_to_be_edited_by_hand(e, eventually):
 def test_oversized_address_stalls_only_its_own_trigger(e):
     ref = sink(e, "bloated")
     e.api.patch_status(
-        "Sink", "bloated", e.namespace, {"address": {"url": "https://a/", "CACerts": "x" * 1_100_000}}
+        "Sink", "bloated", e.namespace, {"address": {"url": "https://a.invalid/", "CACerts": "x" * 1_100_000}}
     )
     e.trigger("to-bloated", subscriber={"ref": ref})
     e.wait("Trigger", "to-bloated", status="False", reason="RouteTooLarge")
