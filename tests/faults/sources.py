@@ -3,6 +3,8 @@
 import itertools
 from contextlib import suppress
 
+from reconcilers.eventing.sources.types import PingConfig, PullConfig
+from reconcilers.eventing.targets.protobuf import decode
 from reconcilers.kube.errors import NotFound
 from tests.reconcilers.eventing.cluster import queue_id
 from tests.reconcilers.eventing.sources import ping_source, pubsub_source, subscription_id
@@ -63,7 +65,12 @@ class Sources:
             route = (spec["sink"]["uri"], spec.get("schedule", ""), subscription if "topic" in spec else "")
             wanted[f"{kind}:{self._namespace}/{name}"] = route
         routes = {
-            key: (each.address, each.schedule, each.subscription) for key, each in config.sources.items()
+            key: (
+                each.sink.address,
+                decode(PingConfig, each.config).schedule,
+                decode(PullConfig, each.config).subscription,
+            )
+            for key, each in config.sources.items()
         }
         assert routes == wanted, "the sources' routes differ from a fresh rebuild"
 
