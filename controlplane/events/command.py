@@ -12,7 +12,14 @@ from django.core.management.base import CommandError, CommandParser
 from controlplane.command import AsyncCommand, stop_on_signals
 from controlplane.events import printing
 from controlplane.events.live import Live
-from controlplane.events.subject import Subject, find_subject, kept_queues, parse_reference, user_name
+from controlplane.events.subject import (
+    Subject,
+    find_subject,
+    have_recounted,
+    kept_queues,
+    parse_reference,
+    user_name,
+)
 from reconcilers.cloud.credentials import find_project
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import open_pubsub
@@ -178,7 +185,9 @@ class Command(AsyncCommand):
             )
             return self._watched(reader, work, action)
 
-        return await dispose(action, await user_name(client), selection, subject.record, act, subject.noun)
+        result = await dispose(action, await user_name(client), selection, subject.record, act, subject.noun)
+        await have_recounted(client, subject)
+        return result
 
     async def _watched(self, reader: LetterReader, work: Awaitable[T], action: Disposal | None = None) -> T:
         """Shows progress. A signal ends the work in good order, so that all other letters are back at once."""

@@ -17,8 +17,10 @@ from reconcilers.eventing.reports.backlogs import KeptQueue, kept_among
 from reconcilers.eventing.types import Broker, Trigger, broker_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Namespace
-from reconcilers.kube.errors import ConfigurationError, Forbidden
+from reconcilers.kube.errors import ApiError, ConfigurationError, Forbidden
 from reconcilers.kube.objects import Key, Object
+from reconcilers.runtime.process.clock import micro_timestamp
+from reconcilers.runtime.sdk.descriptor import RECONCILE_NOW
 from reconcilers.runtime.sdk.events import leave_event
 from reconcilers.runtime.sdk.gates import FlagError
 
@@ -37,6 +39,7 @@ class Subject:
     topics: dict[str | None, str]
     # Stores an Event, from its reason and its message.
     record: Callable[[str, str], Awaitable[None]]
+    obj: Object | None = None
 
     @property
     def noun(self) -> str:
@@ -77,6 +80,15 @@ async def kept_queues(client: Client, admin: PubSubAdmin, namespace: str) -> tup
     return kept_among(each for each in queues if cluster in ("", each.cluster))
 
 
+async def have_recounted(client: Client, subject: Subject) -> None:
+    """For a user who may not annotate the object, the manager notices within ten minutes."""
+    if obj := subject.obj:
+        with suppress(ApiError):
+            await client.patch(
+                type(obj), obj.key, {"metadata": {"annotations": {RECONCILE_NOW: micro_timestamp()}}}
+            )
+
+
 async def user_name(client: Client) -> str:
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     answer = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body=review)
@@ -108,6 +120,7 @@ async def _of_broker(client: Client, kind: str, key: Key, obj: Object | None, on
         key.name if kind == "trigger" else only,
         {letter_owner(each): specs.queue_id(each) for each in ready},
         partial(leave_event, client, obj, component=COMPONENT),
+        obj,
     )
 
 
@@ -132,7 +145,9 @@ async def _of_source(
             partial(tell_namespace, client, key.namespace, component=COMPONENT),
         )
     topics: dict[str | None, str] = {owner: own[0].id} if own else {}
-    return Subject(name, shared[0].id, owner, topics, partial(leave_event, client, obj, component=COMPONENT))
+    return Subject(
+        name, shared[0].id, owner, topics, partial(leave_event, client, obj, component=COMPONENT), obj
+    )
 
 
 async def _kept_queue(client: Client, admin: PubSubAdmin, id: str) -> Subject:

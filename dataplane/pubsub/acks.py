@@ -32,6 +32,7 @@ class HeldMessage:
         "id",
         "ordering_key",
         "published",
+        "repeated",
         "size",
         "weight",
     )
@@ -48,6 +49,8 @@ class HeldMessage:
         self.attributes: dict[str, str] = {key: attributes[key] for key in attributes}
         self.published: float = published.seconds + published.nanos / 1e9
         self.arrived = now
+        # When it last came again while we held it.
+        self.repeated = 0.0
         self.expires = now + ACK_DEADLINE_SECONDS
         # What it takes of the stream's window, and of our memory.
         self.size = len(self.data) + len("".join(self.attributes.values()))
@@ -60,7 +63,7 @@ class HeldMessage:
         self._acks.release(self, min(after, 600))
 
     def absorb(self, again: Any) -> None:
-        self.ack_id, self.expires = again.ack_id, again.expires
+        self.ack_id, self.expires, self.repeated = again.ack_id, again.expires, again.arrived
         self._acks.forget(again)
 
     def charge(self, size: int) -> None:
@@ -69,7 +72,8 @@ class HeldMessage:
 
     def forget_content(self) -> None:
         self.data, self.attributes = b"", {}
-        self.charge(self._acks.numbers.bare_bytes - self.weight)
+        self.weight, before = self._acks.numbers.bare_bytes, self.weight
+        self._acks.memory.give_back(before - self.weight)
 
 
 class Acks:

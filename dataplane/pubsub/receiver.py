@@ -33,6 +33,9 @@ class PubSubQueues(Publisher):
 class _Stream:
     cutoff: asyncio.Timeout
     closing_seconds: float
+    # Its window is wider by what we hold and has come again, or that would fill each new stream anew.
+    more_messages: int
+    more_bytes: int
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     # When the service last sent anything, or when we last began to listen for it.
     heard: float = field(default_factory=time.monotonic)
@@ -151,7 +154,12 @@ class StreamingReceiver:
     async def _pull(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as cutoff:
-                self._stream = stream = _Stream(cutoff, self._numbers.closing_seconds)
+                repeats = [
+                    each.size for each in self._acks.held if each.repeated and self._flow.window_messages
+                ]
+                self._stream = stream = _Stream(
+                    cutoff, self._numbers.closing_seconds, len(repeats), sum(repeats)
+                )
                 self._acks.start_stream()
                 try:
                     async with self._pubsub.streaming_pull(self._name, self._requests(stream)) as call:
@@ -168,8 +176,8 @@ class StreamingReceiver:
         yield request(
             subscription=self._name,
             stream_ack_deadline_seconds=ACK_DEADLINE_SECONDS,
-            max_outstanding_messages=self._flow.window_messages,
-            max_outstanding_bytes=self._flow.window_bytes,
+            max_outstanding_messages=self._flow.window_messages + stream.more_messages,
+            max_outstanding_bytes=self._flow.window_bytes + stream.more_bytes,
             protocol_version=1,
         )
         pinged = 0.0
@@ -224,13 +232,23 @@ class StreamingReceiver:
             if not self._has_room():
                 self._flow.make_room()
             long_ago = time.monotonic() - self._numbers.clog_seconds
-            stuck = [each.size for each in acks.held if acks.stream_opened < each.arrived < long_ago]
+            stuck = [
+                each.size
+                for each in acks.held
+                if acks.stream_opened < (each.repeated or each.arrived) < long_ago
+            ]
             self._look_past_clog(len(stuck), sum(stuck))
             self._tending = bool(acks.held)
 
     def _look_past_clog(self, stuck: int, stuck_bytes: int) -> None:
         """Flow control counts for each stream, so a new stream gets past messages that are going nowhere."""
-        flow, count, size = self._flow, stuck + self._acks.put_off, stuck_bytes + self._acks.put_off_bytes
+        if (stream := self._stream) is None:
+            return
+        flow, acks = self._flow, self._acks
+        count, size = (
+            stuck + acks.put_off - stream.more_messages,
+            stuck_bytes + acks.put_off_bytes - stream.more_bytes,
+        )
         clogged = count * 2 >= flow.window_messages or size * 2 >= flow.window_bytes
-        if self._stream and flow.window_messages and clogged and flow.wants_more():
-            self._stream.close()
+        if flow.window_messages and clogged and flow.wants_more():
+            stream.close()

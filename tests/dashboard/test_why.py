@@ -14,6 +14,7 @@ from reconcilers.runtime.manager.permissions import manager_grants
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.descriptor import PAUSED
 from tests.dashboard.world import Visitor, World, secret_password
+from tests.reconcilers.eventing.cluster import DELETE
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,7 @@ class TestWithAHealthyManager:
             world.cluster("shop", "ledger", secret_password("ledger-password"))
             world.instance("shop", "primary", "ledger")
             for name in ("healthy", "held", "undeletable"):
-                world.trigger("shop", name)
+                world.trigger("shop", name, annotations=DELETE)
                 world.api.wait("Trigger", name, "shop")
             finalizers = json.dumps(
                 [{"op": "add", "path": "/metadata/finalizers/-", "value": "example.com/backup"}]

@@ -87,7 +87,13 @@ def test_keys_that_are_stuck_give_up_their_memory_and_stay_in_order(rig, eventua
             for id in ids:
                 rig.pubsub.publish(queue, bytes(100_000), event_headers(id, partitionkey=key), key)
     bus.send("sound", partitionkey="sound")
-    eventually(lambda: "sound" in bus.ids("a") and rig.metric("pilothouse_broker_buffered_bytes") < 16 << 20)
+    eventually(lambda: "sound" in bus.ids("a"))
+
+    def has_given_up_memory():
+        assert rig.metric("pilothouse_broker_buffered_bytes") < 16 << 20
+        return True
+
+    eventually(has_given_up_memory)
     mended.append(True)
     eventually(lambda: rig.pubsub.advance(1) or all(firsts(bus, "a", str(key)) == ids for key in range(20)))
 

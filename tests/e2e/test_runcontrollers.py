@@ -12,7 +12,7 @@ from controlplane.sandbox.api import Api
 from controlplane.sandbox.process import Command
 from reconcilers.kube.errors import Forbidden
 from reconcilers.registry import load
-from tests.reconcilers.eventing.cluster import Eventing
+from tests.reconcilers.eventing.cluster import DELETE, Eventing
 
 QUICK = (
     "--leader-elect-lease-duration=6s",
@@ -199,7 +199,7 @@ def test_each_controller_writes_under_its_own_identity_and_no_further(
 
     e = Eventing(sandbox, "default", manage)
     e.broker()
-    trigger = e.trigger("t")
+    trigger = e.trigger("t", annotations=DELETE)
     e.trigger("lost", subscriber={"ref": {"apiVersion": "v1", "kind": "Service", "name": "none"}})
     e.trigger("forbidden", subscriber={"ref": {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "x"}})
     e.wait("Trigger", "t")

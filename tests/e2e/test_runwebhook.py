@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from controlplane.install.objects.rbac import identity as rbac
+from controlplane.sandbox import demo
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.process import Command, free_port
 from controlplane.sandbox.sandbox import KubectlFailed
@@ -283,9 +284,10 @@ def test_wrong_type_is_left_for_the_schema_to_refuse(gate):
 
 
 def test_examples_are_admitted(gate):
-    documents = [
-        each for path in sorted(EXAMPLES.glob("*/*.yaml")) for each in yaml.safe_load_all(path.read_text())
-    ]
+    paths = [*sorted(EXAMPLES.glob("*/*.yaml")), Path(demo.__file__).with_name("warehouse.yaml")]
+    documents = [each for path in paths for each in yaml.safe_load_all(path.read_text())]
+    for each in filter(None, documents):
+        each["metadata"].pop("namespace", None)
     ours = {each.kind.KIND.name for each in load().admissions}
     assert {gate.dry_run(each)["kind"] for each in documents if each and each["kind"] in ours} == ours
 
