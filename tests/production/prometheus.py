@@ -4,6 +4,7 @@ import json
 import urllib.parse
 import urllib.request
 
+from controlplane.install.installation import WEB
 from controlplane.sandbox.process import Process, free_port
 from tests.production.tools import tool
 
@@ -16,7 +17,11 @@ class Prometheus(Process):
         config = {
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
             "rule_files": ["alerts.yaml"],
-            "scrape_configs": [_job(each, containers) for each in sandbox.api.list("Deployment")],
+            "scrape_configs": [
+                _job(each, containers)
+                for each in sandbox.api.list("Deployment")
+                if each["metadata"]["name"] != WEB
+            ],
         }
         (folder / "prometheus.json").write_text(json.dumps(config))
         flags = [

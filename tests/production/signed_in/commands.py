@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from controlplane.sandbox.waiting import eventually
+from tests.contract.target import UNUSED_API
 from tests.production.signed_in.documented import permissions, roles
 
 ROOT = Path(__file__).parents[3]
@@ -43,9 +44,10 @@ def test_doctor_impersonates_each_account_once_it_may(cloud, account, doctor):
 
 
 def test_doctor_in_a_pod_names_its_account_and_what_that_lacks(cloud, account, doctor):
-    email = account(permissions("manager", "pubsub", "alloydb") | {"pubsub.topics.publish"})
-    manager, broker = doctor(cloud.workload_identity(email))
+    manager, _ = doctor(cloud.workload_identity(account(permissions("manager", "pubsub", "alloydb"))))
     assert manager.startswith("warning") and "monitoring.timeSeries.list" in manager
+    email = account({"pubsub.topics.publish"})
+    _, broker = doctor(cloud.workload_identity(email))
     assert broker.startswith("failed") and "needs pubsub.subscriptions.consume in" in broker
     assert broker.endswith(f"--member=serviceAccount:{email} --role=roles/pubsub.subscriber")
 
@@ -69,6 +71,7 @@ def verify(cloud, account, sandbox):
         f"projects/{project}/locations/us-central1/clusters/db",
     ]
     sandbox.pubsub.create_topic(others[0])
+    sandbox.pubsub.disabled_apis.add(UNUSED_API)
     sandbox.alloydb.seed(others[1], network=f"projects/{project}/global/networks/default")
 
     def verify(*flags):

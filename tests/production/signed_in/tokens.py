@@ -82,7 +82,8 @@ def test_tokens_that_run_out_under_an_open_stream_lose_and_refuse_nothing(cloud,
         return pubsub.count("StreamingPull", bus.queue) >= streams + 2
 
     eventually(stream_was_opened_again_twice)
-    eventually(lambda: set(bus.ids("t")) == {"first", *sent})
+    # What was on its way when a stream was cut has had no receipt, and comes again only after ten minutes.
+    eventually(lambda: set(bus.ids("t")) == {"first", *sent} or pubsub.advance(5))
     bus.settle()
     assert [each for each in replica.records() if each["level"] != "info"] == []
 
