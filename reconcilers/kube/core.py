@@ -101,6 +101,8 @@ class EventSource(Value, frozen=True):
 
 
 class Event(Object, frozen=True):
+    """A core Event. A controller of objects may create them without saying so."""
+
     KIND: ClassVar[Kind] = Kind("", "v1", "Event", "events")
 
     involved_object: InvolvedObject = InvolvedObject()

@@ -98,8 +98,8 @@ def traefik(sandbox):
 
 def configure(cluster, **settings):
     gateway = {"namespace": "infra", "name": "public"}
-    chosen = {"gateway": gateway, "httpsPort": cluster.https_port} | settings
-    cluster.api.apply(control_plane(domainMapping=chosen | {"autocreateClusterDomainClaims": True}))
+    chosen = {"gateway": gateway, "httpsPort": cluster.https_port, "autocreateClusterDomainClaims": True}
+    cluster.api.apply(control_plane(domainMapping=chosen | settings))
 
 
 def listeners(cluster):

@@ -240,6 +240,7 @@ def test_https_reaches_a_backend_through_traefik_and_a_domain_mapping(world):
     site.map()
     world.api.wait(*site.where)
     site.answers("https")
+    configure(world.sandbox, autocreateClusterDomainClaims=False)
 
 
 def test_the_oauth_servers_health_is_reported(world):

@@ -123,6 +123,8 @@ def test_a_rolling_upgrade_under_load_loses_no_event_and_changes_no_database(ima
                 edit_through_the_webhook(step + 1)
                 senders.wait_for_more()
         over.set()
+        # The changelog's step for after the rollout.
+        sandbox.kubectl("delete", "secret", "pilothouse-web-token", "-n", sandbox.namespace)
 
         assert senders.refused == []
         for name in TRIGGERS:

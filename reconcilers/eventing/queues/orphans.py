@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from itertools import product
 from typing import Annotated, NamedTuple
 
 import structlog
@@ -15,12 +14,14 @@ from reconcilers.api import (
     ControlPlane,
     Descriptor,
     Environment,
+    Event,
     NotFound,
     Object,
     Read,
     Section,
     Value,
     Watch,
+    Write,
 )
 from reconcilers.eventing.queues.admin import PERMISSIONS, PUBSUB_READS, PubSubAdmin
 from reconcilers.eventing.queues.provisioner import provisioner
@@ -128,9 +129,9 @@ def _grace(labels: dict[str, str], policy: OrphanPolicy) -> int:
 async def _owners(env: Environment, sources: Kinds, fresh: bool = False) -> set[str]:
     """The uids of the objects that have queues, and the names of the namespaces that have sources."""
     cache, owners = env.cache, set[str]()
-    for kind, namespace in product(sources, cache.namespaces or ("",)):
+    for kind in sources:
         with suppress(NotFound):
-            for source in (await env.client.list(kind, namespace))[0]:
+            for source in await cache.list_metadata(kind.KIND):
                 owners |= {source.metadata.uid, source.metadata.namespace}
     # Not through the context: a pass for every change to a Trigger would list the whole project each time.
     with cache.watch(Broker) as brokers, cache.watch(Trigger) as triggers:
@@ -183,6 +184,8 @@ def orphan_controller(sources: Kinds) -> Descriptor[ControlPlane]:
             *(Read(each, Watch.ON_DEMAND) for each in sources),
             *PUBSUB_READS,
         ),
+        # The provisioner leaves Events, and has the identity of the first controller that uses it.
+        writes=(Write(Event, ("create",)),),
         shared=(provisioner, orphan_history),
         settings=SETTINGS,
         sections=(POLICY,),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from reconcilers.kube.objects import Key, Kind, T
+from reconcilers.kube.objects import Key, Kind, Object, T
 
 
 class Client(Protocol):
@@ -89,3 +89,6 @@ class Cache(Protocol):
         self, shape: type[T], namespace: str = "", *, name: str = "", labels: str = ""
     ) -> AbstractContextManager[Informer[T]]:
         """Holds a watch for the length of a `with` block. It may not have synced yet."""
+
+    async def list_metadata(self, kind: Kind) -> list[Object]:
+        """All objects of the kind in those namespaces, read now, with their metadata only."""
