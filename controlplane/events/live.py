@@ -110,6 +110,10 @@ class Live:
             )
         except (InvalidEvent, Refusal) as error:
             raise CommandError(f"the Broker would refuse it: {error}", returncode=2) from None
+        except UnicodeDecodeError:
+            raise CommandError(
+                "the event is not in UTF-8; save it so, or send bytes by --data @FILE", returncode=2
+            ) from None
         except OSError as error:
             raise CommandError(f"cannot read {error.filename}: {error.strerror}", returncode=2) from None
         triggers, _ = await self._client.list(Trigger, broker.metadata.namespace)
@@ -136,7 +140,7 @@ class Live:
                 raise CommandError("give --type with the other flags, or a whole event by -f", returncode=2)
             if not flags.filename and sys.stdin.isatty():
                 raise CommandError("give the event by --type, by -f FILE or on standard input", returncode=2)
-            return request_in(_read(flags.filename or "-").decode(errors="replace"))
+            return request_in(_read(flags.filename or "-").decode())
         attributes = {"specversion": "1.0", "id": flags.id or str(uuid.uuid4()), "type": flags.type}
         attributes |= {"source": flags.source or "/pilothouse/events", **dict(flags.attribute)}
         data = _read(flags.data[1:]) if flags.data.startswith("@") else flags.data.encode()

@@ -255,6 +255,13 @@ def refers_to(trigger: Trigger) -> list[Reference]:
     return references
 
 
+def _queue_ids(trigger: Trigger) -> list[str]:
+    if TRIGGER_FINALIZER not in trigger.metadata.finalizers:
+        return []
+    ordered = [order_queue(trigger).reported_by(trigger)] if trigger.status.is_true(ORDER_READY) else []
+    return [queue_id(trigger), *ordered]
+
+
 TRIGGER = Descriptor(
     name="trigger-controller",
     aliases=("trigger",),
@@ -281,9 +288,7 @@ TRIGGER = Descriptor(
     admission=TRIGGER_ADMISSION,
     workers=32,
     refers_to=refers_to,
-    cloud_resources=lambda trigger: (
-        cloud_resources(queue_id(trigger)) if TRIGGER_FINALIZER in trigger.metadata.finalizers else ()
-    ),
+    cloud_resources=lambda trigger: cloud_resources(*_queue_ids(trigger)),
     next_steps=NEXT_STEPS,
     switches=(DELIVERY_SWITCH,),
 )

@@ -2,6 +2,9 @@
 
 import pytest
 
+from reconcilers.api import convert
+from reconcilers.eventing.trigger import TRIGGER
+from reconcilers.eventing.types import Trigger
 from tests.dataplane.rig import event_headers, running
 from tests.faults.order import ORDERED, OrderStorm
 
@@ -46,6 +49,8 @@ def test_a_stuck_key_holds_up_nothing_else_is_named_and_goes_on_once_given_up(ri
     )
     why.wait()
     assert "stuck waits for event stuck-0 (HTTP 503)" in why.log
+    listed = TRIGGER.cloud_resources(convert(Trigger, rig.get("Trigger", bus.full("a"))))
+    assert sum("/cre-ord_" in each.name for each in listed) == 2
     rig.sandbox.kubectl(*why.log.rpartition("kubectl ")[2].splitlines()[0].split())
     eventually(lambda: firsts(bus, "a", "stuck") == [f"stuck-{n}" for n in range(20)])
     assert bus.count("a", "dead_lettered") == 1

@@ -130,7 +130,7 @@ def test_replay_by_the_api_takes_its_right_lets_live_events_pass_and_can_be_canc
     )
 
 
-def test_tail_shows_what_is_sent_takes_nothing_and_leaves_nothing_when_killed(world):
+def test_tail_shows_what_is_sent_takes_nothing_and_leaves_nothing_when_killed(world, tmp_path):
     bus, pubsub = Bus(world, None), world.sandbox.pubsub
     name = bus.trigger("paid")
     assert "keeps no history" in events(world, "replay", f"trigger/{name}", "--history", code=1)
@@ -149,6 +149,8 @@ def test_tail_shows_what_is_sent_takes_nothing_and_leaves_nothing_when_killed(wo
         text=True,
     )
     assert "It matches no Trigger." in piped.stdout, piped.stderr
+    (latin := tmp_path / "event.json").write_text('{"data": "Zoë"}', "latin-1")
+    assert "not in UTF-8" in events(world, "send", f"broker/{bus.name}", "-f", str(latin), code=2)
     event = {"event": "ce-specversion: 1.0\nce-id: 3\nce-source: /\nce-type: paid\nce-card: 4111\n\nsecret"}
     assert user_with(world, "get", "update").post(f"{route}send/", params=event).status_code == 403
     assert sender.post(f"{route}send/", params=event).json()["count"] == 1
