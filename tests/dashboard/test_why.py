@@ -130,7 +130,7 @@ class TestWithAHealthyManager:
                 "Trigger/undeletable",
                 "FinalizerPending",
                 "it is down",
-                "retried by itself",
+                "tried again by itself",
             ),
         ],
     )
