@@ -141,7 +141,8 @@ def test_alerts_use_only_metrics_that_are_served(install, eventually):
     expressions = " ".join(
         rule["expr"] for group in yaml.safe_load(stored)["groups"] for rule in group["rules"]
     )
-    used = set(re.findall(r'\b[a-z]+(?:_[a-z]+)+\b(?![("])', expressions)) - {"exported_namespace"}
+    unquoted = re.sub(r'"[^"]*"', "", expressions)
+    used = set(re.findall(r"\b[a-z]+(?:_[a-z]+)+\b(?!\()", unquoted)) - {"exported_namespace"}
     assert len(used) > 8
     # A source's series exist only while there is a source.
     install.api.apply(
