@@ -1,7 +1,6 @@
 """Pure: dead letters as lines of text. Senders and subscribers wrote that text, so it must not steer the terminal."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
 from controlplane.events.subject import Subject
 from reconcilers.eventing.deadletters.letters import DeadLetter, Listing, Result, counted
@@ -40,7 +39,7 @@ def kept_table(queues: Sequence[KeptQueue]) -> Iterator[str]:
             namespace_in(each.id),
             each.resource,
             each.name,
-            timestamp(datetime.fromtimestamp(each.until, UTC)),
+            timestamp(each.until),
             f"queue/{each.id}",
         )
         for each in queues

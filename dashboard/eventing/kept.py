@@ -1,7 +1,5 @@
 """The queues that deleted Brokers, Triggers and sources have left, as the leading manager knows them."""
 
-from datetime import UTC, datetime
-
 from dashboard.answers.paging import Namespace, Page, Paged, page
 from dashboard.eventing.backlogs import Backlog, Backlogs, backlog_report
 from dashboard.model.access import Viewer
@@ -41,7 +39,7 @@ async def list_kept_queues(viewer: Viewer, query: KeptQuery) -> Page[KeptQueue]:
         return allowed is None or (namespace_in(queue.id) in allowed and queue.same_namespace)
 
     def show(queue: wire.KeptQueue) -> KeptQueue:
-        until, backlog = timestamp(datetime.fromtimestamp(queue.until, UTC)), backlogs.of(queue.id, "kept")
+        until, backlog = timestamp(queue.until), backlogs.of(queue.id, "kept")
         return KeptQueue(
             queue.id, namespace_in(queue.id), queue.resource, queue.name, until, queue.retained, backlog
         )

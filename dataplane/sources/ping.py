@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 
 from dataplane.cloudevents.event import Event
@@ -106,7 +105,7 @@ class PingJob:
 
 
 def _timestamp(tick: int) -> str:
-    return clock.timestamp(datetime.fromtimestamp(tick, UTC))
+    return clock.timestamp(tick)
 
 
 PING = Adapter("PingSource", PingConfig, run_schedule)

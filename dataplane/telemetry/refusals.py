@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -67,5 +66,5 @@ class Refusals(Collector):
     def _of(self, broker: str) -> Iterator[RefusedSender]:
         namespace, _, name = broker.partition("/")
         for (subject, _, reason, enforced), (count, when, address) in self._senders[broker].items():
-            last = clock.timestamp(datetime.fromtimestamp(when, UTC))
+            last = clock.timestamp(when)
             yield RefusedSender(namespace, name, subject, address, reason, enforced, count, last)

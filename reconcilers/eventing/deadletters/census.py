@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import structlog
@@ -112,7 +111,7 @@ class Census:
         if ctx.requested:
             self.recount(queue.subscription)
         if standing := (count.by_owner or {}).get(owner):
-            expiry = timestamp(datetime.fromtimestamp(count.expiry(standing), UTC))
+            expiry = timestamp(count.expiry(standing))
             number = f"{'' if count.whole else 'At least '}{counted(standing.letters)}"
             message = f"{number} to replay or purge. The oldest expires at {expiry}: {standing.error}"
             ctx.mark(DEAD_LETTERS_CLEARED, "False", EXPIRING if owner in count.warned else WAITING, message)

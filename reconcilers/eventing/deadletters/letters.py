@@ -4,7 +4,7 @@ import base64
 import hashlib
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -170,7 +170,7 @@ def describe(message: Message, with_content: bool) -> DeadLetter:
         id=fields.get("ce-id", ""),
         source=fields.get("ce-source", ""),
         type=fields.get("ce-type", ""),
-        time=timestamp(datetime.fromtimestamp(published(message), UTC)),
+        time=timestamp(published(message)),
         attempts=notes.attempts,
         status=failure.status,
         error=failure.error,

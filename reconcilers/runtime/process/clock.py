@@ -11,8 +11,10 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def timestamp(moment: datetime | None = None) -> str:
-    """A time in UTC as Kubernetes writes it, to the second. The default is now."""
+def timestamp(moment: datetime | float | None = None) -> str:
+    """A time in UTC, or in Unix seconds, as Kubernetes writes it: to the second. The default is now."""
+    if isinstance(moment, int | float):
+        moment = datetime.fromtimestamp(moment, UTC)
     return (moment or now()).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
