@@ -183,7 +183,7 @@ def test_sign_in_by_keyboard_then_filter_and_share_the_url(world, visit):
     expect(page.locator("#why")).to_contain_text("Create the Broker")
     expect(page.get_by_role("button", name="Pause")).to_have_count(0)
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+    expect(page.get_by_role("heading", name="Sign in to Pilothouse")).to_be_visible()
 
 
 def test_buttons_pause_resume_and_reconcile(world, visit):
@@ -326,7 +326,7 @@ def test_an_older_tab_acts_after_a_second_sign_in_and_its_sign_out_ends_every_ta
         live(page)
     older.get_by_role("button", name="Sign out").click()
     for page in (older, *others[:2]):
-        expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+        expect(page.get_by_role("heading", name="Sign in to Pilothouse")).to_be_visible()
     expect(others[2].locator(".user")).to_have_count(0)
 
 

@@ -117,7 +117,7 @@ def test_sign_in_sees_what_rbac_allows_outlives_its_token_and_signs_out(world, p
     assert parse_qs(urlsplit(page.url).query)["id_token_hint"] == [cookies["pilothouse-token"]["value"]]
     assert cookies["pilothouse-refresh"]["value"] in provider.revoked
     page.goto(f"{PREFIX}/")
-    expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+    expect(page.get_by_role("heading", name="Sign in to Pilothouse")).to_be_visible()
     secrets = [CLIENT_SECRET, *(each["value"] for each in cookies.values())]
     assert [each for each in secrets if each in world.web.log] == []
 

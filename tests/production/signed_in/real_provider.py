@@ -154,7 +154,7 @@ def test_sign_in_and_sign_out(tmp_path, new_sandbox, manage):
         page.reload()
         expect(page.locator(".user")).to_have_text("sso:ann")
         page.get_by_role("button", name="Sign out").click()
-        expect(page.get_by_role("heading")).to_have_text("Sign in to Pilothouse")
+        expect(page.get_by_role("heading", name="Sign in to Pilothouse")).to_be_visible()
         assert {"pilothouse-token", "pilothouse-refresh"}.isdisjoint(
             each["name"] for each in page.context.cookies()
         )
