@@ -26,7 +26,7 @@ from reconcilers.eventing.policies.upgrade import check_senders
 from reconcilers.eventing.queues.orphans import orphan_controller
 from reconcilers.eventing.reach_check import check_destinations
 from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
-from reconcilers.eventing.sources.cloud_pubsub import CLOUD_PUBSUB_SOURCE
+from reconcilers.eventing.sources.gcp.pubsub import CLOUD_PUBSUB_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
 from reconcilers.eventing.types import NODE, SENDER_ACCOUNT, SERVICE_ACCOUNT, SERVICE_CIDR, Broker

@@ -22,7 +22,7 @@ from reconcilers.eventing.queues.specs import RETRY_QUEUE_READY
 from reconcilers.eventing.queues.user_topics import TOPIC_GIVEN, is_granted, rule_for
 from reconcilers.eventing.settings import POLICY, SOURCE_POLICY, EventingPolicy
 from reconcilers.eventing.sources.admission import validate_cloud_pubsub
-from reconcilers.eventing.sources.cloud_pubsub import PullSubscription
+from reconcilers.eventing.sources.gcp.pubsub import PullSubscription
 from reconcilers.eventing.sources.types import CloudPubSubSource
 from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
 

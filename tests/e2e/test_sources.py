@@ -12,7 +12,7 @@ import pytest
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import KubectlFailed
 from reconcilers.eventing.migration_check import Channel, CloudStorageSource
-from reconcilers.eventing.sources.cloud_pubsub import PullSubscription
+from reconcilers.eventing.sources.gcp.pubsub import PullSubscription
 from tests.dataplane.rig import Rig, Subscribers
 from tests.reconcilers.eventing.cluster import DELETE, stored_config
 from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id

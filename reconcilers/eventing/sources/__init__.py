@@ -1,1 +1,1 @@
-"""PingSources and CloudPubSubSources. Their controllers write routes, and the data plane does the sending."""
+"""The kinds of source. Their controllers write routes, and the data plane does the sending."""
