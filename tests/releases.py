@@ -1,4 +1,4 @@
-"""The code of the first release, for tests and benchmarks that run it beside today's."""
+"""The code of earlier releases, for tests and benchmarks that run it beside today's."""
 
 import io
 import subprocess
@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 FIRST_RELEASE = "c8f47a3"
+LAST_RELEASE = "bf422db"
 # `make test` has to pass in a shallow clone, so tests/conftest.py turns this off for its tests.
 may_unpack = True
 _CHECKOUT = Path(__file__).parents[1]

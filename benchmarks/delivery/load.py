@@ -3,15 +3,18 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing
+from typing import NamedTuple, TypeVar
 
 import psutil
 
+T = TypeVar("T")
+
 SENDERS = 200
 ATTRIBUTES = {"ce-specversion": "1.0", "ce-source": "/bench", "ce-type": "com.example.wanted"}
-_WARM_UP = 1000
-_LAST_ACKS_SECONDS = 0.3
+WARM_UP = 1000
+_LAST_ACKS_SECONDS = 1.2
 # Events from this id on have one key, and the subscriber refuses them.
 _STUCK_IDS = 90_000_000
 _NOTE = b"x" * 993
@@ -27,7 +30,7 @@ BODY_BYTES = len(body_of(0))
 class Side(NamedTuple):
     pids: tuple[int, ...]
     addresses: tuple[str, ...]
-    # Of its Brokers. A bare loop has none, and is told how many events to publish.
+    # Of its Brokers, which get the events in rotation. A bare loop has none, and is told how many events to publish.
     paths: tuple[str, ...] = ()
     # How many times each event arrives.
     copies: int = 1
@@ -37,16 +40,8 @@ class Side(NamedTuple):
     tokens: tuple[str, ...] = ()
     # Over how many values of `partitionkey` its events are spread.
     keys: int = 0
-
-
-def at_once(sides: list[Side]) -> Side:
-    """The sides as one. Each has one replica and one Broker, and keeps its own senders."""
-    return Side(
-        tuple(each.pids[0] for each in sides),
-        tuple(each.addresses[0] for each in sides),
-        tuple(each.paths[0] for each in sides),
-        senders=sum(each.senders for each in sides),
-    )
+    # How many events wait behind one that the subscriber refuses.
+    stuck: int = 0
 
 
 class Throughput(NamedTuple):
@@ -68,12 +63,14 @@ class Load:
         self._sent: dict[int, float] = {}
         self._arrived: dict[int, float] = {}
 
-    async def listen(self, port: int) -> None:
-        self._server = await asyncio.start_server(self._subscribe, "127.0.0.1", port, backlog=4096)
+    async def serving(self, port: int, work: Callable[["Load"], Awaitable[T]]) -> T:
+        """Does the work while the subscriber listens."""
+        with closing(await asyncio.start_server(self._subscribe, "127.0.0.1", port, backlog=4096)):
+            return await work(self)
 
     async def flat_out(self, side: Side, count: int) -> Throughput:
         """From the first event sent to the last delivered, after a few that open the connections to the subscriber."""
-        await self._run(side, _WARM_UP // side.copies, rate=0)
+        await self._run(side, WARM_UP // side.copies, rate=0)
         await asyncio.sleep(_LAST_ACKS_SECONDS)
         processes = [psutil.Process(pid) for pid in side.pids]
         cpu, began = _cpu_seconds(processes), time.monotonic()
@@ -82,9 +79,8 @@ class Load:
         await asyncio.sleep(_LAST_ACKS_SECONDS)  # they are part of the cost
         return Throughput(count / seconds, (_cpu_seconds(processes) - cpu) / count * 1e6)
 
-    async def stick(self, side: Side, count: int) -> None:
-        """Sends that many events of one key, whose first never gets through."""
-        await self._post(side, count, rate=0, first=_STUCK_IDS)
+    async def stick(self, side: Side) -> None:
+        await self._post(side, side.stuck, rate=0, first=_STUCK_IDS)
 
     async def at_rate(self, side: Side, count: int, rate: float) -> Latency:
         await self._run(side, count, rate)
@@ -155,8 +151,8 @@ class Load:
 class _Connection(NamedTuple):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-    head: bytes
-    keys: int
+    fields: bytes
+    side: Side
 
     @classmethod
     async def open(cls, side: Side, number: int) -> "_Connection":
@@ -170,16 +166,15 @@ class _Connection(NamedTuple):
         if side.tokens:
             headers["Authorization"] = f"Bearer {side.tokens[number]}"
         source = (side.sources[number], 0) if side.sources else None
-        head = f"POST {side.paths[number % len(side.paths)]} HTTP/1.1\r\n" + "".join(
-            f"{name}: {value}\r\n" for name, value in headers.items()
-        )
-        return cls(
-            *await asyncio.open_connection(*address.split(":"), local_addr=source), head.encode(), side.keys
-        )
+        fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
+        return cls(*await asyncio.open_connection(*address.split(":"), local_addr=source), fields, side)
 
     async def post(self, id: int) -> None:
-        key = b"ce-partitionkey: %d\r\n" % (id % self.keys if id < _STUCK_IDS else -1) if self.keys else b""
-        self.writer.write(b"%b%bce-id: %d\r\n\r\n%b" % (self.head, key, id, body_of(id)))
+        keys, path = self.side.keys, self.side.paths[id % len(self.side.paths)].encode()
+        key = b"ce-partitionkey: %d\r\n" % (id % keys if id < _STUCK_IDS else -1) if keys else b""
+        self.writer.write(
+            b"POST %b HTTP/1.1\r\n%b%bce-id: %d\r\n\r\n%b" % (path, self.fields, key, id, body_of(id))
+        )
         answer = await self.reader.readuntil(b"\r\n\r\n")
         assert answer.startswith(b"HTTP/1.1 202"), answer
 
