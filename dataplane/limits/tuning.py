@@ -297,6 +297,12 @@ class PubSub(Struct, frozen=True):
 
     first_flush_seconds: float = 0.002
     flush_seconds: float = 0.05
+    # Acknowledgements that hold nothing up wait longer while many subscriptions are busy.
+    flushes_a_second: int = 100
+    max_flush_seconds: float = 3
+    unsent_part_of_window: float = 0.125
+    # Longer than a quick delivery takes, with its check of the config.
+    receipt_seconds: float = 0.2
     ack_seconds: float = 20
     ack_tries: int = 7
     deadline_tries: int = 3

@@ -1,17 +1,22 @@
-"""The messages that we hold of one subscription. Tells Pub/Sub, in batches, that we have them and how they ended."""
+"""The messages that we hold of one subscription. Tells Pub/Sub, in batches, that we have them and how they ended.
+
+It says so in calls of their own. The stream could carry it, but Google's clients gave that up: what is written to a
+stream that has broken is lost without a word.
+"""
 
 import asyncio
 import time
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import structlog
 
 from dataplane.limits import tuning
-from dataplane.limits.budget import Share
-from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS
+from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS, Flow
 from reconcilers.cloud.errors import Missing, PubSubError
 from reconcilers.cloud.pubsub import PubSub, message_type
+from reconcilers.runtime.process.clock import sleep
 
 log = structlog.get_logger()
 
@@ -65,6 +70,7 @@ class HeldMessage:
     def absorb(self, again: Any) -> None:
         self.ack_id, self.expires, self.repeated = again.ack_id, again.expires, again.arrived
         self._acks.forget(again)
+        self._acks.send_soon(self.ack_id, ACK_DEADLINE_SECONDS)
 
     def charge(self, size: int) -> None:
         self.weight += size
@@ -81,13 +87,15 @@ class Acks:
         self,
         pubsub: PubSub,
         subscription: str,
-        memory: Share,
+        flow: Flow,
         tasks: asyncio.TaskGroup,
         numbers: tuning.PubSub,
+        flushing: set["Acks"],
     ) -> None:
+        """`flushing` is shared by all subscriptions, and holds those that have had something to say of late."""
         self.numbers = numbers
         self.held: set[HeldMessage] = set()
-        self.memory = memory
+        self.memory = flow.memory
         # Messages of the open stream that we gave back with a delay. They go on counting against its window.
         self.put_off = self.put_off_bytes = 0
         self.stream_opened = 0.0
@@ -96,7 +104,15 @@ class Acks:
         self._tasks = tasks
         # The new deadline of each ack ID, or None to acknowledge it. A later word replaces an earlier one.
         self._unsent: dict[str, int | None] = {}
-        self._flushing = False
+        # What is in `_unsent` still takes that much of the stream's window.
+        self._unsent_bytes = 0
+        self._flow = flow
+        self._flushing = flushing
+        self._urgent = asyncio.Event()
+        self._stream_open = self._closed = False
+        # The held messages that have had no receipt, oldest first.
+        self._new: dict[HeldMessage, None] = {}
+        self._receipts_due = False
         self._released = asyncio.Event()
 
     async def wait_until_fewer_than(self, count: int) -> None:
@@ -106,23 +122,58 @@ class Acks:
 
     def start_stream(self) -> None:
         self.stream_opened, self.put_off, self.put_off_bytes = time.monotonic(), 0, 0
+        self._stream_open = True
+
+    def end_stream(self) -> None:
+        """Pub/Sub may now deliver again whatever it has not heard about, so nothing waits for company."""
+        self._stream_open = False
+        self._urgent.set()
+
+    def close(self) -> None:
+        """Nothing more is sent. Messages are still held only if a shutdown ran out of time."""
+        self._closed = True
 
     def hold(self, received: Any, now: float) -> HeldMessage:
         message = HeldMessage(self, received, now)
         self.held.add(message)
         self.memory.take(message.weight)
-        # The receipt. Without it, the service would keep the message from others for ten minutes if we died.
-        self.send_soon(message.ack_id, ACK_DEADLINE_SECONDS)
+        if not self._receipts_due:
+            self._receipts_due = True
+            asyncio.get_running_loop().call_later(self.numbers.receipt_seconds, self._send_receipts)
+        self._new[message] = None
         return message
+
+    def _send_receipts(self) -> None:
+        """Without one, the service would keep the message from others for ten minutes if we died.
+
+        Most messages are acknowledged before their receipt is due, and need none.
+        """
+        now, wait = time.monotonic(), self.numbers.receipt_seconds
+        for message in list(takewhile(lambda each: now - each.arrived > wait * 0.75, self._new)):
+            del self._new[message]
+            self.send_soon(message.ack_id, ACK_DEADLINE_SECONDS)
+        self._receipts_due = bool(self._new)
+        if oldest := next(iter(self._new), None):
+            asyncio.get_running_loop().call_later(oldest.arrived + wait - now, self._send_receipts)
 
     def forget(self, message: HeldMessage) -> None:
         self.held.remove(message)
+        self._new.pop(message, None)
         self._released.set()
         self.memory.give_back(message.weight)
 
     def release(self, message: HeldMessage, deadline: int | None) -> None:
         self.forget(message)
         self.send_soon(message.ack_id, deadline)
+        self._unsent_bytes += message.size
+        # Pub/Sub holds back a key's next messages until it hears of this one, and all once the window is full.
+        flow, part = self._flow, self.numbers.unsent_part_of_window
+        if (
+            message.ordering_key
+            or len(self._unsent) > flow.window_messages * part
+            or self._unsent_bytes > flow.window_bytes * part
+        ):
+            self._urgent.set()
         if deadline and message.arrived > self.stream_opened:
             self.put_off += 1
             self.put_off_bytes += message.size
@@ -136,26 +187,38 @@ class Acks:
 
     def send_soon(self, ack_id: str, deadline: int | None) -> None:
         self._unsent[ack_id] = deadline
-        if not self._flushing:
-            self._flushing = True
+        if deadline is not None or not self._stream_open:
+            self._urgent.set()
+        if self not in self._flushing and not self._closed:
+            self._flushing.add(self)
             self._tasks.create_task(self._flush())
 
     async def _flush(self) -> None:
-        await asyncio.sleep(self.numbers.first_flush_seconds)
+        numbers = self.numbers
+        await asyncio.sleep(numbers.first_flush_seconds)
         while self._unsent:
-            by_deadline: defaultdict[int | None, list[str]] = defaultdict(list)
-            for ack_id, deadline in self._unsent.items():
-                by_deadline[deadline].append(ack_id)
-            self._unsent.clear()
-            calls = [
-                self._tasks.create_task(self._send(ids[start : start + _IDS_A_CALL], deadline))
-                for deadline, ids in by_deadline.items()
-                for start in range(0, len(ids), _IDS_A_CALL)
-            ]
-            await asyncio.sleep(self.numbers.flush_seconds)
-            # A receipt that overtook a later word on the same message would undo that word.
-            await asyncio.wait(calls, timeout=1)
-        self._flushing = False
+            # A call costs more CPU than an event does, so the more subscriptions are busy, the longer each one gathers.
+            pause = min(len(self._flushing) / numbers.flushes_a_second, numbers.max_flush_seconds)
+            if pause > numbers.flush_seconds:
+                await sleep(pause - numbers.flush_seconds, self._urgent)
+            calls = [self._tasks.create_task(self._send(*each)) for each in self._take_unsent()]
+            await asyncio.sleep(numbers.flush_seconds)
+            if not all(call.done() for call in calls):
+                # A receipt that overtook a later word on the same message would undo that word.
+                await asyncio.wait(calls, timeout=1)
+        self._flushing.remove(self)
+
+    def _take_unsent(self) -> list[tuple[list[str], int | None]]:
+        by_deadline: defaultdict[int | None, list[str]] = defaultdict(list)
+        for ack_id, deadline in self._unsent.items():
+            by_deadline[deadline].append(ack_id)
+        self._unsent, self._unsent_bytes = {}, 0
+        self._urgent.clear()
+        return [
+            (ids[start : start + _IDS_A_CALL], deadline)
+            for deadline, ids in by_deadline.items()
+            for start in range(0, len(ids), _IDS_A_CALL)
+        ]
 
     async def _send(self, ack_ids: list[str], deadline: int | None) -> None:
         method = "Acknowledge" if deadline is None else "ModifyAckDeadline"

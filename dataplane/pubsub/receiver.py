@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,14 +25,19 @@ log = structlog.get_logger()
 class PubSubQueues(Publisher):
     """Implements `Queues`."""
 
+    def __init__(self, pubsub: PubSub, tasks: asyncio.TaskGroup, numbers: tuning.PubSub) -> None:
+        super().__init__(pubsub, tasks, numbers)
+        self._flushing: set[Acks] = set()
+
     def receiver(self, subscription: str, handler: Handler, flow: Flow) -> Receiver:
-        return StreamingReceiver(self._pubsub, subscription, handler, flow, self._numbers)
+        return StreamingReceiver(self._pubsub, subscription, handler, flow, self._numbers, self._flushing)
 
 
 @dataclass
 class _Stream:
     cutoff: asyncio.Timeout
     closing_seconds: float
+    on_close: Callable[[], None]
     # Its window is wider by what we hold and has come again, or that would fill each new stream anew.
     more_messages: int
     more_bytes: int
@@ -46,6 +51,7 @@ class _Stream:
     def close(self) -> None:
         """Closes only our half, so that messages on their way still reach us and can be given back at once."""
         if not self.closing.is_set():
+            self.on_close()
             self.closing.set()
             if self.reading:
                 self.cut_soon()
@@ -62,7 +68,13 @@ class StreamingReceiver:
     """
 
     def __init__(
-        self, pubsub: PubSub, subscription: str, handler: Handler, flow: Flow, numbers: tuning.PubSub
+        self,
+        pubsub: PubSub,
+        subscription: str,
+        handler: Handler,
+        flow: Flow,
+        numbers: tuning.PubSub,
+        flushing: set[Acks],
     ) -> None:
         self.last_message = self.listening_since = 0.0
         self.error = ""
@@ -73,7 +85,7 @@ class StreamingReceiver:
         self._flow = flow
         self._numbers = numbers
         self._tasks = asyncio.TaskGroup()
-        self._acks = Acks(pubsub, self._name, flow.memory, self._tasks, numbers)
+        self._acks = Acks(pubsub, self._name, flow, self._tasks, numbers, flushing)
         self._stopping = asyncio.Event()
         self._stream: _Stream | None = None
         self._waiting: asyncio.Timeout | None = None
@@ -101,26 +113,29 @@ class StreamingReceiver:
             self._stream.close()
 
     async def run(self) -> None:
-        failures, numbers = 0, self._numbers
         async with self._tasks:
-            while not self._stopping.is_set() and await self._wait_for_room():
-                began = time.monotonic()
-                try:
-                    await self._pull()
-                    failures = 0
-                except PubSubError as error:
-                    # The service ends healthy streams with UNAVAILABLE from time to time, and a token runs out.
-                    worked = self.last_message > began or time.monotonic() - began > numbers.worked_seconds
-                    failures = 1 if worked else failures + 1
-                    self.missing = error.code == "NOT_FOUND"
-                    passing = error.code in ("UNAVAILABLE", "UNAUTHENTICATED", "NOT_FOUND")
-                    if not self._stopping.is_set() and (
-                        failures >= numbers.failures_to_report or not passing
-                    ):
-                        self._complain(str(error))
-                self._end_reservation()
-                await sleep(backoff(failures, 0.05, 5) if failures else 0.01, self._stopping)
+            with closing(self._acks):
+                await self._pull_until_stopped()
+                await self._acks.wait_until_fewer_than(1)
+
+    async def _pull_until_stopped(self) -> None:
+        failures, numbers = 0, self._numbers
+        while not self._stopping.is_set() and await self._wait_for_room():
+            began = time.monotonic()
+            try:
+                await self._pull()
+                failures = 0
+            except PubSubError as error:
+                # The service ends healthy streams with UNAVAILABLE from time to time, and a token runs out.
+                worked = self.last_message > began or time.monotonic() - began > numbers.worked_seconds
+                failures = 1 if worked else failures + 1
+                self.missing = error.code == "NOT_FOUND"
+                passing = error.code in ("UNAVAILABLE", "UNAUTHENTICATED", "NOT_FOUND")
+                if not self._stopping.is_set() and (failures >= numbers.failures_to_report or not passing):
+                    self._complain(str(error))
             self._end_reservation()
+            await sleep(backoff(failures, 0.05, 5) if failures else 0.01, self._stopping)
+        self._end_reservation()
 
     def _complain(self, error: str) -> None:
         if error != self.error:
@@ -158,7 +173,7 @@ class StreamingReceiver:
                     each.size for each in self._acks.held if each.repeated and self._flow.window_messages
                 ]
                 self._stream = stream = _Stream(
-                    cutoff, self._numbers.closing_seconds, len(repeats), sum(repeats)
+                    cutoff, self._numbers.closing_seconds, self._acks.end_stream, len(repeats), sum(repeats)
                 )
                 self._acks.start_stream()
                 try:
@@ -169,6 +184,7 @@ class StreamingReceiver:
                             await self._hand_over(stream, batch)
                 finally:
                     self._stream, self.listening_since = None, 0
+                    self._acks.end_stream()
                     stream.closing.set()
 
     async def _requests(self, stream: _Stream) -> AsyncIterator[Any]:
@@ -206,7 +222,7 @@ class StreamingReceiver:
         self._end_reservation()
         if not self._tending:
             self._tending = True
-            self._tasks.create_task(self._tend())
+            asyncio.get_running_loop().call_later(self._numbers.tend_seconds, self._tend)
         return batch
 
     async def _hand_over(self, stream: _Stream, batch: deque[HeldMessage]) -> None:
@@ -224,21 +240,19 @@ class StreamingReceiver:
         elif self._acks.put_off:
             self._look_past_clog(0, 0)
 
-    async def _tend(self) -> None:
+    def _tend(self) -> None:
         acks = self._acks
-        while self._tending:
-            await asyncio.sleep(self._numbers.tend_seconds)
-            acks.extend_deadlines()
-            if not self._has_room():
-                self._flow.make_room()
-            long_ago = time.monotonic() - self._numbers.clog_seconds
-            stuck = [
-                each.size
-                for each in acks.held
-                if acks.stream_opened < (each.repeated or each.arrived) < long_ago
-            ]
-            self._look_past_clog(len(stuck), sum(stuck))
-            self._tending = bool(acks.held)
+        acks.extend_deadlines()
+        if not self._has_room():
+            self._flow.make_room()
+        long_ago = time.monotonic() - self._numbers.clog_seconds
+        stuck = [
+            each.size for each in acks.held if acks.stream_opened < (each.repeated or each.arrived) < long_ago
+        ]
+        self._look_past_clog(len(stuck), sum(stuck))
+        self._tending = bool(acks.held)
+        if self._tending:
+            asyncio.get_running_loop().call_later(self._numbers.tend_seconds, self._tend)
 
     def _look_past_clog(self, stuck: int, stuck_bytes: int) -> None:
         """Flow control counts for each stream, so a new stream gets past messages that are going nowhere."""

@@ -63,6 +63,36 @@ async def test_a_message_that_had_no_receipt_is_held_for_ten_minutes(emulator):
         receiver.stop()
 
 
+async def acknowledge_all(emulator, numbers, window, count, *, key=""):
+    """Publishes each message once the one before has arrived and been acknowledged."""
+    got = asyncio.Queue()
+    async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks, asyncio.timeout(30):
+        flow = Flow(Budget(MIB).share("n", "b"), window, MIB, window)
+        receiver = PubSubQueues(pubsub, tasks, numbers).receiver("keyed" if key else "orders", got.put, flow)
+        tasks.create_task(receiver.run())
+        for _ in range(count):
+            emulator.publish("orders", b"a", key=key)
+            (await got.get()).ack()
+        receiver.stop()
+
+
+# As on a replica with so many busy subscriptions that acknowledgements would wait for minutes.
+CROWDED = PubSub(flushes_a_second=0.001, max_flush_seconds=300, receipt_seconds=20)
+
+
+async def test_a_trickle_needs_no_receipts_and_shares_one_acknowledgement_which_a_stop_sends(emulator):
+    await acknowledge_all(emulator, CROWDED, window=1000, count=20)
+    assert (emulator.calls["ModifyAckDeadline"], emulator.calls["Acknowledge"]) == (0, 1)
+    assert emulator.backlog("orders") == []
+
+
+async def test_acknowledgements_that_a_full_window_or_a_key_waits_for_are_not_gathered(emulator):
+    await acknowledge_all(emulator, CROWDED, window=4, count=12)
+    emulator.create_subscription("keyed", "orders", enable_message_ordering=True)
+    await acknowledge_all(emulator, CROWDED, window=1000, count=3, key="k")
+    assert emulator.backlog("keyed") == []
+
+
 async def test_a_namespaces_requests_are_bounded_and_hold_up_neither_others_nor_its_own_senders(emulator):
     large = Message(b"x" * 5_000_000, {}, 5_000_000)
     for number in range(30):
