@@ -22,6 +22,7 @@ from reconcilers.runtime.sdk.settings import Settings
 
 _ACCEPTED = Response(202)
 _ALLOW = (("Allow", "POST, OPTIONS"),)
+_CONSENT = Response(headers=(*_ALLOW, ("WebHook-Allowed-Origin", "*"), ("WebHook-Allowed-Rate", "*")))
 _HEADERS = {
     401: (("WWW-Authenticate", "Bearer"),),
     405: _ALLOW,
@@ -51,7 +52,7 @@ class Ingress:
 
     async def handle(self, request: Request) -> Response:
         if request.method == "OPTIONS":
-            return Response(headers=_ALLOW)
+            return await self._consent(request.path.strip("/"))
         key, reservation = request.path.strip("/"), None
         # Made-up names share one part of the memory and of the time.
         inlet = self._routes.inlets.get(key)
@@ -78,6 +79,15 @@ class Ingress:
         stats.answers[202] += 1
         stats.health.succeed()
         return _ACCEPTED
+
+    async def _consent(self, key: str) -> Response:
+        """The handshake of CloudEvents' webhook spec. It grants nothing: each sender is still judged."""
+        try:
+            if key not in self._routes.inlets:
+                await self._find(key)
+        except _Refused as refusal:
+            return self._refuse(key, refusal)
+        return _CONSENT
 
     def _refuse(self, key: str, refusal: _Refused) -> Response:
         if inlet := self._routes.inlets.get(key):

@@ -6,7 +6,7 @@ a header on as it came serves both kinds of sender, so an event keeps that text 
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
@@ -26,6 +26,11 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _NEEDS_ENCODING = re.compile(r'[^ -$&-~]+|\A[ "]| \Z')
 _PLAIN = re.compile(r"[!#$&-~]*")
 
+# The headers that Knative passes on to subscribers.
+_PASSED_ON = re.compile(r"x-request-id|retry-after|(knative|x-b3)-[\w-]*", re.ASCII)
+_PASSED_ON_STARTS = ("x-request-id", "retry-after", "knative-", "x-b3-")
+MAX_PASSED_ON_BYTES = 4096
+
 # Goes with each delivery, so that a loop runs out of hops by whatever address the event comes back into a Broker.
 CHAIN_HEADER = "pilothouse-chain"
 _CHAIN = re.compile(r"(\d{1,3}) ([\w-]{1,64})", re.ASCII)
@@ -40,7 +45,7 @@ def is_event(headers: Mapping[str, str]) -> bool:
     return "ce-specversion" in headers or is_structured(headers.get("content-type", ""))
 
 
-def decode(fields: Iterable[tuple[str, str]], headers: Mapping[str, str], body: bytes) -> Event:
+def decode(fields: Sequence[tuple[str, str]], headers: Mapping[str, str], body: bytes) -> Event:
     """`fields` has every header, and `headers` the first of each name, all in lower case. Raises InvalidEvent."""
     content_type = headers.get("content-type", "")
     as_sent: dict[str, str] = {}
@@ -62,7 +67,10 @@ def decode(fields: Iterable[tuple[str, str]], headers: Mapping[str, str], body: 
             attributes["datacontenttype"] = content_type
     attributes.pop("kgcphops", None)
     validate(attributes)
-    return Event(attributes, body, trace_in(headers), as_sent)
+    others = [each for each in fields if each[0].startswith(_PASSED_ON_STARTS)]
+    return Event(
+        attributes, body, trace_in(headers), as_sent, passed_on=passed_on_in(others) if others else {}
+    )
 
 
 class EncodedEvent:
@@ -135,6 +143,17 @@ def trace_in(fields: Mapping[str, str]) -> dict[str, str]:
     return {"traceparent": parent}
 
 
+def passed_on_in(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A header that is not plain text or finds no room is left behind. It never costs the event."""
+    kept: dict[str, str] = {}
+    room = MAX_PASSED_ON_BYTES
+    for name, text in fields:
+        if (size := len(name) + len(text)) <= room and _PASSED_ON.fullmatch(name) and is_header_text(text):
+            kept[name] = f"{kept[name]}, {text}" if name in kept else text
+            room -= size
+    return kept
+
+
 def are_attribute_names(attributes: Mapping[str, str]) -> bool:
     text = "".join(attributes)
     return (
@@ -173,8 +192,10 @@ def validate(attributes: dict[str, str]) -> None:
 
 
 def _context_fields(event: Event) -> Iterable[tuple[str, str]]:
-    trace = (event.trace or trace_in(event.attributes)).items()
-    return (*trace, (CHAIN_HEADER, chain_of(event))) if event.origin else trace
+    fields = event.passed_on | (event.trace or trace_in(event.attributes))
+    if event.origin:
+        fields[CHAIN_HEADER] = chain_of(event)
+    return fields.items()
 
 
 def _binary_lines(event: Event) -> bytes:

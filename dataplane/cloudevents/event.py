@@ -31,12 +31,14 @@ class Event(msgspec.Struct, frozen=True, gc=False):
     hops: int = MAX_HOPS
     # Names the event from which this one descends through replies: the ID of that event's message.
     origin: str = ""
+    # The other headers that it came with and that Knative passes on.
+    passed_on: dict[str, str] = {}
 
     def extended(self, **attributes: str) -> "Event":
         as_sent = self.as_sent and {
             name: text for name, text in self.as_sent.items() if name not in attributes
         }
-        return Event(self.attributes | attributes, self.data, self.trace, as_sent, self.hops, self.origin)
+        return replace(self, attributes=self.attributes | attributes, as_sent=as_sent)
 
     def with_attribute_of(self, other: "Event", name: str) -> "Event":
         as_sent = {name: other.as_sent[name]} if name in other.as_sent else {}

@@ -21,6 +21,7 @@ from dataplane.cloudevents.binding import (
     are_attribute_names,
     chain_of,
     is_header_text,
+    passed_on_in,
     trace_in,
 )
 from dataplane.cloudevents.event import (
@@ -43,8 +44,9 @@ _SPARE_ATTRIBUTES, _SPARE_BYTES = 4, 2560
 _NOTES = "pilothouse-progress"
 _ANSWER = "pilothouse-answer"
 _AS_SENT = "pilothouse-as-sent-"
+_PASSED_ON = "pilothouse-headers-"
 _SERVED = "pilothouse-served-"
-_FIRST_SERVED = _SERVED + "0"
+_FIRST_AS_SENT, _FIRST_PASSED_ON, _FIRST_SERVED = _AS_SENT + "0", _PASSED_ON + "0", _SERVED + "0"
 _MARK_LENGTH = 8
 _NO_MARKS = frozenset[str]()
 _UNPACK = "pilothouse-base64"
@@ -106,7 +108,7 @@ class _Notes(msgspec.Struct, array_like=True, gc=False):
 
 
 _read_notes = msgspec.json.Decoder(_Notes).decode
-_read_as_sent = msgspec.json.Decoder(dict[str, str]).decode
+_read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def encode_new(event: Event, served: Iterable[str] = ()) -> Message:
@@ -201,8 +203,12 @@ def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Even
         hops = min(int(left), MAX_HOPS)
     if _UNPACK in fields:
         data = _unpacked(data, fields[_UNPACK])
-    as_sent = _as_sent_in(fields, attributes) if _AS_SENT + "0" in fields else {}
-    return Event(attributes, data, trace_in(fields), as_sent, hops, origin)
+    as_sent, passed_on = {}, {}
+    if _FIRST_AS_SENT in fields:
+        as_sent = {name: text for name, text in _texts_in(_AS_SENT, fields).items() if name in attributes}
+    if _FIRST_PASSED_ON in fields:
+        passed_on = passed_on_in(_texts_in(_PASSED_ON, fields).items())
+    return Event(attributes, data, trace_in(fields), as_sent, hops, origin, passed_on)
 
 
 def attempts_in(received: Stored) -> Attempts:
@@ -275,20 +281,25 @@ def _required(
 
 
 def _with_optional(event: Event, fields: dict[str, str], size: int, *extras: dict[str, str]) -> Message:
-    if event.trace or event.as_sent or extras or event.hops != MAX_HOPS:
-        for more in (*_optional(event), *extras):
+    if event.trace or event.as_sent or event.passed_on or extras or event.hops != MAX_HOPS:
+        for more in _optional(event, extras):
             if len(fields) + len(more) <= _MAX_ATTRIBUTES and size + _size(more) <= MAX_BATCH_BYTES:
                 size += _add(fields, more)
     return Message(event.data, fields, size)
 
 
-def _optional(event: Event) -> Iterator[dict[str, str]]:
+def _optional(event: Event, extras: Iterable[dict[str, str]]) -> Iterator[dict[str, str]]:
     """The most important first."""
     if event.hops != MAX_HOPS:
         yield {"ce-kgcphops": str(event.hops)}  # the notes have it too, but knative-gcp reads only this
     yield event.trace
-    if event.as_sent:
-        yield _in_pieces(_AS_SENT, json.dumps(event.as_sent, separators=(",", ":")))
+    yield _texts_in_pieces(_AS_SENT, event.as_sent)
+    yield from extras
+    yield _texts_in_pieces(_PASSED_ON, event.passed_on)
+
+
+def _texts_in_pieces(prefix: str, texts: dict[str, str]) -> dict[str, str]:
+    return _in_pieces(prefix, json.dumps(texts, separators=(",", ":"))) if texts else {}
 
 
 def _in_pieces(prefix: str, text: str) -> dict[str, str]:
@@ -301,10 +312,9 @@ def _from_pieces(prefix: str, fields: Mapping[str, str]) -> str:
     return "".join(takewhile(bool, (fields.get(f"{prefix}{number}", "") for number in count())))
 
 
-def _as_sent_in(fields: Mapping[str, str], attributes: dict[str, str]) -> dict[str, str]:
+def _texts_in(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
     with suppress(msgspec.DecodeError):
-        as_sent = _read_as_sent(_from_pieces(_AS_SENT, fields))
-        return {name: text for name, text in as_sent.items() if name in attributes}
+        return _read_texts(_from_pieces(prefix, fields))
     return {}
 
 

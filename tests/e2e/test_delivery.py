@@ -105,6 +105,10 @@ def test_bad_requests_get_their_status_and_reason_and_publish_nothing(rig, bus):
     for method, status in (("GET", 405), ("OPTIONS", 200)):
         response = rig.request(method, bus.path)
         assert (response.status, response.headers["Allow"]) == (status, "POST, OPTIONS")
+    handshake = {"WebHook-Request-Origin": "events.example.com", "WebHook-Request-Rate": "120"}
+    consent = rig.request("OPTIONS", bus.path, handshake).headers
+    assert (consent["WebHook-Allowed-Origin"], consent["WebHook-Allowed-Rate"]) == ("*", "*")
+    assert rig.request("OPTIONS", f"/{rig.namespace}/nobody", handshake).status == 404
     assert rig.pubsub.count("Publish", bus.queue) == 0
 
 
@@ -187,7 +191,8 @@ def test_retries_follow_the_brokers_spec_and_end_in_a_dead_letter(rig):
     bus = rig.new_bus(delivery={"retry": 3, "backoffDelay": "PT0.1S", "deadLetterSink": {"uri": sink}})
     bus.trigger("bad", lambda _: web.Response(status=500, text="out of order"))
     bus.trigger("good")
-    bus.send(body=b"data", headers={"traceparent": TRACEPARENT, "tracestate": "a=b"})
+    context = {"traceparent": TRACEPARENT, "tracestate": "a=b", "x-request-id": "r1", "x-b3-sampled": "1"}
+    bus.send(body=b"data", headers=context)
     bus.settle()
     attempts = bus.got("bad")
     waits = [later.time - earlier.time for earlier, later in pairwise(attempts)]
@@ -201,8 +206,7 @@ def test_retries_follow_the_brokers_spec_and_end_in_a_dead_letter(rig):
             "ce-knativeerrordest": bus.url("bad"),
             "ce-knativeerrorcode": "500",
             "ce-knativeerrordata": base64.b64encode(b"out of order").decode(),
-            "traceparent": TRACEPARENT,
-            "tracestate": "a=b",
+            **context,
         }.items()
     )
     assert bus.ids("good") == ["1"]

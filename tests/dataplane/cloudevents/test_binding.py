@@ -131,6 +131,35 @@ def test_an_invalid_event_is_refused_with_its_reason(attempt, reason):
         attempt()
 
 
+@pytest.mark.parametrize(
+    ("sent", "passed_on"),
+    [
+        ([("X-Request-Id", "7"), ("Retry-After", "3")], {"x-request-id": "7", "retry-after": "3"}),
+        (
+            [("Knative-A", "1"), ("knative-a", "2"), ("X-B3-TraceId", "f")],
+            {"knative-a": "1, 2", "x-b3-traceid": "f"},
+        ),
+        ([("Authorization", "Bearer x"), ("Cookie", "a=b"), ("x-request-id-2", "1"), ("knative", "1")], {}),
+        (
+            [("knative-a", "é"), ("knative-b", "x" * 5000), ("knative-c", "x" * 3000)],
+            {"knative-c": "x" * 3000},
+        ),
+    ],
+)
+def test_the_headers_that_knative_passes_on_reach_a_subscriber_in_both_modes(sent, passed_on):
+    encoded = binding.EncodedEvent(through_queue(binary(*sent)))
+    for as_json in (False, True):
+        fields = (line.split(": ", 1) for line in encoded.request(as_json)[0].decode().splitlines())
+        assert {name: text for name, text in fields if not name.startswith(("ce-", "Content-"))} == passed_on
+
+
+def test_a_header_that_somebody_else_queued_is_checked_again():
+    forged = json.dumps(
+        {"authorization": "x", "knative-a": "1\r\nHost: b", "knative-b\r\n": "1", "knative-c": "1"}
+    )
+    assert messages.decode(b"", HEADERS | {"pilothouse-headers-0": forged}).passed_on == {"knative-c": "1"}
+
+
 def test_a_sender_cannot_set_hops_or_progress_and_a_broken_trace_is_left_behind():
     event = binary(
         ("ce-kgcphops", "1"), ("pilothouse-progress", "[0]"), ("traceparent", "x"), ("tracestate", "a=b")
