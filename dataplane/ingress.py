@@ -158,7 +158,7 @@ class Ingress:
                 503, "this replica does not know the Broker, and cannot read the targets-config now"
             )
         if inlet is None:
-            raise _Refused(404, f"there is no Broker {key[:320]!r} of class googlecloud")
+            raise _Refused(404, f"there is no Broker {key[:320]!r} that Pilothouse serves")
         if not inlet.entry.decouple_queue.ready:
             why = "the Broker's queue is not ready: see the Broker's conditions"
             raise _Refused(503, why, Reason.QUEUE_NOT_READY)

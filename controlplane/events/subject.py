@@ -104,7 +104,7 @@ async def _of_broker(client: Client, kind: str, key: Key, obj: Object | None, on
     broker = obj if isinstance(obj, Broker) else await client.get(Broker, broker_key)
     if obj is None or broker is None or not broker.ours:
         raise ConfigurationError(
-            f"there is no Broker {broker_key} of class googlecloud; see `pilothouse events kept`"
+            f"there is no Broker {broker_key} that Pilothouse serves; see `pilothouse events kept`"
         )
     owners: list[Broker | Trigger] = [obj] if isinstance(obj, Trigger) else [broker]
     if obj is broker:

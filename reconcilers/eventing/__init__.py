@@ -1,1 +1,1 @@
-"""Knative Brokers and Triggers of class googlecloud, on Pub/Sub."""
+"""Knative Brokers and Triggers, on Pub/Sub."""

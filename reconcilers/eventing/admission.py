@@ -39,6 +39,7 @@ from reconcilers.eventing.types import (
     BROKER_LABEL,
     DEPENDENCY_ANNOTATION,
     LARGEST_SPEC,
+    SERVED_CLASS_NOTE,
     Broker,
     DeliverySpec,
     Filter,
@@ -216,9 +217,11 @@ def validate_destination(review: Review[Any], destination: Destination, path: st
         )
     if ref is None:
         return
-    for name, value in (("apiVersion", ref.api_version), ("kind", ref.kind), ("name", ref.name)):
+    for name, value in (("apiVersion", ref.api), ("kind", ref.kind), ("name", ref.name)):
         if not value:
             yield FieldError(f"{path}.ref.{name}", "is required")
+    if ref.group and ref.api.rpartition("/")[0] != ref.group:
+        yield FieldError(f"{path}.ref.group", "is not the group of apiVersion; keep one of the two")
     if ref.api_version == "v1" and ref.kind in ("Secret", "ConfigMap"):
         yield FieldError(f"{path}.ref.kind", f"a {ref.kind} has no address; name a Service or an addressable")
     if ref.namespace not in ("", review.object.metadata.namespace) and not review.settings[CROSS_NAMESPACE]:
@@ -256,9 +259,11 @@ def _filter(entry: Filter, path: str, depth: int) -> Faults:
         yield FieldError(path, f"is nested more than {DEEPEST_FILTER} deep; flatten it")
         return
     used = [dialect for field, dialect in _DIALECTS if getattr(entry, field)]
-    if len(used) != 1:
-        found = f"has {' and '.join(used)}" if used else "is empty"
-        yield FieldError(path, f"{found}; use exactly one of exact, prefix, suffix, all, any, not and cesql")
+    if len(used) > 1:
+        yield FieldError(
+            path,
+            f"has {' and '.join(used)}; use one of them, or put each in an entry of its own",
+        )
     for dialect, pairs in (("exact", entry.exact), ("prefix", entry.prefix), ("suffix", entry.suffix)):
         for name, value in pairs.items():
             yield from _attribute_name(name, f"{path}.{dialect}")
@@ -286,10 +291,11 @@ async def _trigger_is_ours(review: Review[Trigger], lookup: Lookup) -> bool:
     return False
 
 
-def _has_our_class(variable: str) -> str:
-    annotations = f"{variable}.metadata.annotations"
-    key = f"'{BROKER_CLASS_ANNOTATION}'"
-    return f"(has({annotations}) && {key} in {annotations} && {annotations}[{key}] == '{BROKER_CLASS}')"
+def _is_ours(variable: str) -> str:
+    """`Broker.ours` in CEL."""
+    named = f"{variable}.metadata.?annotations[?'{BROKER_CLASS_ANNOTATION}'].orValue('')"
+    served = f"{variable}.?status.?annotations[?'{SERVED_CLASS_NOTE}'].orValue('')"
+    return f"{named} in ['', '{BROKER_CLASS}', {served}]"
 
 
 BROKER_ADMISSION = Admission(
@@ -299,7 +305,7 @@ BROKER_ADMISSION = Admission(
     warn=warn_of_other_classes,
     annotations=ON_BROKERS,
     applies=_broker_is_ours,
-    match=f"{_has_our_class('object')} || (oldObject != null && {_has_our_class('oldObject')})",
+    match=f"{_is_ours('object')} || (oldObject != null && {_is_ours('oldObject')})",
 )
 TRIGGER_ADMISSION = Admission(
     kind=Trigger,

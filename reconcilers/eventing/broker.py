@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from reconcilers.api import (
-    Address,
+    READY,
     Claim,
     CloudResource,
     Context,
@@ -15,6 +15,7 @@ from reconcilers.api import (
     Stalled,
     read_replica,
 )
+from reconcilers.eventing import classes
 from reconcilers.eventing.admission import BROKER_ADMISSION
 from reconcilers.eventing.annotations import history_of
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
@@ -57,22 +58,51 @@ from reconcilers.eventing.reports.delivery_health import (
 from reconcilers.eventing.routing import ROUTING_READS, ROUTING_WRITES, routing, stored
 from reconcilers.eventing.settings import POLICY, SETTINGS, broker_address
 from reconcilers.eventing.types import (
+    BROKER_CLASS,
     BROKER_CLASS_ANNOTATION,
     BROKER_FINALIZER,
     DEAD_LETTERS_READY,
     Broker,
+    address_fields,
     audience_of,
 )
 
 _DATA_PLANE_ROLES = ("ingress", "fanout", "retry")
+_CONDITIONS = (
+    "TopicReady",
+    "SubscriptionReady",
+    "DeadLetterSinkResolved",
+    "TargetsConfigReady",
+    "Addressable",
+)
+_HEALTH_CONDITIONS = (POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY, DEAD_LETTERS_CLEARED)
+# These stay out of Ready, or else a restart of the data plane would rewrite every Trigger.
+_ADVISORY_CONDITIONS = ("BrokerCellReady", *_HEALTH_CONDITIONS)
+_OUR_CONDITIONS = (READY, *_CONDITIONS, *_ADVISORY_CONDITIONS)
 
 
 async def claim(ctx: Context, broker: Broker) -> Claim:
     # Other classes use the same finalizer name, so holding it says nothing.
-    return Claim.MANAGE if broker.ours else Claim.IGNORE
+    if not broker.ours:
+        if not await classes.should_take(ctx, broker):
+            return Claim.IGNORE
+        await classes.take(ctx, broker)
+    elif broker.class_name != BROKER_CLASS and await classes.own_controller_runs(
+        ctx, broker, _OUR_CONDITIONS
+    ):
+        ctx.event(
+            "HandedOver", f"The controller of the class {broker.class_name} runs, and now serves this Broker"
+        )
+        if BROKER_FINALIZER in broker.metadata.finalizers:
+            return Claim.RELEASE
+        await classes.give_up(ctx, broker)
+        return Claim.IGNORE
+    return Claim.MANAGE
 
 
 async def reconcile(ctx: Context, broker: Broker) -> None:
+    # If Knative's webhook is installed later, it refuses every change to a Broker that has no class.
+    await ctx.annotate({BROKER_CLASS_ANNOTATION: broker.class_name})
     config, retention = ctx.use(routing), await retention_of(ctx, broker)
     queue = await provide(ctx, await _inlet_queue(ctx, broker, retention), retention, config.queue(broker))
     routed = config.dead_letter_queue(broker.key)
@@ -87,9 +117,7 @@ async def reconcile(ctx: Context, broker: Broker) -> None:
     async with ctx.step("TargetsConfigReady", keep_going=True):
         await stored(ctx, config.put_broker(broker, queue, dead_letters, retention.namespace_uid))
     async with ctx.step("Addressable"):
-        ctx.set_status(
-            address=Address(broker_address(ctx.settings, broker.key), audience=audience_of(broker.key))
-        )
+        ctx.set_status(**address_fields(broker_address(ctx.settings, broker.key), audience_of(broker.key)))
     await report_policies(ctx, broker)
     async with ctx.step("BrokerCellReady"):
         await _check_data_plane(ctx)
@@ -139,17 +167,8 @@ async def _check_data_plane(ctx: Context) -> None:
 
 
 def _not_claimed(broker: Broker) -> tuple[str, str] | None:
-    named = broker.metadata.annotations.get(BROKER_CLASS_ANNOTATION)
-    if not named:
-        return (
-            "NoBrokerClass",
-            f"It lacks the annotation {BROKER_CLASS_ANNOTATION}, so no controller reconciles it.",
-        )
-    return (
-        None
-        if broker.ours
-        else ("OtherBrokerClass", f"Its class is {named!r}, whose controller has not reported on it.")
-    )
+    message = f"Its class is {broker.class_name!r}, and no controller serves it."
+    return None if broker.ours else ("OtherBrokerClass", message)
 
 
 def refers_to(broker: Broker) -> list[Reference]:
@@ -160,7 +179,7 @@ def refers_to(broker: Broker) -> list[Reference]:
 BROKER = Descriptor(
     name="broker-controller",
     aliases=("broker",),
-    summary="Gives each Broker of class googlecloud its Pub/Sub queue, its address and its routing entry.",
+    summary="Gives each Broker of ours its Pub/Sub queue, its address and its routing entry.",
     kind=Broker,
     open_to_tenants=True,
     claim=claim,
@@ -168,22 +187,9 @@ BROKER = Descriptor(
     finalize=finalize,
     finalizer=BROKER_FINALIZER,
     finalize_vanished=True,
-    conditions=(
-        "TopicReady",
-        "SubscriptionReady",
-        "DeadLetterSinkResolved",
-        "TargetsConfigReady",
-        "Addressable",
-    ),
-    # These stay out of Ready, or else a restart of the data plane would rewrite every Trigger.
-    advisory_conditions=(
-        "BrokerCellReady",
-        POLICIES_READY,
-        ACCEPTING,
-        DEAD_LETTERS_READY,
-        DEAD_LETTERS_CLEARED,
-    ),
-    health_conditions=(POLICIES_READY, ACCEPTING, DEAD_LETTERS_READY, DEAD_LETTERS_CLEARED),
+    conditions=_CONDITIONS,
+    advisory_conditions=_ADVISORY_CONDITIONS,
+    health_conditions=_HEALTH_CONDITIONS,
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
@@ -192,6 +198,7 @@ BROKER = Descriptor(
         *RETENTION_READS,
         *RESOLVING_READS,
         *POLICY_READS,
+        *classes.CLASS_READS,
         *DATA_PLANE_READS,
     ),
     reads_any=True,

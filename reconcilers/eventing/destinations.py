@@ -160,6 +160,4 @@ def _topic_of(sink: Address | None) -> str:
 
 def reference_to(destination: Destination | None, namespace: str, condition: str) -> list[Reference]:
     ref = destination.ref if destination else None
-    return (
-        [Reference(ref.api_version, ref.kind, ref.namespace or namespace, ref.name, condition)] if ref else []
-    )
+    return [Reference(ref.api, ref.kind, ref.namespace or namespace, ref.name, condition)] if ref else []

@@ -64,11 +64,10 @@ NEXT_STEPS: dict[str, NextStep] = {
     },
     "InvalidSpec": f"Correct the fields that the message names: {_EDIT}",
     "BrokerDoesNotExist": f"Create the Broker, unless spec.broker is misspelt: kubectl create {NEW_BROKER}",
-    "NoBrokerClass": (
-        "A class cannot be added, so replace the Broker, and give it its spec again: "
-        f"kubectl replace --force {NEW_BROKER}"
+    "OtherBrokerClass": (
+        "Start the controller of that class. Or have Pilothouse serve it, by adding the class to "
+        "spec.eventing.brokerClasses: kubectl edit controlplane cluster"
     ),
-    "OtherBrokerClass": f"Start the controller of that class. Pilothouse reconciles only the class {BROKER_CLASS}.",
     "BrokerNotConfigured": "The Broker has no status yet. See why: pilothouse why broker/{subject} -n {namespace}",
     "SubscriberNotFound": missing_destination("spec.subscriber.ref"),
     "SubscriberNotAddressable": f"Give the subscriber an address, or write it in spec.subscriber.uri: {_EDIT}",

@@ -115,6 +115,10 @@ class DestinationRule(Value, frozen=True, forbid_unknown_fields=True):
 
 
 class EventingPolicy(Value, frozen=True):
+    broker_classes: Annotated[
+        tuple[str, ...],
+        Meta(description="Other Broker classes to serve while their own controller is not running."),
+    ] = ()
     default_authorization_mode: Annotated[
         Mode, Meta(description="Who may send to a Broker that no EventPolicy applies to.")
     ] = DEFAULT_MODE
@@ -169,7 +173,7 @@ def _is_host_or_network(text: str) -> bool:
 
 
 POLICY = Section(
-    "eventing", EventingPolicy, "What Brokers, Triggers and sources may reach.", _validate_eventing
+    "eventing", EventingPolicy, "Which Brokers are served, and what events may reach.", _validate_eventing
 )
 SOURCE_POLICY = Section(
     "sources",

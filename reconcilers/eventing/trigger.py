@@ -26,6 +26,7 @@ from reconcilers.eventing.annotations import (
     is_ordered,
     retains,
 )
+from reconcilers.eventing.classes import CLASS_READS, should_take
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, dead_letter_census
 from reconcilers.eventing.destinations import (
     RESOLVING_READS,
@@ -91,6 +92,9 @@ async def claim(ctx: Context, trigger: Trigger) -> Claim:
     if trigger.deleting or (broker is not None and broker.live):
         return Claim.MANAGE
     if not held and (broker is not None or trigger.status.conditions):
+        return Claim.IGNORE
+    if broker is not None and not broker.ours and await should_take(ctx, broker):
+        # Both have come back from a backup, and the Broker's pass is about to take it.
         return Claim.IGNORE
     # Ask the API server: tearing down destroys events, and a write to another class's Trigger starts a fight.
     confirmed = await ctx.fetch(Broker, trigger.spec.broker)
@@ -279,7 +283,7 @@ TRIGGER = Descriptor(
     cloud_provider=True,
     needs_project=True,
     cloud_permissions=PERMISSIONS,
-    reads=(*ROUTING_READS, *RETENTION_READS, *RESOLVING_READS, *DATA_PLANE_READS),
+    reads=(*ROUTING_READS, *RETENTION_READS, *RESOLVING_READS, *DATA_PLANE_READS, *CLASS_READS),
     reads_any=True,
     writes=(*ROUTING_WRITES, *RESOLVING_WRITES),
     shared=(provisioner, routing, delivery_health, dead_letter_census),

@@ -9,6 +9,8 @@ from reconcilers.api import Address, Destination, Key, Kind, Object, ObjectRefer
 
 BROKER_CLASS_ANNOTATION = "eventing.knative.dev/broker.class"
 BROKER_CLASS = "googlecloud"
+# In `status.annotations` of a Broker of another class that we serve. The value is the class.
+SERVED_CLASS_NOTE = "pilothouse.dev/served-class"
 BROKER_LABEL = "eventing.knative.dev/broker"
 BROKER_FINALIZER = "brokers.eventing.knative.dev"
 TRIGGER_FINALIZER = "googlecloud"
@@ -58,7 +60,7 @@ class DeliverySpec(Value, frozen=True, forbid_unknown_fields=True):
 
 
 class Filter(Value, frozen=True, forbid_unknown_fields=True):
-    """One entry of `spec.filters`. A valid one sets exactly one field."""
+    """One entry of `spec.filters`. A valid one sets one field, or none and is then skipped."""
 
     exact: dict[str, str] = {}
     prefix: dict[str, str] = {}
@@ -84,9 +86,22 @@ class PolicyName(Value, frozen=True):
     name: str = ""
 
 
+class NamedAddress(Address, frozen=True):
+    """An entry of `status.addresses`. Knative names each after its scheme."""
+
+    name: str = ""
+
+
+def address_fields(url: str, audience: str) -> dict[str, object]:
+    """The fields of an inlet's status that say where it takes events."""
+    named = NamedAddress(url, audience=audience, name=url.partition(":")[0])
+    return {"address": Address(url, audience=audience), "addresses": (named,)}
+
+
 class BrokerStatus(Status, frozen=True):
     policies: tuple[PolicyName, ...] = ()
     address: Address | None = None
+    addresses: tuple[NamedAddress, ...] = ()
     dead_letter_sink_uri: str = ""
     annotations: dict[str, str] = {}
 
@@ -98,8 +113,13 @@ class Broker(Object, frozen=True):
     status: BrokerStatus = BrokerStatus()
 
     @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(BROKER_CLASS_ANNOTATION) or BROKER_CLASS
+
+    @property
     def ours(self) -> bool:
-        return self.metadata.annotations.get(BROKER_CLASS_ANNOTATION) == BROKER_CLASS
+        """It has our class or none, or `classes.py` has taken it."""
+        return self.class_name in (BROKER_CLASS, self.status.annotations.get(SERVED_CLASS_NOTE))
 
     @property
     def live(self) -> bool:

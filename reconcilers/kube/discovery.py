@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from typing import TypeVar
 
 import msgspec
 from cachetools import LRUCache
@@ -11,7 +12,9 @@ from reconcilers.kube.client import Client
 from reconcilers.kube.errors import ApiError, NotFound
 from reconcilers.kube.objects import Kind, Value
 
-_API_VERSION = re.compile(r"(?:([a-z0-9][a-z0-9.-]{0,252})/)?([a-z][a-z0-9-]{0,62})")
+V = TypeVar("V")
+
+_API_VERSION = re.compile(r"(?:([a-z0-9][a-z0-9.-]{0,252})/)?([a-z][a-z0-9-]{0,62}|(?<=/)\*)")
 _ASK_SECONDS = 3.0
 _MISS_SECONDS = 8.0
 _MAX_GROUPS = 1000
@@ -28,6 +31,15 @@ class _Resources(Value, frozen=True):
     resources: tuple[_Resource, ...] = ()
 
 
+class _Version(Value, frozen=True):
+    version: str
+
+
+class _Group(Value, frozen=True):
+    # The preferred one comes first.
+    versions: tuple[_Version, ...] = ()
+
+
 class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -38,7 +50,7 @@ class Discovery:
         )
 
     async def find(self, api_version: str, kind: str, since: float = 0) -> Kind | None:
-        """None if the cluster does not serve the kind, or cannot watch it.
+        """None if the cluster does not serve the kind, or cannot watch it. `GROUP/*` takes any version.
 
         An error stands for a few seconds. So does a miss, unless it is older than `since`, on the monotonic clock.
         """
@@ -66,17 +78,23 @@ class Discovery:
         return when, await asyncio.shield(request)
 
     async def _ask(self, group: str, version: str) -> dict[str, Kind] | ApiError:
-        path = f"/apis/{group}/{version}" if group else f"/api/{version}"
         try:
-            found = msgspec.json.decode(
-                await self._client.request("GET", path, timeout=_ASK_SECONDS), type=_Resources
-            )
+            versions = [version]
+            if version == "*":
+                versions = [each.version for each in (await self._get(f"/apis/{group}", _Group)).versions]
+            return {kind.name: kind for each in reversed(versions) for kind in await self._kinds(group, each)}
         except (NotFound, msgspec.DecodeError):
             return {}
         except ApiError as error:
             return error
-        return {
-            each.kind: Kind(group, version, each.kind, each.name, each.namespaced)
+
+    async def _get(self, path: str, shape: type[V]) -> V:
+        return msgspec.json.decode(await self._client.request("GET", path, timeout=_ASK_SECONDS), type=shape)
+
+    async def _kinds(self, group: str, version: str) -> list[Kind]:
+        found = await self._get(f"/apis/{group}/{version}" if group else f"/api/{version}", _Resources)
+        return [
+            Kind(group, version, each.kind, each.name, each.namespaced)
             for each in found.resources
             if "/" not in each.name and "watch" in each.verbs
-        }
+        ]

@@ -91,14 +91,6 @@ def broker_is_missing(world, at):
     return "Trigger", "one"
 
 
-@staged("NoBrokerClass")
-def broker_has_no_class(world, at):
-    metadata = {"name": "default", "namespace": at.name}
-    world.api.apply({"apiVersion": "eventing.knative.dev/v1", "kind": "Broker", "metadata": metadata})
-    world.trigger(at.name, "one")
-    return "Trigger", "one"
-
-
 def trigger_with(world, at, **options):
     world.broker(at.name)
     world.trigger(at.name, "one", **options)

@@ -55,6 +55,7 @@ spec:
                           description: An object that has an address, such as a Service.
                           properties:
                             apiVersion: {type: string}
+                            group: {type: string, description: In place of apiVersion.}
                             kind: {type: string}
                             name: {type: string}
                             namespace: {type: string, description: "Default: this object's own."}
@@ -72,6 +73,9 @@ spec:
                   properties:
                     url: {type: string}
                     audience: {type: string, description: What a sender's token must be for.}
+                addresses:
+                  type: array
+                  items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 policies:
                   type: array
                   description: The EventPolicies that apply.

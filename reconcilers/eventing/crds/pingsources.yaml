@@ -43,6 +43,7 @@ spec:
                       description: An object that has an address, such as a Broker or a Service.
                       properties:
                         apiVersion: {type: string}
+                        group: {type: string, description: In place of apiVersion.}
                         kind: {type: string}
                         name: {type: string}
                         namespace: {type: string, description: "Default: this object's own."}

@@ -39,7 +39,7 @@ spec:
                 filters:
                   type: array
                   description: >-
-                    All entries must match, and `filter` is then not used. Each has exactly one of
+                    All entries must match, and `filter` is then not used. Each has at most one of
                     exact, prefix, suffix, all, any, not and cesql.
                   items: {type: object, x-kubernetes-preserve-unknown-fields: true}
                 subscriber:
@@ -51,6 +51,7 @@ spec:
                       description: An object that has an address, such as a Service.
                       properties:
                         apiVersion: {type: string}
+                        group: {type: string, description: In place of apiVersion.}
                         kind: {type: string}
                         name: {type: string}
                         namespace: {type: string, description: "Default: this object's own."}
@@ -77,6 +78,7 @@ spec:
                           description: An object that has an address, such as a Service.
                           properties:
                             apiVersion: {type: string}
+                            group: {type: string, description: In place of apiVersion.}
                             kind: {type: string}
                             name: {type: string}
                             namespace: {type: string, description: "Default: this object's own."}

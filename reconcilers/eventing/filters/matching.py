@@ -38,7 +38,7 @@ class Matcher:
     def __init__(self, target: Target) -> None:
         wanted = target.filter_attributes.items()
         if target.filters:
-            tests = [_compile(each) for each in target.filters]
+            tests = _compile_all(target.filters)
         else:
             tests = [_compare(name, "be", value) if value else _present(name) for name, value in wanted]
         self._test = _all(tests)
@@ -75,17 +75,22 @@ def _size(entry: Filter) -> int:
     return max(1, len(entry.exact) + len(entry.prefix) + len(entry.suffix))
 
 
-def _compile(entry: Filter) -> _Test:
+def _compile_all(entries: Sequence[Filter]) -> list[_Test]:
+    """As in Knative, an entry that asks nothing is skipped, also under `any` and `not`."""
+    return [test for test in map(_compile, entries) if test]
+
+
+def _compile(entry: Filter) -> _Test | None:
     dialects = {"be": entry.exact, "start with": entry.prefix, "end with": entry.suffix}
     tests = [_compare(name, how, value) for how, wanted in dialects.items() for name, value in wanted.items()]
-    tests += map(_compile, entry.all)
-    if entry.any:
-        tests.append(_any([_compile(each) for each in entry.any]))
-    if entry.not_ is not None:
-        tests.append(_not(_compile(entry.not_)))
+    tests += _compile_all(entry.all)
+    if choices := _compile_all(entry.any):
+        tests.append(_any(choices))
+    if entry.not_ is not None and (negated := _compile(entry.not_)):
+        tests.append(_not(negated))
     if entry.cesql:
         tests.append(_sql(entry.cesql))
-    return _all(tests)
+    return _all(tests) if tests else None
 
 
 def _compare(name: str, how: str, wanted: str) -> _Test:

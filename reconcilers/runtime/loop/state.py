@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import msgspec
 
-from reconcilers.kube.errors import Conflict, NotFound
+from reconcilers.kube.errors import ApiError, Conflict, NotFound
 from reconcilers.kube.objects import Condition, ConditionStatus, Key, Object, Status, T, status_of
 from reconcilers.runtime.loop.containment import gravest
 from reconcilers.runtime.loop.dependencies import Dependencies, Interest
@@ -116,6 +116,11 @@ class PassState(ReadState):
         except Superseded as superseded:
             await self._require_status_subresource(superseded)
             raise
+        except ApiError as error:
+            if status is not None or error.status != 422:
+                raise
+            # The server makes null of a map that an earlier controller began and that is now empty, and refuses that.
+            await self._write_own(client.patch(shape, key, {**body, "status": None}, subresource="status"))
         if status is not None and status_of(self.object) != status:
             # An apply cannot remove what an earlier controller wrote, and each pass would try again.
             left = msgspec.to_builtins(status_of(self.object)).keys() - msgspec.to_builtins(status).keys()

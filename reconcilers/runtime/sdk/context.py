@@ -82,7 +82,10 @@ class Context(Reader, Protocol):
     async def get_any(
         self, shape: type[T], api_version: str, kind: str, name: str, namespace: str | None = None
     ) -> T | None:
-        """Like `get`, for a kind that a user named. `shape` needs no `KIND`. The descriptor must set `reads_any`."""
+        """Like `get`, for a kind that a user named. `shape` needs no `KIND`. The descriptor must set `reads_any`.
+
+        `GROUP/*` stands for the version that the cluster prefers, of those that have the kind.
+        """
 
     async def find(
         self,

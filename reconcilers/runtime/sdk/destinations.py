@@ -22,6 +22,13 @@ class ObjectReference(Value, frozen=True, forbid_unknown_fields=True):
     kind: str = ""
     name: str = ""
     namespace: str = ""
+    # In place of `api_version`: whichever version of this group the cluster prefers.
+    group: str = ""
+
+    @property
+    def api(self) -> str:
+        """What to give `Context.get_any` as the apiVersion."""
+        return self.api_version or (self.group and f"{self.group}/*")
 
 
 class Destination(Value, frozen=True, forbid_unknown_fields=True):
@@ -45,6 +52,7 @@ class Address(Value, frozen=True):
 
 class _AddressableStatus(Status, frozen=True):
     address: Address | None = None
+    addresses: tuple[Address, ...] = ()
 
 
 class Addressable(Object, frozen=True):
@@ -101,8 +109,8 @@ async def _address_of(ctx: Context, ref: ObjectReference, what: str) -> Address:
                 raise Stalled(f"{what}NotAddressable", f"{named} has the ports {ports}; {fix}")
             host = f"{ref.name}.{namespace}.svc.{ctx.settings.cluster_domain}"
             return Address(f"http://{host}" if port == 80 else f"http://{host}:{port}")
-    elif found := await ctx.get_any(Addressable, ref.api_version, ref.kind, ref.name, namespace):
-        address = found.status.address
+    elif found := await ctx.get_any(Addressable, ref.api, ref.kind, ref.name, namespace):
+        address = found.status.address or next(iter(found.status.addresses), None)
         if address is None or not is_http_url(address.url):
             raise Stalled(
                 f"{what}NotAddressable", f"{named} has no http or https URL in status.address.url yet"

@@ -7,7 +7,8 @@ import secrets
 import pytest
 
 from reconcilers.eventing.targets.layout import ROOT
-from tests.reconcilers.eventing.cluster import DELETE, Eventing, queue_id
+from reconcilers.eventing.types import Filter
+from tests.reconcilers.eventing.cluster import CLASS, DELETE, Eventing, broker_document, queue_id
 
 SINK_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -170,6 +171,81 @@ def test_broker_that_turns_into_another_class_hands_its_triggers_over(e, eventua
     assert not e.get("Trigger", "handed-over").get("status", {}).get("conditions")
     assert e.has_queue(trigger) == (False, False)
     assert e.entry("moved") is None
+
+
+def test_broker_with_no_class_is_ours_and_has_todays_addresses(e):
+    document = broker_document(e.namespace, "plain")
+    del document["metadata"]["annotations"]
+    e.api.apply(document)
+    broker = e.wait("Broker", "plain")
+    assert broker["metadata"]["annotations"] == {CLASS: "googlecloud"}
+    assert broker["status"]["addresses"] == [{**broker["status"]["address"], "name": "http"}]
+
+    by_group = {"group": "eventing.knative.dev", "kind": "Broker", "name": "plain"}
+    e.trigger("by-group", subscriber={"ref": by_group}, filters=[{}])
+    assert e.wait("Trigger", "by-group")["status"]["subscriberUri"] == broker["status"]["address"]["url"]
+    assert e.entry().targets["by-group"].filters == (Filter(),)
+    e.trigger("by-group", subscriber={"ref": {**by_group, "group": "nowhere.example.com"}})
+    e.wait("Trigger", "by-group", status="False", reason="KindNotServed")
+
+
+@pytest.fixture
+def list_classes(e):
+    def set_list(*names):
+        e.api.patch("ControlPlane", "cluster", "", {"spec": {"eventing": {"brokerClasses": names}}})
+
+    yield set_list
+    set_list()
+
+
+def report_as_its_own_controller(e, name):
+    conditions = [{"type": type, "status": "True"} for type in ("IngressReady", "Ready")]
+    status = {"conditions": conditions, "address": {"url": "http://theirs.invalid"}}
+    return e.api.patch_status("Broker", name, e.namespace, status)
+
+
+def test_listed_class_is_served_only_while_its_own_controller_is_stopped(e, list_classes, eventually):
+    e.sandbox.create_namespace("knative-eventing")
+    labels, where = {"app": "theirs"}, ("Deployment", "rabbitmq-broker-controller", "knative-eventing")
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    metadata = {"name": where[1], "namespace": where[2]}
+    e.api.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+    list_classes("RabbitMQBroker")
+    e.broker("rabbit", cls="RabbitMQBroker")
+    trigger, theirs = e.trigger("hop", "rabbit"), report_as_its_own_controller(e, "rabbit")
+    after_a_later_trigger_is_ready(e)
+    assert e.get("Broker", "rabbit") == theirs
+
+    e.api.patch(*where, {"spec": {"replicas": 0}})
+    e.wait("Trigger", "hop")
+    assert e.condition("Broker", "rabbit", "IngressReady") == {}
+    assert e.get("Broker", "rabbit")["status"]["address"]["url"] == e.entry("rabbit").address
+    list_classes()
+    e.trigger("later-hop", "rabbit")
+    e.wait("Trigger", "later-hop")
+
+    e.api.patch(*where, {"spec": {"replicas": 1}})
+    for kind, name in (("Broker", "rabbit"), ("Trigger", "hop")):
+        eventually(lambda kind=kind, name=name: "finalizers" not in e.get(kind, name)["metadata"])
+        assert not e.get(kind, name).get("status", {}).get("conditions")
+    assert e.entry("rabbit") is None
+    assert e.has_queue(trigger) == (False, False)
+    eventually(lambda: "HandedOver" in [each["reason"] for each in e.events("rabbit")])
+    e.api.delete(*where)
+
+
+def test_unknown_class_is_left_to_a_controller_that_reports_on_it(e, list_classes, eventually):
+    e.broker("reported", cls="Homemade")
+    theirs = report_as_its_own_controller(e, "reported")
+    list_classes("Homemade")
+    e.broker("unreported", cls="Homemade")
+    e.wait("Broker", "unreported")
+    assert e.get("Broker", "reported") == theirs
+    report_as_its_own_controller(e, "unreported")
+    eventually(lambda: "finalizers" not in e.get("Broker", "unreported")["metadata"])
+    assert e.condition("Broker", "unreported", "IngressReady")["status"] == "True"
+    assert e.entry("unreported") is None
 
 
 def nested(depth):

@@ -14,6 +14,8 @@ EVENT = {"type": "order.paid", "amount": "5", "note": ""}
     ("attributes", "filters", "reason"),
     [
         ({}, [], None),
+        ({"type": "overridden"}, [{}, {"not": {}}, {"not": {"any": [{}]}}], None),
+        ({}, [{"any": [{}, {"cesql": "FALSE"}]}], "no entry of any matches (cesql FALSE is not true)"),
         ({"type": "order.paid", "note": ""}, [], None),
         ({"type": "Order.paid"}, [], 'type must be "Order.paid", and is "order.paid"'),
         ({"subject": ""}, [], "subject must be present, and the event has none"),
