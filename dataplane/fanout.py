@@ -224,7 +224,9 @@ class _InletFanout:
         elif not job.confirmed or (inherited and time.time() < inlet.entry.inherited_at + patience):
             parts.tasks.create_task(self._keep_queued(job))
         elif inherited and not taken and inlet.entry.dead_letter_queue.topic:
-            why = "it was queued before the Broker was restored, and no Trigger has matched it since"
+            why = (
+                f"it was queued before the {inlet.subject.kind} was restored, and nothing has taken it since"
+            )
             parts.tasks.create_task(parts.poison.set_aside(inlet, received, why))
         else:
             for route in job.without_queue - job.served:

@@ -1,4 +1,4 @@
-"""`POST /NAMESPACE/BROKER`: answers 202 once the inlet's queue has the event."""
+"""`POST /NAMESPACE/BROKER` or `/channel/NAMESPACE/NAME`: answers 202 once the inlet's queue has the event."""
 
 import asyncio
 import time
@@ -16,6 +16,7 @@ from dataplane.routing.routes import Inlet
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
 from reconcilers.eventing.reports.observations import Reason
+from reconcilers.eventing.types import split_inlet_key
 from reconcilers.runtime.process.http.body import HttpError, UnknownEncoding
 from reconcilers.runtime.process.http.server import Request, Response, text_response
 from reconcilers.runtime.sdk.settings import Settings
@@ -102,8 +103,8 @@ class Ingress:
         return text_response(refusal.status, str(refusal), _HEADERS.get(refusal.status, ()))
 
     async def _accept(self, request: Request, key: str, reservation: Reservation) -> Inlet:
-        if key.count("/") != 1:
-            raise _Refused(404, "send events to /NAMESPACE/BROKER")
+        if key.count("/") != 1 and not (key.count("/") == 2 and key.startswith("channel/")):
+            raise _Refused(404, "send events to /NAMESPACE/BROKER or /channel/NAMESPACE/NAME")
         if request.method != "POST":
             raise _Refused(405, "send events with POST")
         inlet = self._routes.inlets.get(key)
@@ -148,19 +149,19 @@ class Ingress:
 
     async def _find(self, key: str) -> Inlet:
         """The inlet may be newer than our config."""
-        confirmed = False
+        confirmed, (kind, namespace, name) = False, split_inlet_key(key[:330])
         with suppress(TimeoutError):
             async with asyncio.timeout(self._numbers.confirm_seconds):
                 confirmed = await self._parts.freshness.confirm(time.monotonic())
         inlet = self._routes.inlets.get(key)
         if inlet is None and not confirmed:
             raise _Refused(
-                503, "this replica does not know the Broker, and cannot read the targets-config now"
+                503, f"this replica does not know the {kind}, and cannot read the targets-config now"
             )
         if inlet is None:
-            raise _Refused(404, f"there is no Broker {key[:320]!r} that Pilothouse serves")
+            raise _Refused(404, f"there is no {kind} {f'{namespace}/{name}'!r} that Pilothouse serves")
         if not inlet.entry.decouple_queue.ready:
-            why = "the Broker's queue is not ready: see the Broker's conditions"
+            why = f"the {kind}'s queue is not ready: see the {kind}'s conditions"
             raise _Refused(503, why, Reason.QUEUE_NOT_READY)
         return inlet
 

@@ -9,7 +9,6 @@ from benchmarks.delivery.sides import Stage
 from controlplane.sandbox import Sandbox
 from reconcilers.eventing.policies.types import EventPolicy, subject_of
 from reconcilers.eventing.types import audience_of
-from reconcilers.kube.objects import Key
 
 NOBODY, BY_ADDRESS, BY_TOKEN = "No pods and no policies", "By the pod's address", "By a token"
 _PODS_AN_ACCOUNT = 5
@@ -53,7 +52,7 @@ def known_senders(sandbox: Sandbox, stage: Stage, pods: int, policies: int) -> d
         list(pool.map(add_account, range(pods // _PODS_AN_ACCOUNT + 1)))
         addresses = list(pool.map(start_pod, range(pods)))
         list(pool.map(add_policy, range(policies)))
-    side, audience = stage.data_plane("known"), audience_of(Key("known", "b0"))
+    side, audience = stage.data_plane("known"), audience_of("known/b0")
     tokens = [sandbox.token_for(f"app{number}", _SENDERS, audiences=[audience]) for number in range(SENDERS)]
     sources = tuple(addresses[::_PODS_AN_ACCOUNT][:SENDERS])
     return {

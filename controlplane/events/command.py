@@ -44,7 +44,7 @@ T = TypeVar("T")
 class Command(AsyncCommand):
     help = (
         "List, show, replay or purge the events that were given up, or that wait in the queue of a deleted object. "
-        "Watch a Broker's events, send one, or replay its history. "
+        "Watch a Broker's or a Channel's events, send one, or replay a Broker's history. "
         "It uses your own kubeconfig and Google credentials. Exits 1 if it could not finish."
     )
     default_log_level = "error"
@@ -62,12 +62,18 @@ class Command(AsyncCommand):
             metavar="KIND/NAME",
             nargs="?",
             default="",
-            help="trigger/NAME, broker/NAME for all its Triggers, a source such as pingsource/NAME, or queue/ID",
+            help="trigger/NAME, broker/NAME for all its Triggers, channel/NAME, a source such as pingsource/NAME, "
+            "or queue/ID",
         )
         add("-n", "--namespace", help="default: the context's")
         add("-A", "--all-namespaces", action="store_true", help="for kept")
         add("-o", "--output", choices=("text", "json"), default="text")
-        add("--trigger", type=_text, help="of a Broker's letters, only this Trigger's, which may be deleted")
+        add(
+            "--trigger",
+            "--subscriber",
+            type=_text,
+            help="of a Broker's or a Channel's letters, only those of this Trigger or subscriber, which may be deleted",
+        )
         add("--id", type=_text, help="only events with this id")
         add("--type", type=_text, help="only events of this type")
         add("--source", type=_text, help="only events from this source")
@@ -128,8 +134,10 @@ class Command(AsyncCommand):
         selection = Selection(
             **{name: value for name in Selection.__struct_fields__ if (value := getattr(flags, name))}
         )
-        if flags.trigger and kind != "broker":
-            raise CommandError("--trigger goes with broker/NAME", returncode=2)
+        if flags.trigger and kind not in ("broker", "channel"):
+            raise CommandError(
+                "--trigger goes with broker/NAME, and --subscriber with channel/NAME", returncode=2
+            )
         async with connect(flags.kubeconfig, context=flags.context) as client:
             namespace = flags.namespace or client.connection.namespace
             settings = Settings(os.environ, await asyncio.to_thread(find_project, flags.project, os.environ))

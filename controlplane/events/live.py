@@ -1,4 +1,4 @@
-"""The actions on a Broker's own events: `tail`, `send`, and `replay --history`."""
+"""The actions on an inlet's own events: `tail`, `send`, and `replay --history`."""
 
 import argparse
 import asyncio
@@ -19,6 +19,7 @@ from dashboard.eventing.tester import request_in
 from dashboard.model.values import Refusal
 from dataplane.cloudevents.event import MAX_BYTES, InvalidEvent
 from dataplane.ingress import attributes_for_matching, message_for
+from reconcilers.eventing.channels.admission import names_of
 from reconcilers.eventing.deadletters.letters import Selection, counted
 from reconcilers.eventing.deadletters.reader import record_first
 from reconcilers.eventing.entries import trigger_target
@@ -29,7 +30,7 @@ from reconcilers.eventing.queues.admin import PubSubAdmin
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
 from reconcilers.eventing.queues.specs import queue_id
 from reconcilers.eventing.targets.model import Queue, Target
-from reconcilers.eventing.types import Broker, Trigger, broker_of
+from reconcilers.eventing.types import Broker, Channel, Inlet, Trigger, broker_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.objects import Key
 from reconcilers.runtime.process.clock import sleep
@@ -55,9 +56,16 @@ class Live:
 
     async def run(self, kind: str, key: Key, selection: Selection) -> None:
         action = self._flags.action
-        kinds = {"tail": ("broker", "trigger"), "send": ("broker",)}.get(action, ("trigger",))
+        kinds = {"tail": ("broker", "trigger", "channel"), "send": ("broker", "channel")}.get(
+            action, ("trigger",)
+        )
         if kind not in kinds:
             raise CommandError(f"write {' or '.join(f'{each}/NAME' for each in kinds)}", returncode=2)
+        if kind == "channel":
+            channel = await self._client.get(Channel, key)
+            if channel is None or not channel.status.is_true("SubscriptionReady") or channel.deleting:
+                raise CommandError(f"there is no Channel {key} that has a queue; see `pilothouse why`")
+            return await (self._send(channel) if action == "send" else self._tail(channel, None, selection))
         trigger = await self._client.get(Trigger, key) if kind == "trigger" else None
         broker = await self._client.get(Broker, broker_of(trigger) if trigger else key)
         if broker is None or not broker.ours or (kind == "trigger" and trigger is None):
@@ -68,26 +76,25 @@ class Live:
             if not each.status.is_true("SubscriptionReady") or each.deleting:
                 raise CommandError(f"{each.KIND.name} {each.key} has no queue; see `pilothouse why`")
         if action == "send":
-            await self._send(broker)
-        elif action == "tail" or trigger is None:
-            await self._tail(broker, trigger, selection)
-        else:
-            await self._replay(
-                Replay(self._admin, queue_id(broker), self._target(trigger, broker)), trigger, selection
-            )
+            return await self._send(broker)
+        if action == "tail" or trigger is None:
+            return await self._tail(broker, self._target(trigger, broker) if trigger else None, selection)
+        return await self._replay(
+            Replay(self._admin, queue_id(broker), self._target(trigger, broker)), trigger, selection
+        )
 
-    async def _tail(self, broker: Broker, trigger: Trigger | None, selection: Selection) -> None:
+    async def _tail(self, inlet: Inlet, target: Target | None, selection: Selection) -> None:
         sieve, stop, left = (
-            Sieve(self._target(trigger, broker) if trigger else None),
+            Sieve(target),
             stop_on_signals(),
             self._flags.limit or -1,
         )
         wanted = {
             f"ce-{name}": value for name in ("id", "type", "source") if (value := getattr(selection, name))
         }
-        async with aclosing(QueueBrowser(self._admin, queue_id(broker), Limits()).follow()) as batches:
+        async with aclosing(QueueBrowser(self._admin, queue_id(inlet), Limits()).follow()) as batches:
             await anext(batches)
-            print(f"Watching Broker {broker.key}. Ctrl-C ends it.", file=sys.stderr, flush=True)
+            print(f"Watching {inlet.KIND.name} {inlet.key}. Ctrl-C ends it.", file=sys.stderr, flush=True)
             async for batch in batches:
                 for each in batch:
                     if left and wanted.items() <= dict(each.attributes).items() and await sieve.passes(each):
@@ -101,7 +108,7 @@ class Live:
                 if stop.is_set() or not left:
                     return
 
-    async def _send(self, broker: Broker) -> None:
+    async def _send(self, inlet: Inlet) -> None:
         try:
             headers, body = await asyncio.to_thread(self._request)
             message, attributes = (
@@ -109,28 +116,31 @@ class Live:
                 attributes_for_matching(headers, body, self._settings),
             )
         except (InvalidEvent, Refusal) as error:
-            raise CommandError(f"the Broker would refuse it: {error}", returncode=2) from None
+            raise CommandError(f"the {inlet.KIND.name} would refuse it: {error}", returncode=2) from None
         except UnicodeDecodeError:
             raise CommandError(
                 "the event is not in UTF-8; save it so, or send bytes by --data @FILE", returncode=2
             ) from None
         except OSError as error:
             raise CommandError(f"cannot read {error.filename}: {error.strerror}", returncode=2) from None
-        triggers, _ = await self._client.list(Trigger, broker.metadata.namespace)
-        valid = (each for each in triggers if broker_of(each) == broker.key and not each.faults)
-        matching = [
-            each.metadata.name for each in valid if explain(self._target(each, broker), attributes) is None
-        ]
+        matching = await self._matching(inlet, attributes)
         what = f"{await user_name(self._client)} sent an event of the type {attributes['type'][:200]}"
         await record_first(
-            partial(leave_event, self._client, broker, component=COMPONENT), "EventSent", what, "sent"
+            partial(leave_event, self._client, inlet, component=COMPONENT), "EventSent", what, "sent"
         )
-        inlet = queue_id(broker)
-        await QueueBrowser(self._admin, inlet, Limits()).publish(inlet, [(message.data, message.attributes)])
-        text = (
-            f"Sent {printing.printable(attributes['id'])}. It matches {', '.join(matching) or 'no Trigger'}."
-        )
+        queue, nobody = queue_id(inlet), "no Trigger" if isinstance(inlet, Broker) else "no subscriber"
+        await QueueBrowser(self._admin, queue, Limits()).publish(queue, [(message.data, message.attributes)])
+        text = f"Sent {printing.printable(attributes['id'])}. It matches {', '.join(matching) or nobody}."
         self._say({"id": attributes["id"], "triggers": matching}, text)
+
+    async def _matching(self, inlet: Inlet, attributes: dict[str, str]) -> list[str]:
+        if isinstance(inlet, Channel):
+            return list(names_of(inlet).values())
+        triggers, _ = await self._client.list(Trigger, inlet.metadata.namespace)
+        valid = (each for each in triggers if broker_of(each) == inlet.key and not each.faults)
+        return [
+            each.metadata.name for each in valid if explain(self._target(each, inlet), attributes) is None
+        ]
 
     def _request(self) -> tuple[list[tuple[str, str]], bytes]:
         """The headers and the body, as a sender would give them to the Broker."""

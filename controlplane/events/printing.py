@@ -21,7 +21,11 @@ def lines(action: str, subject: Subject, outcome: Listing | Result) -> Iterator[
         has = "has no such" if outcome.complete else "showed no such"
         yield f"{subject.name[:1].upper()}{subject.name[1:]} {has} {subject.noun}s."
     else:
-        for block in [_letter_table(outcome, subject)] if action == "list" else map(whole, outcome.letters):
+        for block in (
+            [_letter_table(outcome, subject)]
+            if action == "list"
+            else (whole(each, subject.owner_kind) for each in outcome.letters)
+        ):
             yield from (*block, "")
         shown = f"The newest {len(outcome.letters):,} of " if len(outcome.letters) < outcome.total else ""
         yield f"{shown}{counted(outcome.total, subject.noun)}{'' if outcome.complete else ' or more'}."
@@ -54,7 +58,7 @@ def kept_table(queues: Sequence[KeptQueue]) -> Iterator[str]:
 def _letter_table(listing: Listing, subject: Subject) -> Iterator[str]:
     dead = holds_dead_letters(subject.queue)
     rows = [
-        ("GIVEN UP" if dead else "QUEUED", "TRIGGER", "ID", "TYPE", "ATTEMPTS", "ERROR"),
+        ("GIVEN UP" if dead else "QUEUED", subject.owner_kind.upper(), "ID", "TYPE", "ATTEMPTS", "ERROR"),
         *(
             (each.time, each.trigger or "<none>", each.id, each.type, str(each.attempts), each.error)
             for each in listing.letters
@@ -71,15 +75,15 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
-def whole(letter: DeadLetter) -> Iterator[str]:
+def whole(letter: DeadLetter, owner_kind: str = "Trigger") -> Iterator[str]:
     facts = {
         "Key": letter.key,
-        "Trigger": letter.trigger or "<none>",
+        owner_kind: letter.trigger or "<none>",
         "Given up": letter.time,
         "Attempts": str(letter.attempts),
         "Error": letter.error,
     }
-    yield from (f"{name + ':':<10}{printable(value)}" for name, value in facts.items())
+    yield from (f"{name + ':':<9} {printable(value)}" for name, value in facts.items())
     if content := letter.content:
         yield from _block("Answer", content.answer)
         yield "Attributes:"

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from reconcilers.eventing.channels.admission import names_of
 from reconcilers.eventing.deadletters.letters import letter_owner
 from reconcilers.eventing.feature import SOURCES
 from reconcilers.eventing.queues import specs
@@ -14,7 +15,7 @@ from reconcilers.eventing.queues.admin import PubSubAdmin, is_ours
 from reconcilers.eventing.queues.index import QueueIndex, described
 from reconcilers.eventing.queues.sweeper import tell_namespace
 from reconcilers.eventing.reports.backlogs import KeptQueue, kept_among
-from reconcilers.eventing.types import Broker, Trigger, broker_of
+from reconcilers.eventing.types import SUBSCRIBER, Broker, Channel, Trigger, broker_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Namespace
 from reconcilers.kube.errors import ApiError, ConfigurationError, Forbidden
@@ -25,7 +26,7 @@ from reconcilers.runtime.sdk.events import leave_event
 from reconcilers.runtime.sdk.gates import FlagError
 
 COMPONENT = "pilothouse-events"
-_TYPES: tuple[type[Object], ...] = (Trigger, Broker, *(source.kind for source in SOURCES))
+_TYPES: tuple[type[Object], ...] = (Trigger, Broker, Channel, *(source.kind for source in SOURCES))
 _KINDS = {each.KIND.name.lower(): each for each in _TYPES}
 
 
@@ -42,6 +43,10 @@ class Subject:
     obj: Object | None = None
 
     @property
+    def owner_kind(self) -> str:
+        return SUBSCRIBER if isinstance(self.obj, Channel) else Trigger.KIND.name
+
+    @property
     def noun(self) -> str:
         return "dead letter" if specs.holds_dead_letters(self.queue) else "event"
 
@@ -53,7 +58,7 @@ def parse_reference(text: str) -> tuple[str, str]:
     if kind not in (*_KINDS, "queue") or not name or "/" in name:
         raise FlagError(
             f"{text!r}: write trigger/NAME, broker/NAME for the letters of all its Triggers, "
-            "a source such as pingsource/NAME, or queue/ID for a kept queue"
+            "channel/NAME, a source such as pingsource/NAME, or queue/ID for a kept queue"
         )
     return kind, name
 
@@ -61,12 +66,14 @@ def parse_reference(text: str) -> tuple[str, str]:
 async def find_subject(
     client: Client, admin: PubSubAdmin, kind: str, key: Key, trigger: str | None
 ) -> Subject:
-    """`trigger` narrows a Broker's letters to those of one Trigger, which may be deleted."""
+    """`trigger` narrows an inlet's letters to those of one Trigger or subscriber, which may be deleted."""
     if kind == "queue":
         return await _kept_queue(client, admin, key.name)
     obj = await client.get(_KINDS[kind], key)
     if kind in ("trigger", "broker"):
         return await _of_broker(client, kind, key, obj, trigger)
+    if kind == "channel":
+        return await _of_channel(client, admin, key, obj, trigger)
     return await _of_source(client, admin, _KINDS[kind], key, obj)
 
 
@@ -119,6 +126,31 @@ async def _of_broker(client: Client, kind: str, key: Key, obj: Object | None, on
         specs.dead_letter_queue_id(broker),
         key.name if kind == "trigger" else only,
         {letter_owner(each): specs.queue_id(each) for each in ready},
+        partial(leave_event, client, obj, component=COMPONENT),
+        obj,
+    )
+
+
+async def _of_channel(
+    client: Client, admin: PubSubAdmin, key: Key, obj: Object | None, only: str | None
+) -> Subject:
+    """As a source's, its queues are found by their labels."""
+    if not isinstance(obj, Channel):
+        raise ConfigurationError(f"there is no Channel {key}; see `pilothouse events kept`")
+    index, names = await _index(admin), names_of(obj)
+
+    def in_use(spec: specs.QueueSpec) -> str:
+        return next((each.id for each in index.held_by(spec) if not each.until), "")
+
+    # A letter from before its subscriber had a name goes by the uid.
+    queues = {"": specs.inlet_queue(obj)} | {
+        owner: specs.subscriber_queue(obj, uid, name) for uid, name in names.items() for owner in (uid, name)
+    }
+    return Subject(
+        f"Channel {key}",
+        in_use(specs.dead_letter_queue(obj)) or specs.dead_letter_queue(obj).own_id,
+        only,
+        {owner: id for owner, spec in queues.items() if (id := in_use(spec))},
         partial(leave_event, client, obj, component=COMPONENT),
         obj,
     )

@@ -4,12 +4,13 @@ from controlplane.install.installation import Document, Installation, kept, labe
 from controlplane.install.objects.crds import crds
 from controlplane.install.objects.monitoring import monitoring
 from controlplane.install.objects.network import health_check_policies, network_policies, services
-from controlplane.install.objects.rbac import identities, tenant_roles
+from controlplane.install.objects.rbac import duck_roles, identities, tenant_roles
 from controlplane.install.objects.workloads import workloads
 
 
 def manifests(install: Installation) -> list[Document]:
     levels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn", "audit")}
+    definitions = crds(install.selection.registry, install.selection.enabled)
     documents = [
         kept(
             {
@@ -18,9 +19,10 @@ def manifests(install: Installation) -> list[Document]:
                 "metadata": {"name": install.namespace, "labels": levels},
             }
         ),
-        *map(kept, crds(install.selection.registry, install.selection.enabled)),
+        *map(kept, definitions),
         *identities(install),
         *tenant_roles(install),
+        *duck_roles(definitions),
         *network_policies(install),
         *services(install),
         *health_check_policies(install),

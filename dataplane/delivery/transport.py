@@ -1,8 +1,9 @@
-"""Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It publishes replies too."""
+"""Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It passes replies on too."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -27,8 +28,8 @@ from reconcilers.eventing.reports.senders import EVENT_NOT_ALLOWED
 _TOPIC_SCHEME = "pubsub://"
 _PUBLISHED = DeliveryResult(202)
 
-# Takes the sender's namespace, the inlet's key and the event. Raises Denied.
-Admit = Callable[[str, str, Event], Awaitable[None]]
+# Takes the sender's namespace, the inlet's key, the event and the target's `account`. Raises Denied.
+Admit = Callable[[str, str, Event, str], Awaitable[None]]
 
 
 class LoopBudget:
@@ -76,11 +77,10 @@ class Transport:
     def send(
         self, route: Route, encoded: EncodedEvent, attempt: int, group: Hashable
     ) -> Awaitable[DeliveryResult]:
+        on_reply = partial(self._take_reply, group) if route.reply else None
         if self._tracer:
-            return self._send_in_span(self._tracer, route, encoded, attempt, group)
-        return self._send(
-            route, route.destination, encoded, group, self._publish_reply if route.inlet else None
-        )
+            return self._send_in_span(self._tracer, route, encoded, attempt, group, on_reply)
+        return self._send(route, route.destination, encoded, group, on_reply)
 
     def send_letter(self, route: Route, letter: EncodedEvent, group: Hashable) -> Awaitable[DeliveryResult]:
         if topic := topic_in(route.dead_letter_sink.url):
@@ -123,9 +123,14 @@ class Transport:
         await asyncio.gather(*(self._queues.publish(*each, inlet.namespace) for each in writes.items()))
 
     async def _send_in_span(
-        self, tracer: Tracer, route: Route, encoded: EncodedEvent, attempt: int, group: Hashable
+        self,
+        tracer: Tracer,
+        route: Route,
+        encoded: EncodedEvent,
+        attempt: int,
+        group: Hashable,
+        on_reply: OnReply | None,
     ) -> DeliveryResult:
-        on_reply = self._publish_reply if route.inlet else None
         with tracer.span("attempt", encoded.event, attempt=attempt, **route.subject.labels) as span:
             result = await self._send(route, route.destination, encoded.of(span.event), group, on_reply)
             span.end_with(result.status, result.error)
@@ -140,36 +145,57 @@ class Transport:
         on_reply: OnReply | None,
     ) -> Awaitable[DeliveryResult]:
         if inlet := self._routes.by_address.get(to.url.rstrip("/")):
-            return self._pass_on(route, inlet, encoded.event)
+            return self._pass_on(route, inlet, encoded.event, encoded.event)
         return self.http.post(route, to, encoded, group, on_reply)
 
-    async def _pass_on(self, route: Route, inlet: Inlet, event: Event) -> DeliveryResult:
+    async def _pass_on(self, route: Route, inlet: Inlet, event: Event, cause: Event) -> DeliveryResult:
         """A sender that may not send waits for its grant. An event that a policy filters out would wait in vain."""
         try:
-            await self._admit(route.namespace, inlet.entry.key, event)
+            await self._admit(route.namespace, inlet.entry.key, event, route.target.account)
         except Denied as denial:
             if denial.reason == EVENT_NOT_ALLOWED:
                 return DeliveryResult(denial.status, f"HTTP {denial.status}", str(denial).encode())
             raise Postponed(Reason.SENDER_NOT_ALLOWED, str(denial)) from None
-        return await self._to_inlet(route, inlet, event, event)
+        return await self._to_inlet(route, inlet, event, cause)
 
-    async def _publish_reply(self, route: Route, reply: Event, cause: Event, status: int) -> DeliveryResult:
-        assert route.inlet
+    async def _take_reply(
+        self, group: Hashable, route: Route, reply: Event, cause: Event, status: int
+    ) -> DeliveryResult:
         if PARTITION_KEY in cause.attributes and PARTITION_KEY not in reply.attributes:
             reply = reply.with_attribute_of(cause, PARTITION_KEY)
         if self._tracer is None:
-            published = await self._to_inlet(route, route.inlet, reply, cause)
+            result = await self._send_reply(route, reply, cause, group)
         else:
             traced = replace(reply, trace=reply.trace or cause.trace)
             with self._tracer.span("reply", traced, **route.subject.labels) as span:
-                published = await self._to_inlet(route, route.inlet, span.event, cause)
-                span.end_with(0, published.error)
-        if published.error:
-            return DeliveryResult(
-                error=f"its reply was not published: {published.error}", loops=published.loops
-            )
+                result = await self._send_reply(route, span.event, cause, group)
+                span.end_with(0, result.error)
+        if result.error:
+            return result
         route.stats.replies += 1
         return DeliveryResult(status)
+
+    async def _send_reply(self, route: Route, reply: Event, cause: Event, group: Hashable) -> DeliveryResult:
+        if (to := route.reply) is None:
+            return _PUBLISHED
+        if isinstance(to, Inlet):
+            result = await self._to_inlet(route, to, reply, cause)
+            return (
+                DeliveryResult(error=f"its reply was not published: {result.error}", loops=result.loops)
+                if result.error
+                else result
+            )
+        try:
+            if inlet := self._routes.by_address.get(to.url.rstrip("/")):
+                result = await self._pass_on(route, inlet, reply, cause)
+            else:
+                result = await self.http.post(route, to, EncodedEvent(reply.following(cause)), group, None)
+        except Postponed as postponed:
+            # The subscriber has done its work, so this attempt counts, and the next one waits its turn.
+            result = DeliveryResult(error=str(postponed))
+        return (
+            replace(result, error=f"its reply was not delivered: {result.error}") if result.error else result
+        )
 
     async def _to_inlet(self, route: Route, inlet: Inlet, event: Event, cause: Event) -> DeliveryResult:
         # A source's new event has no origin, and starts a chain of its own.

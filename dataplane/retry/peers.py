@@ -9,6 +9,7 @@ from dataplane.delivery.throttle import ReplicaIndex
 from dataplane.routing.routes import Route, Routes
 from reconcilers.eventing.reports.traffic import TargetTraffic, traffic_of
 from reconcilers.eventing.targets.model import source_key
+from reconcilers.eventing.types import inlet_key
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import Lease
 from reconcilers.kube.errors import ApiError
@@ -70,7 +71,7 @@ class Peers:
         self._writes = writes
 
     def _route_of(self, seen: TargetTraffic) -> Route | None:
-        if inlet := self._routes.inlets.get(f"{seen.namespace}/{seen.inlet}"):
+        if inlet := self._routes.inlets.get(inlet_key(seen.namespace, seen.inlet)):
             return inlet.routes.get(seen.name)
         source = self._routes.sources.get(source_key(seen.kind, seen.namespace, seen.name))
         return source.sink if source else None

@@ -18,11 +18,11 @@ from msgspec.structs import replace
 from dataplane.limits import tuning
 from reconcilers.eventing.policies.types import ACCOUNT_PREFIX, subject_of
 from reconcilers.eventing.reports.senders import INVALID_TOKEN, NO_IDENTITY
-from reconcilers.eventing.types import audience_of
+from reconcilers.eventing.types import audience_of, split_inlet_key
 from reconcilers.kube.client import REQUEST_SECONDS, Client
 from reconcilers.kube.errors import ApiError
 from reconcilers.kube.informer import Informer
-from reconcilers.kube.objects import Key, Kind, Object, ObjectMeta, Value
+from reconcilers.kube.objects import Kind, Object, ObjectMeta, Value
 from reconcilers.kube.reviews import review_token
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.process.http.server import Request
@@ -167,20 +167,20 @@ class Tokens:
         self._reviews: dict[bytes, asyncio.Task[None]] = {}
         self._reviewing = asyncio.Semaphore(numbers.reviews_at_once)
 
-    async def holder(self, token: str, broker: str, address: str) -> Sender:
+    async def holder(self, token: str, inlet: str, address: str) -> Sender:
         """Raises Denied."""
-        digest = hashlib.sha256(f"{broker} {token}".encode(errors="replace")).digest()
+        digest = hashlib.sha256(f"{inlet} {token}".encode(errors="replace")).digest()
         known = self._known.get(digest)
         if known is None or time.monotonic() > known.review_at:
             if digest not in self._invalid:
-                review = self._reviews.get(digest) or self._begin(digest, token, broker, address)
+                review = self._reviews.get(digest) or self._begin(digest, token, inlet, address)
                 await asyncio.wait([review], timeout=self._numbers.patience_seconds if known else None)
             known = self._known.get(digest)
         if known and time.time() < known.expires:
             return known.sender
         if known or digest in self._invalid:
             advice = (
-                f"send a ServiceAccount's token for the audience {_audience(broker)}, or from a pod, none"
+                f"send a ServiceAccount's token for the audience {audience_of(inlet)}, or from a pod, none"
             )
             raise Denied(401, f"the token is not valid, or has expired: {advice}", INVALID_TOKEN)
         raise Denied(503, "the token is new, and the API server cannot check it right now")
@@ -189,7 +189,7 @@ class Tokens:
         for review in self._reviews.values():
             review.cancel()
 
-    def _begin(self, digest: bytes, token: str, broker: str, address: str) -> asyncio.Task[None]:
+    def _begin(self, digest: bytes, token: str, inlet: str, address: str) -> asyncio.Task[None]:
         if known := self._known.get(digest):
             # Other requests go on meanwhile, and so do all if the API server does not answer.
             known.review_at = time.monotonic() + self._numbers.retry_seconds
@@ -197,13 +197,13 @@ class Tokens:
             raise Denied(429, f"too many unknown tokens come from {address}")
         else:
             self._tries[address] = tries + 1
-        review = self._reviews[digest] = asyncio.create_task(self._review(digest, token, broker, address))
+        review = self._reviews[digest] = asyncio.create_task(self._review(digest, token, inlet, address))
         review.add_done_callback(partial(self._reviews.pop, digest))
         return review
 
-    async def _review(self, digest: bytes, token: str, broker: str, address: str) -> None:
-        claims, audience = _unverified_claims(token), _audience(broker)
-        # A token that is not for this Broker must be one that the API server takes for itself.
+    async def _review(self, digest: bytes, token: str, inlet: str, address: str) -> None:
+        claims, audience = _unverified_claims(token), audience_of(inlet)
+        # A token that is not for this inlet must be one that the API server takes for itself.
         audiences = (
             [audience] if audience in ([claims.aud] if isinstance(claims.aud, str) else claims.aud) else []
         )
@@ -226,10 +226,6 @@ class Tokens:
             self._known[digest] = _Known(Sender(name, namespace), claims.exp, review_at)
 
 
-def _audience(broker: str) -> str:
-    return audience_of(Key(*broker.split("/")))
-
-
 def _unverified_claims(token: str) -> _Claims:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=_Claims)
@@ -245,16 +241,16 @@ class Authenticator:
         self.pods = None if require_token else Pods(client, numbers)
         self._allow_loopback = allow_loopback
 
-    async def identify(self, request: Request, broker: str, *, patient: bool) -> Sender:
+    async def identify(self, request: Request, inlet: str, *, patient: bool) -> Sender:
         """Raises Denied. Unless `patient`, it does not wait for a new pod. No header but the token proves anything."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         address, pods = request.peer, self.pods
         if scheme.lower() == "bearer":
-            return await self.tokens.holder(token.strip(), broker, address)
+            return await self.tokens.holder(token.strip(), inlet, address)
         if pods and (sender := pods.owner(address)):
             return sender
         if pods and self._allow_loopback and (address.startswith("127.") or address == "::1"):
-            return Sender("", broker.partition("/")[0])
+            return Sender("", split_inlet_key(inlet)[1])
         if pods and patient and (sender := await pods.await_owner(address)):
             return sender
         if pods and (pods.watch.error or not pods.watch.synced):
@@ -263,6 +259,6 @@ class Authenticator:
             )
         unknown = f"no running pod has the address {address}" if pods else "a token is required"
         advice = (
-            f"send a ServiceAccount's token for the audience {_audience(broker)} as Authorization: Bearer"
+            f"send a ServiceAccount's token for the audience {audience_of(inlet)} as Authorization: Bearer"
         )
         raise Denied(401, f"{unknown}: {advice}", NO_IDENTITY)

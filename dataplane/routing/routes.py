@@ -8,7 +8,8 @@ from dataplane.cloudevents.messages import served_mark
 from dataplane.routing.index import Clause, Index
 from dataplane.telemetry.stats import Stats, Subject, TargetStats
 from reconcilers.eventing.filters.matching import Matcher
-from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target, TargetsConfig
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, SourceEntry, Target, TargetsConfig
+from reconcilers.eventing.types import SUBSCRIBER, subscriber_id
 
 
 class Destination(NamedTuple):
@@ -26,7 +27,6 @@ class Route:
         self.parent = parent
         self.subject = subject
         self.namespace = subject.namespace
-        # Its replies go there. A source's sink is asked for none.
         self.inlet = parent if isinstance(parent, Inlet) else None
         self.target = target
         self.gone = self.had_queue = False
@@ -44,6 +44,13 @@ class Route:
             self.matcher, self.clauses, self.costly = None, None, False
         self.target = target
         self.destination = Destination(target.address, target.ca_certs, target.audience, target.networks)
+        # A Trigger's replies go to its own Broker. A source's sink is asked for none.
+        self.reply: Inlet | Destination | None = self.inlet
+        if target.inlet_type == CHANNEL:
+            to = Destination(
+                target.reply_address, target.reply_ca_certs, target.reply_audience, target.reply_networks
+            )
+            self.reply = to if to.url else None
         self.generation = self.inlet.generation if self.inlet else 0
         self.had_queue |= target.retry_queue.ready
         # Whether attempts may be made now.
@@ -74,7 +81,8 @@ class Route:
     @property
     def letter_name(self) -> str:
         """What its dead letters call it."""
-        return self.subject.name if self.inlet else f"{self.subject.kind}/{self.subject.name}"
+        name = self.target.display_name or self.subject.name
+        return name if self.inlet else f"{self.subject.kind}/{name}"
 
     @cached_property
     def stats(self) -> TargetStats:
@@ -82,11 +90,11 @@ class Route:
 
 
 class Inlet:
-    """One Broker, for as long as its uid lives."""
+    """One Broker or Channel, for as long as its uid lives."""
 
     def __init__(self, entry: BrokerEntry, stats: Stats) -> None:
         self.namespace = entry.namespace
-        self.subject = Subject("Broker", entry.namespace, entry.name, entry.id)
+        self.subject = Subject(entry.kind, entry.namespace, entry.name, entry.id)
         self.stats = stats.add_inlet(self.subject)
         self.gone = False
         # Rises with each change to the inlet or its targets.
@@ -109,7 +117,13 @@ class Inlet:
             route.close()
 
     def _new_route(self, target: Target) -> Route:
-        subject = Subject("Trigger", self.namespace, target.name, target.id, self.entry.name)
+        entry = self.entry
+        kind, uid = (
+            (SUBSCRIBER, subscriber_id(entry.id, target.id))
+            if entry.type == CHANNEL
+            else ("Trigger", target.id)
+        )
+        subject = Subject(kind, self.namespace, target.name, uid, entry.inlet_name)
         return Route(target, self, subject, self._all_stats)
 
 

@@ -1,4 +1,4 @@
-"""Which senders each Broker has refused: the latest few by name, and all of them in a metric."""
+"""Which senders each inlet has refused: the latest few by name, and all of them in a metric."""
 
 import time
 from collections import Counter
@@ -8,15 +8,21 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from reconcilers.eventing.reports.senders import RefusedSender
+from reconcilers.eventing.types import inlet_name, split_inlet_key
 from reconcilers.runtime.process import clock
 
 _IN_A_REPORT = 20
 
 
+def _names(key: str) -> tuple[str, str]:
+    kind, namespace, name = split_inlet_key(key)
+    return namespace, inlet_name(kind, name)
+
+
 class Refusals(Collector):
     def __init__(self, senders_of_a_broker: int) -> None:
         self._size = senders_of_a_broker
-        # By Broker, and then by subject, a stranger's address, reason and `enforced`: the count, time and address.
+        # By inlet, and then by subject, a stranger's address, reason and `enforced`: the count, time and address.
         self._senders: dict[str, dict[tuple[str, str, str, bool], tuple[int, float, str]]] = {}
         self._totals: dict[str, Counter[tuple[str, bool]]] = {}
 
@@ -41,7 +47,7 @@ class Refusals(Collector):
         return [
             each
             for broker in self._senders
-            if namespace in ("", broker.partition("/")[0])
+            if namespace in ("", _names(broker)[0])
             for each in self._of(broker)
         ]
 
@@ -60,11 +66,11 @@ class Refusals(Collector):
         )
         for broker, totals in self._totals.items():
             for (reason, enforced), count in totals.items():
-                family.add_metric((*broker.split("/"), reason, str(enforced).lower()), count)
+                family.add_metric((*_names(broker), reason, str(enforced).lower()), count)
         yield family
 
     def _of(self, broker: str) -> Iterator[RefusedSender]:
-        namespace, _, name = broker.partition("/")
+        namespace, name = _names(broker)
         for (subject, _, reason, enforced), (count, when, address) in self._senders[broker].items():
             last = clock.timestamp(when)
             yield RefusedSender(namespace, name, subject, address, reason, enforced, count, last)

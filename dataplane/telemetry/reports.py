@@ -81,7 +81,7 @@ class Reporter:
             return
         self._sampled = now
         for inlet in self._stats.inlets.values():
-            inlet.rate.sample(inlet.accepted, seconds, smoothing)
+            inlet.rate.sample(inlet.accepted + inlet.replies, seconds, smoothing)
         for target in self._stats.targets.values():
             target.rate.sample(target.delivered, seconds, smoothing)
             target.failure_rate.sample(target.failed, seconds, smoothing)

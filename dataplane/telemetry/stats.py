@@ -9,6 +9,7 @@ from msgspec import field
 
 from reconcilers.eventing.reports.observations import Fault, Observation
 from reconcilers.eventing.reports.traffic import InletCounts, StuckKey, TargetCounts
+from reconcilers.eventing.types import INLET_KINDS, inlet_name
 from reconcilers.runtime.process import clock
 
 LATENCY_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
@@ -21,15 +22,15 @@ class Subject(NamedTuple):
     namespace: str
     name: str
     uid: str
-    # For a target of an inlet: that inlet's name.
+    # For a target of an inlet: that inlet's `inlet_name`.
     inlet: str = ""
 
     @property
     def labels(self) -> dict[str, str]:
         if self.inlet:
             return {"namespace": self.namespace, "broker": self.inlet, "trigger": self.name}
-        if self.kind == "Broker":
-            return {"namespace": self.namespace, "broker": self.name}
+        if self.kind in INLET_KINDS:
+            return {"namespace": self.namespace, "broker": inlet_name(self.kind, self.name)}
         return {"namespace": self.namespace, "kind": self.kind, "name": self.name}
 
 

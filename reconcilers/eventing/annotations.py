@@ -1,4 +1,4 @@
-"""Pure: the `pilothouse.dev/` annotations of Brokers, Triggers and sources, their meanings and valid values."""
+"""Pure: the `pilothouse.dev/` annotations of inlets, Triggers and sources, their meanings and valid values."""
 
 import re
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ HISTORY = "pilothouse.dev/history"
 ON_BROKERS = (DEAD_LETTERS, DELETION_POLICY, HISTORY)
 _ON_TARGETS = (DEAD_LETTERS, DELETION_POLICY, DELIVERY, MAX_PER_SECOND, MAX_IN_FLIGHT_ANNOTATION)
 ON_TRIGGERS = (*_ON_TARGETS, DELIVERY_ORDER, KAFKA_ORDER, GIVE_UP)
+# Those of a target hold for each of its subscribers.
+ON_CHANNELS = _ON_TARGETS
 ON_SOURCES = (*_ON_TARGETS, DELIVERY_SPEC)
 # Those of other Broker classes, such as kafka.eventing.knative.dev/.
 _OTHER_CLASS = re.compile(r"[a-z0-9-]+\.eventing\.knative\.dev/.+")

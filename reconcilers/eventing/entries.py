@@ -1,4 +1,4 @@
-"""Pure: a Broker, a Trigger or a source's sink as its entry in the targets-config."""
+"""Pure: an inlet or a target as its entry in the targets-config."""
 
 from datetime import datetime
 
@@ -16,28 +16,29 @@ from reconcilers.eventing.annotations import (
 from reconcilers.eventing.queues.index import StoredQueue
 from reconcilers.eventing.queues.specs import inlet_queue, name_in
 from reconcilers.eventing.settings import broker_address
-from reconcilers.eventing.targets.model import BrokerEntry, Delivery, Queue, Target
-from reconcilers.eventing.types import Broker, Endpoint, Trigger
+from reconcilers.eventing.targets.model import BROKER, CHANNEL, BrokerEntry, Delivery, Queue, Target
+from reconcilers.eventing.types import Broker, Endpoint, Inlet, Trigger, key_of
 
 
-def entry_for(broker: Broker, settings: Settings, queue: Queue, dead_letters: Queue) -> BrokerEntry:
-    created = datetime.fromisoformat(broker.metadata.creation_timestamp)
+def entry_for(inlet: Inlet, settings: Settings, queue: Queue, dead_letters: Queue) -> BrokerEntry:
+    created = datetime.fromisoformat(inlet.metadata.creation_timestamp)
     return BrokerEntry(
-        id=broker.metadata.uid,
-        name=broker.metadata.name,
-        namespace=broker.metadata.namespace,
-        address=broker_address(settings, broker.key),
+        id=inlet.metadata.uid,
+        name=inlet.metadata.name,
+        namespace=inlet.metadata.namespace,
+        type=BROKER if isinstance(inlet, Broker) else CHANNEL,
+        address=broker_address(settings, key_of(inlet)),
         decouple_queue=queue,
         ready=queue.ready,
         dead_letter_queue=dead_letters,
-        inherited_at=int(created.timestamp()) if queue.topic != inlet_queue(broker).own_id else 0,
+        inherited_at=int(created.timestamp()) if queue.topic != inlet_queue(inlet).own_id else 0,
     )
 
 
 def target_for(
     obj: Object, queue: Queue, address: Endpoint | None, delivery: Delivery, *, keep_dead_letters: bool
 ) -> Target:
-    """What Triggers and sources have in common. Without an `address` it is not ready, and its events wait."""
+    """What all targets have in common. Without an `address` it is not ready, and its events wait."""
     return Target(
         id=obj.metadata.uid,
         name=obj.metadata.name,

@@ -18,6 +18,7 @@ from reconcilers.api import (
 )
 from reconcilers.eventing import data_plane_settings
 from reconcilers.eventing.broker import BROKER
+from reconcilers.eventing.channels.controller import CHANNEL
 from reconcilers.eventing.data_plane_settings import BUFFER, DRAIN_SECONDS
 from reconcilers.eventing.migration_check import check_knative_gcp, check_sink_topics, check_what_a_move_stops
 from reconcilers.eventing.policies.controller import EVENT_POLICY
@@ -29,7 +30,7 @@ from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
 from reconcilers.eventing.sources.gcp.pubsub import CLOUD_PUBSUB_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
-from reconcilers.eventing.types import NODE, SENDER_ACCOUNT, SERVICE_ACCOUNT, SERVICE_CIDR, Broker
+from reconcilers.eventing.types import NODE, SENDER_ACCOUNT, SERVICE_ACCOUNT, SERVICE_CIDR, Broker, Channel
 
 SOURCES: tuple[Descriptor[Any], ...] = (PING_SOURCE, CLOUD_PUBSUB_SOURCE)
 _TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False)
@@ -45,14 +46,14 @@ DATA_PLANE = Workload(
     memory_limit_mib=lambda settings: max(1024, 4 * (settings[BUFFER] >> 20)),
     drain_seconds=lambda settings: settings[DRAIN_SECONDS],
     needs_project=True,
-    outage="Brokers accept no events and deliver none. Queued events are safe.",
+    outage="Brokers and Channels accept no events and deliver none. Queued events are safe.",
     settings=data_plane_settings.SETTINGS,
     grants=(
         Grant(ConfigMap.KIND, ("get", "list", "watch"), own_namespace=True),
         Grant(Lease.KIND, ("create", "delete", "get", "list", "patch"), own_namespace=True),
         # For who a sender is, and whether it may send.
         Grant(_TOKEN_REVIEW, ("create",)),
-        *(Grant(kind, ("list", "watch")) for kind in (_POD, EventPolicy.KIND, Broker.KIND)),
+        *(Grant(kind, ("list", "watch")) for kind in (_POD, EventPolicy.KIND, Broker.KIND, Channel.KIND)),
         # For where a delivery may go, and the token that it carries.
         *(Grant(kind, ("list", "watch")) for kind in (NODE, SERVICE_CIDR)),
         Grant(SERVICE_ACCOUNT, ("create",), names=(SENDER_ACCOUNT,), subresource="token"),
@@ -66,7 +67,14 @@ DATA_PLANE = Workload(
 
 EVENTING = Feature(
     name="eventing",
-    descriptors=(BROKER, TRIGGER, EVENT_POLICY, *SOURCES, orphan_controller([each.kind for each in SOURCES])),
+    descriptors=(
+        BROKER,
+        TRIGGER,
+        CHANNEL,
+        EVENT_POLICY,
+        *SOURCES,
+        orphan_controller([each.kind for each in SOURCES]),
+    ),
     workloads=(DATA_PLANE,),
     checks=(
         Check("rivals", check_knative_gcp),

@@ -45,16 +45,11 @@ class CloudBuildSource(Object, frozen=True):
     KIND: ClassVar[Kind] = Kind(_EVENTS, "v1", "CloudBuildSource", "cloudbuildsources")
 
 
-class Channel(Object, frozen=True):
-    KIND: ClassVar[Kind] = Kind("messaging.cloud.google.com", "v1beta1", "Channel", "channels")
-
-
 _REPLACEMENTS: dict[type[Object], str] = {
     CloudStorageSource: "a notification of the bucket on a topic, and a CloudPubSubSource",
     CloudSchedulerSource: "a PingSource",
     CloudAuditLogsSource: "a log sink to a topic, and a CloudPubSubSource",
     CloudBuildSource: "a CloudPubSubSource on the topic cloud-builds",
-    Channel: "a Broker, with a Trigger for each subscriber",
     PullSubscription: "a CloudPubSubSource",
 }
 

@@ -40,11 +40,19 @@ from reconcilers.eventing.queues.specs import ORDER_READY, dead_letter_queue_id,
 from reconcilers.eventing.queues.sweeper import Sweeper
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
-from reconcilers.eventing.targets.model import BrokerEntry, Queue, Target, split_key
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, Queue, Target, split_key
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
 from reconcilers.eventing.targets.storage import Shard, Storage
 from reconcilers.eventing.targets.writer import TargetsWriter
-from reconcilers.eventing.types import DEAD_LETTERS_READY, TRIGGER_FINALIZER, Broker, Trigger, broker_of
+from reconcilers.eventing.types import (
+    DEAD_LETTERS_READY,
+    TRIGGER_FINALIZER,
+    Broker,
+    Inlet,
+    Trigger,
+    broker_of,
+    key_of,
+)
 
 ROUTING_READS = (Read(Broker), Read(Trigger), Read(ConfigMap, Watch.BY_NAME, own_namespace=True))
 ROUTING_WRITES = (Write(ConfigMap, ("create", "update", "delete"), own_namespace=True),)
@@ -68,8 +76,8 @@ async def stored(ctx: Context, pending: Pending) -> None:
         await ctx.park(pending)
 
 
-def controller_of(source_kind: str) -> str:
-    return f"{source_kind.lower()}-controller"
+def controller_of(kind: str) -> str:
+    return f"{kind.lower()}-controller"
 
 
 class Routing:
@@ -81,16 +89,13 @@ class Routing:
         self._brokers = brokers
         self._triggers = triggers
         self._provision = env.use(provisioner)
-        # The routes that outlive their Triggers.
+        # The routes that outlive their targets.
         self._lingering: dict[Key, _Lingering] = {}
 
-    def queue(self, owner: Broker | Trigger) -> Queue:
+    def header(self, inlet: Inlet) -> BrokerEntry | None:
         """As the config has it now."""
-        if isinstance(owner, Broker):
-            header = self._header(owner)
-            return header.decouple_queue if header else Queue()
-        target = self.target(owner)
-        return target.retry_queue if target else Queue()
+        header = self.writer.header(key_of(inlet))
+        return header if header and header.id == inlet.metadata.uid else None
 
     def target(self, trigger: Trigger) -> Target | None:
         target = self.writer.target(str(broker_of(trigger)), trigger.metadata.name)
@@ -111,7 +116,7 @@ class Routing:
 
     def put_broker(self, broker: Broker, queue: Queue, dead_letters: Queue, namespace_uid: str) -> Pending:
         if self._is_current(broker):
-            before = self._header(broker)
+            before = self.header(broker)
             entry = entry_for(broker, self._env.settings, queue, dead_letters)
             self.writer.put_header(entry)
             if before is None:
@@ -136,10 +141,27 @@ class Routing:
             self._end_lingering(trigger.key)
         return self.writer.pending(broker_key, target.name)
 
-    def remove_broker(self, broker: Broker) -> Pending:
-        if header := self._header(broker):
-            self._drop_broker(header.key)
-        return self.writer.pending(str(broker.key))
+    def put_subscriber(self, channel_key: str, target: Target) -> None:
+        """It takes the place of a route that lingers on the same queue."""
+        self.writer.put_target(channel_key, target)
+        for key, route in list(self._lingering.items()):
+            if key == Key(channel_key, target.name):
+                del self._lingering[key]
+            elif route[:2] == (channel_key, target.retry_queue.topic):
+                self._end_lingering(key)
+
+    def remove_subscriber(self, channel_key: str, name: str, *, retain: bool) -> None:
+        if target := self.writer.target(channel_key, name):
+            queues = (self.writer.target(channel_key, each) for each in self.writer.target_names(channel_key))
+            succeeded = (
+                sum(each is not None and each.retry_queue == target.retry_queue for each in queues) > 1
+            )
+            self._retire(channel_key, target, retain and not succeeded)
+
+    def remove_inlet(self, inlet: Inlet) -> Pending:
+        if header := self.header(inlet):
+            self.drop_inlet(header.key)
+        return self.writer.pending(key_of(inlet))
 
     def remove_trigger(self, trigger: Trigger, *, retain: bool) -> Pending:
         broker_key, name = str(broker_of(trigger)), trigger.metadata.name
@@ -176,6 +198,10 @@ class Routing:
             kind, namespace, _ = split_key(source)
             if namespace in (limited_to or (namespace,)) and not self._env.is_enabled(controller_of(kind)):
                 self.writer.remove_source(source)
+        for channel in self.writer.channel_keys():
+            kind, namespace, _ = split_key(channel)
+            if namespace in (limited_to or (namespace,)) and not self._env.is_enabled(controller_of(kind)):
+                self.drop_inlet(channel)
         for broker_key in self.writer.broker_keys():
             key = Key(*broker_key.partition("/")[::2])
             if limited_to and key.namespace not in limited_to:
@@ -201,7 +227,7 @@ class Routing:
 
     def broker_changed(self, old: Broker | None, new: Broker | None) -> None:
         if old is not None and (new is None or not new.ours):
-            self._drop_broker(str(old.key))
+            self.drop_inlet(str(old.key))
 
     def trigger_changed(self, old: Trigger | None, new: Trigger | None) -> None:
         if old is not None and (new is None or new.spec.broker != old.spec.broker):
@@ -233,7 +259,8 @@ class Routing:
                     self._retire(broker_key, target, retain=True)
 
     def _retire(self, broker_key: str, target: Target, retain: bool) -> None:
-        key = Key(target.namespace, target.name)
+        # A subscriber's name is unique only in its Channel.
+        key = Key(broker_key if target.inlet_type == CHANNEL else target.namespace, target.name)
         if retain and target.retry_queue.ready:
             self.writer.put_target(broker_key, replace(target, ready=False, address="", retain=True))
             route = _Lingering(broker_key, target.retry_queue.topic, time.time() + LINGER_SECONDS)
@@ -247,13 +274,9 @@ class Routing:
         if route := self._lingering.pop(key, None):
             self.writer.remove_target(route.broker, key.name)
 
-    def _drop_broker(self, broker_key: str) -> None:
+    def drop_inlet(self, broker_key: str) -> None:
         self.writer.remove_broker(broker_key)
         self._lingering = {key: each for key, each in self._lingering.items() if each.broker != broker_key}
-
-    def _header(self, broker: Broker) -> BrokerEntry | None:
-        header = self.writer.header(str(broker.key))
-        return header if header and header.id == broker.metadata.uid else None
 
     def _is_current(self, broker: Broker) -> bool:
         current = self._brokers.get(broker.key)

@@ -189,5 +189,6 @@ def broker_base(settings: Settings) -> str:
     )
 
 
-def broker_address(settings: Settings, broker: Key) -> str:
-    return f"{broker_base(settings)}/{broker}"
+def broker_address(settings: Settings, inlet: Key | str) -> str:
+    """From an inlet's key in the targets-config."""
+    return f"{broker_base(settings)}/{inlet}"

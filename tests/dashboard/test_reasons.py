@@ -56,7 +56,8 @@ NO_COMMAND = {
         RouteAPIMissing TargetsConfigNotStored TicksLate
     """,
     "Someone must decide what to give up, or what to do again.": """
-        EventSetAside MessageTooLarge OrphansFound QueueShareUsed TargetsConfigFull TicksDropped TooManyListeners
+        EventSetAside MessageTooLarge OrphansFound QueueShareUsed SubscriberNotRouted TargetsConfigFull TicksDropped
+        TooManyListeners
     """,
 }
 # What a step may offer all the same: an editor, a look, or a pause that saves attempts.

@@ -49,7 +49,7 @@ START = 1_800_000_000.0
 RETENTION = 7 * 86400
 
 
-async def admit_all(namespace, broker, event):
+async def admit_all(namespace, inlet, event, account):
     pass
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import KubectlFailed
-from reconcilers.eventing.migration_check import Channel, CloudStorageSource
+from reconcilers.eventing.migration_check import CloudStorageSource
 from reconcilers.eventing.sources.gcp.pubsub import PullSubscription
 from tests.dataplane.rig import Rig, Subscribers
 from tests.reconcilers.eventing.cluster import DELETE, stored_config
@@ -24,7 +24,7 @@ PUBSUB = "CloudPubSubSource"
 
 @pytest.fixture(scope="module")
 def rig(module_new_sandbox, module_manage):
-    originals = [crd(each.KIND) for each in (PullSubscription, CloudStorageSource, Channel)]
+    originals = [crd(each.KIND) for each in (PullSubscription, CloudStorageSource)]
     with Subscribers() as subscribers:
         rig = Rig(module_new_sandbox(extra_crds=originals), module_manage, subscribers)
         rig.annotate("Namespace", rig.namespace, DELETE)
@@ -340,7 +340,7 @@ def test_ping_sources_are_left_alone_while_knative_eventing_runs(rig, name, modu
 
 
 def test_doctor_names_what_a_move_would_stop(rig, name, module_manage):
-    for kind in (CloudStorageSource.KIND, Channel.KIND):
+    for kind in (CloudStorageSource.KIND,):
         rig.api.create(
             {
                 "apiVersion": kind.api_version,
@@ -353,7 +353,6 @@ def test_doctor_names_what_a_move_would_stop(rig, name, module_manage):
     doctor.wait()
     for named in (
         "CloudStorageSource default/old",
-        "Channel default/old",
         f"{PUBSUB} {rig.namespace}/{name}",
     ):
         assert f"{named} stops with knative-gcp" in doctor.log

@@ -31,6 +31,7 @@ from reconcilers.api import (
 )
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.deadletters.letters import counted, describe, identify
+from reconcilers.eventing.parts import uid_in
 from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser, published
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.specs import DAY, namespace_in
@@ -105,8 +106,8 @@ class Census:
                 ctx.mark(
                     DEAD_LETTERS_CLEARED, "Unknown", NOT_CHECKED, "There is no queue of dead letters to read"
                 )
-            return self.forget(obj.metadata.uid)
-        self._users[obj.metadata.uid] = _User(queue.subscription, owner, retry_queue, ctx.waker(), obj)
+            return self.forget(uid_in(ctx))
+        self._users[uid_in(ctx)] = _User(queue.subscription, owner, retry_queue, ctx.waker(), obj)
         count = self._counts.setdefault(queue.subscription, _Count())
         if ctx.requested:
             self.recount(queue.subscription)

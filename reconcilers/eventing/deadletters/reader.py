@@ -91,7 +91,8 @@ class LetterReader:
         keys = {key for key, owner in self._selected.items() if topics[owner]}
         if left := len(self._selected) - len(keys):
             doubt = (
-                doubt or f"{counted(left)} stayed, because their Trigger or source is gone or has no queue"
+                doubt
+                or f"{counted(left)} stayed, because their Trigger, subscriber or source is gone or has no queue"
             )
 
         async def send(batch: Sequence[Message]) -> None:

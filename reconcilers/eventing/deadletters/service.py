@@ -20,7 +20,8 @@ from reconcilers.eventing.deadletters.reader import LetterReader, Refused
 from reconcilers.eventing.queues.browser import Limits
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.routing import routing
-from reconcilers.eventing.targets.model import Queue, source_key
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, Queue, Target, source_key
+from reconcilers.eventing.types import inlet_key
 
 DEAD_LETTERS = "dead-letters"
 LIMITS = Limits(seconds=50, messages=200_000, patience=30)
@@ -32,9 +33,9 @@ _MAX_CALLS, _MAX_CALLS_A_NAMESPACE = 4, 3
 class Call(Selection, frozen=True, kw_only=True):
     action: Literal["list", "show", "replay", "purge"]
     namespace: str
-    # Empty for a source's letters.
+    # From `inlet_name`. Empty for a source's letters.
     broker: str = ""
-    # As `letter_owner` gives it. None takes all the Broker's letters.
+    # As `letter_owner` gives it. None takes all the inlet's letters.
     owner: str | None = None
     limit: int = 100
     after: str = ""
@@ -112,13 +113,23 @@ class Service:
             kind, _, name = owner.partition("/")
             source = self._config.source(source_key(kind, call.namespace, name))
             return (source.dead_letter_queue, source.sink.retry_queue) if source else (Queue(), Queue())
-        key = f"{call.namespace}/{call.broker}"
+        key = inlet_key(call.namespace, call.broker)
         if (broker := self._config.header(key)) is None:
             return Queue(), Queue()
         if not owner:
             return broker.dead_letter_queue, broker.decouple_queue
-        target = self._config.target(key, owner)
+        target = self._config.target(key, owner) or self._subscriber(broker, owner)
         return broker.dead_letter_queue, target.retry_queue if target else Queue()
+
+    def _subscriber(self, inlet: BrokerEntry, name: str) -> Target | None:
+        """Its letters go by its name, so that they outlive its uid."""
+        uids = self._config.target_names(inlet.key) if inlet.type == CHANNEL else ()
+        named = (
+            each
+            for uid in uids
+            if (each := self._config.target(inlet.key, uid)) and each.display_name == name
+        )
+        return next((each for each in named if self._provision.is_used(each.retry_queue.topic)), None)
 
 
 @asynccontextmanager

@@ -27,6 +27,7 @@ from reconcilers.eventing.queues.specs import namespace_in
 from reconcilers.eventing.routing import routing
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.model import Target
+from reconcilers.eventing.types import inlet_key, split_inlet_name
 
 EVENTS = "events"
 PLAN_LIMITS = Limits(seconds=20, messages=200_000)
@@ -81,13 +82,13 @@ class Service:
     async def answer(self, query: Mapping[str, str], body: bytes) -> Tail | Plan | Progress | None:
         with refusing():
             call = msgspec.convert(dict(query), Call, strict=False)
-            key, admin = f"{call.namespace}/{call.broker}", self._provision.admin
+            key, admin = inlet_key(call.namespace, call.broker), self._provision.admin
             broker, target = (
                 self._config.header(key),
                 self._config.target(key, call.trigger) if call.trigger else None,
             )
             if broker is None or not broker.decouple_queue.ready:
-                raise Refused(409, "the Broker has no queue yet")
+                raise Refused(409, f"the {split_inlet_name(call.broker)[0]} has no queue yet")
             if call.trigger and (target is None or not self._provision.is_used(target.retry_queue.topic)):
                 raise Refused(409, "the Broker has no such Trigger, or that has no queue yet")
             inlet = broker.decouple_queue.topic

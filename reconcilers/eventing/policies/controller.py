@@ -1,4 +1,4 @@
-"""eventpolicy-controller: resolves each policy's subjects. And what a Broker's status says of its policies."""
+"""eventpolicy-controller: resolves each policy's subjects. And what an inlet's status says of its policies."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ from reconcilers.eventing.policies.rules import ADMISSION, applies, faults
 from reconcilers.eventing.policies.types import EventPolicy, subject_of
 from reconcilers.eventing.settings import POLICY, EventingPolicy
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, reads_of, stand_down_for
-from reconcilers.eventing.types import Broker, Mode, PolicyName
+from reconcilers.eventing.types import Inlet, Mode, PolicyName, inlet_name
 
 POLICIES_READY = "EventPoliciesReady"
 POLICY_READS = (Read(EventPolicy, Watch.ON_DEMAND),)
@@ -81,16 +81,17 @@ def _refers_to(policy: EventPolicy) -> Iterator[Reference]:
             yield Reference(ref.api_version, ref.kind, policy.metadata.namespace, ref.name, _RESOLVED)
 
 
-async def report_policies(ctx: Context, broker: Broker) -> None:
-    """Sets a Broker's `status.policies` and `EventPoliciesReady`."""
+async def report_policies(ctx: Context, inlet: Inlet) -> None:
+    """Sets an inlet's `status.policies` and `EventPoliciesReady`."""
     try:
-        policies = await ctx.list(EventPolicy, broker.metadata.namespace)
+        policies = await ctx.list(EventPolicy, inlet.metadata.namespace)
     except KindUnavailable as error:
         if not error.missing:
             ctx.mark(POLICIES_READY, "Unknown", error.reason, str(error))
             return
         policies = []
-    ours = [each for each in policies if applies(each, broker.metadata.name, broker.metadata.labels)]
+    name = inlet_name(inlet.KIND.name, inlet.metadata.name)
+    ours = [each for each in policies if applies(each, name, inlet.metadata.labels)]
     ctx.set_status(policies=tuple(PolicyName(each.KIND.api_version, each.metadata.name) for each in ours))
     broken = [each.metadata.name for each in ours if _is_failing(each)]
     if broken:
@@ -115,17 +116,17 @@ def _is_failing(policy: EventPolicy) -> bool:
     return unresolved or any(faults(policy))
 
 
-def policy_references(broker: Broker) -> list[Reference]:
-    kind, namespace = EventPolicy.KIND, broker.metadata.namespace
+def policy_references(inlet: Inlet) -> list[Reference]:
+    kind, namespace = EventPolicy.KIND, inlet.metadata.namespace
     return [
         Reference(kind.api_version, kind.name, namespace, each.name, POLICIES_READY)
-        for each in broker.status.policies
+        for each in inlet.status.policies
     ]
 
 
 EVENT_POLICY = Descriptor(
     name="eventpolicy-controller",
-    summary="Resolves the subjects of each EventPolicy, which says who may send to a Broker.",
+    summary="Resolves the subjects of each EventPolicy, which says who may send to a Broker or a Channel.",
     kind=EventPolicy,
     reconcile=reconcile,
     open_to_tenants=True,

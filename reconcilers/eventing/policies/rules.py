@@ -1,4 +1,4 @@
-"""Pure: what is wrong with a policy, and which Brokers it applies to. A broken one errs towards closing a Broker."""
+"""Pure: what is wrong with a policy, and which inlets it applies to. A broken one errs towards closing an inlet."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from reconcilers.eventing.policies.types import (
     Selector,
     To,
 )
-from reconcilers.eventing.types import Broker
+from reconcilers.eventing.types import INLET_KINDS, Broker, Channel, split_inlet_name
 
 Faults = Iterator[FieldError]
 
@@ -26,15 +26,17 @@ _LABEL_VALUE = re.compile(r"(?:[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?)?", re.AS
 _LABEL_KEY = re.compile(rf"(?:[a-z0-9.-]{{1,253}}/)?(?=.){_LABEL_VALUE.pattern}", re.ASCII)
 # Whether each takes values.
 _OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
+_INLETS = {(each.KIND.group, kind.lower()): kind for kind, each in INLET_KINDS.items()}
 _A_BROKER = f"apiVersion: {Broker.KIND.api_version}, kind: Broker"
 
 
-def applies(policy: EventPolicy, name: str, labels: Mapping[str, str]) -> bool:
-    """To the Broker with that name and labels, in the policy's namespace."""
+def applies(policy: EventPolicy, inlet: str, labels: Mapping[str, str]) -> bool:
+    """To the inlet with that `inlet_name` and labels, in the policy's namespace."""
+    kind, name = split_inlet_name(inlet)
     return _is_for_all(policy) or any(
         (to.ref.name == name if to.ref else to.selector is not None and _selects(to.selector, labels))
         for to in policy.spec.to
-        if _names_brokers(to)
+        if _inlet_kind(to) == kind
     )
 
 
@@ -69,9 +71,10 @@ def _is_for_all(policy: EventPolicy) -> bool:
     return not policy.spec.to or unreadable or any(_target_faults(policy))
 
 
-def _names_brokers(to: To) -> bool:
+def _inlet_kind(to: To) -> str:
+    """Empty for a kind that is not ours."""
     named = to.ref or to.selector or Selector()
-    return (named.api_version.partition("/")[0], named.kind.lower()) == (Broker.KIND.group, "broker")
+    return _INLETS.get((named.api_version.partition("/")[0], named.kind.lower()), "")
 
 
 def _selects(selector: Selector, labels: Mapping[str, str]) -> bool:
@@ -104,6 +107,9 @@ def _target_faults(policy: EventPolicy) -> Faults:
         meant = named.kind.lower() in ("broker", "brokers") and named.api_version
         if meant and (named.kind != "Broker" or not named.api_version.startswith(f"{Broker.KIND.group}/")):
             yield FieldError(path, f"names no kind of Broker; write {_A_BROKER}")
+        if named.api_version.startswith(Channel.KIND.group) and not _inlet_kind(to):
+            fix = f"write apiVersion: {Channel.KIND.api_version}, kind: Channel"
+            yield FieldError(path, f"names no kind of Channel; {fix}")
 
 
 def _selector_faults(selector: Selector, path: str) -> Faults:
@@ -139,13 +145,13 @@ def _warnings(review: Review[EventPolicy]) -> Iterator[str]:
             yield f"{source.sub} reaches past one namespace; for one, write {ACCOUNT_PREFIX}NAMESPACE:*"
 
 
-async def _may_guard_a_broker(review: Review[EventPolicy], _: Lookup) -> bool:
-    return _is_for_all(review.object) or any(map(_names_brokers, review.object.spec.to))
+async def _may_guard_an_inlet(review: Review[EventPolicy], _: Lookup) -> bool:
+    return _is_for_all(review.object) or any(map(_inlet_kind, review.object.spec.to))
 
 
 ADMISSION = Admission(
     kind=EventPolicy,
     validate=lambda review: faults(review.object),
     warn=_warnings,
-    applies=_may_guard_a_broker,
+    applies=_may_guard_an_inlet,
 )

@@ -79,7 +79,7 @@ class QueueIndex:
 
     def named_like(self, spec: QueueSpec) -> list[StoredQueue]:
         """The queues of objects with this kind, namespace and name, the one that was in use last first."""
-        own, hashed = spec.own_id, specs.name_hash(spec.owner.name)
+        own, hashed = spec.own_id, spec.name_hash
         found = [each for each in self._alike(own).values() if each.name_hash == hashed or each.id == own]
         return sorted(found, key=lambda each: (each.lost_topic, each.until != 0, -each.until, each.id))
 
@@ -90,6 +90,10 @@ class QueueIndex:
         """The retry queues of a Broker's Triggers, present and past."""
         hashed = specs.name_hash(name)
         return [each for each in self.in_namespace(namespace) if each.inlet == hashed]
+
+    def alike(self, id: str) -> list[StoredQueue]:
+        """The queues whose IDs differ from this one only in their uid."""
+        return list(self._alike(id).values())
 
     def others_like(self, queue: StoredQueue) -> list[StoredQueue]:
         """The other queues that were made for an object of the same kind, namespace and name."""

@@ -36,7 +36,7 @@ from reconcilers.eventing.queues.specs import (
     sources_dead_letter_queue,
 )
 from reconcilers.eventing.settings import SETTINGS
-from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Trigger
+from reconcilers.eventing.types import TRIGGER_FINALIZER, Broker, Channel, Trigger, subscriber_id
 
 log = structlog.get_logger()
 
@@ -133,6 +133,18 @@ async def _owners(env: Environment, sources: Kinds, fresh: bool = False) -> set[
         with suppress(NotFound):
             for source in await cache.list_metadata(kind.KIND):
                 owners |= {source.metadata.uid, source.metadata.namespace}
+    with cache.watch(Channel) as channels:
+        await channels.wait_settled()
+        with suppress(NotFound):
+            # Without the CRD there are none. Any other refusal must not make orphans of their queues.
+            if not channels.synced:
+                await cache.list_metadata(Channel.KIND)
+                await channels.wait_synced()
+            elif fresh:
+                await channels.refresh()
+        for channel in channels.objects.values():
+            uid = channel.metadata.uid
+            owners |= {uid, *(subscriber_id(uid, each.uid) for each in channel.spec.subscribers)}
     # Not through the context: a pass for every change to a Trigger would list the whole project each time.
     with cache.watch(Broker) as brokers, cache.watch(Trigger) as triggers:
         for informer in (brokers, triggers):
@@ -181,6 +193,7 @@ def orphan_controller(sources: Kinds) -> Descriptor[ControlPlane]:
         reads=(
             Read(Broker),
             Read(Trigger),
+            Read(Channel, Watch.ON_DEMAND),
             *(Read(each, Watch.ON_DEMAND) for each in sources),
             *PUBSUB_READS,
         ),

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from reconcilers.api import Client, Context, Environment, Failed, Object, Waiting, backoff, sleep
 from reconcilers.cloud.errors import Exists, Missing, PubSubError
 from reconcilers.cloud.outages import watch_service
+from reconcilers.eventing.parts import uid_in
 from reconcilers.eventing.queues.admin import (
     LOST_TOPIC,
     MAX_RETENTION,
@@ -78,7 +79,7 @@ class Provisioner:
 
     def use(self, ctx: Context, id: str) -> None:
         """The queue is the object's from now on, so it is not swept, and drift starts another pass."""
-        uid = ctx.object.metadata.uid
+        uid = uid_in(ctx)
         self._users.setdefault(id, {})[uid] = ctx.waker()
         if id not in (used := self._used_by.get(uid, ())):
             self._used_by[uid] = (*used, id)
@@ -89,9 +90,12 @@ class Provisioner:
     def object_changed(self, old: Object | None, new: Object | None) -> None:
         """An object whose finalizer was removed by hand goes without a word."""
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
-            self.user_topics.forget(old.metadata.uid)
-            for id in self._used_by.pop(old.metadata.uid, ()):
-                self.leave(id, old.metadata.uid)
+            self.forget(old.metadata.uid)
+
+    def forget(self, uid: str) -> None:
+        self.user_topics.forget(uid)
+        for id in self._used_by.pop(uid, ()):
+            self.leave(id, uid)
 
     def leave(self, id: str, uid: str) -> None:
         if self._users.get(id, {}).pop(uid, None) and not self._users[id]:

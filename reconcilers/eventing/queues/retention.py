@@ -21,6 +21,7 @@ from reconcilers.api import (
     leave_event,
 )
 from reconcilers.eventing.annotations import DELETION_POLICY, retains
+from reconcilers.eventing.parts import uid_in
 from reconcilers.eventing.queues import specs
 from reconcilers.eventing.queues.admin import Subscription
 from reconcilers.eventing.queues.index import StoredQueue
@@ -103,7 +104,7 @@ async def find(ctx: Context, spec: QueueSpec, retention: Retention, routed: str,
 async def leave_behind(ctx: Context, spec: QueueSpec, retention: Retention, id: str) -> str:
     """For a queue that has lost its topic: keeps what it holds, and returns the ID of the queue to use instead."""
     provision, new = ctx.use(provisioner), specs.successor(id)
-    provision.leave(id, ctx.object.metadata.uid)
+    provision.leave(id, uid_in(ctx))
     stored = provision.index.get(id)
     if stored is None or not stored.until:
         kept = await provision.keep(id, _kept_labels(spec, retention))
@@ -118,7 +119,7 @@ async def leave_behind(ctx: Context, spec: QueueSpec, retention: Retention, id: 
 
 async def release(ctx: Context, spec: QueueSpec, retention: Retention, *, needed: bool = False) -> None:
     """Keeps or deletes a queue of an object that goes, unless another object uses it or it is `needed`."""
-    provision, uid = ctx.use(provisioner), ctx.object.metadata.uid
+    provision, uid = ctx.use(provisioner), uid_in(ctx)
     await provision.wait_listed(ctx)
     ids = [each.id for each in provision.index.held_by(spec)]
     if not _is_anothers(provision.index.get(spec.own_id), spec) and spec.own_id not in ids:
@@ -130,10 +131,9 @@ async def release(ctx: Context, spec: QueueSpec, retention: Retention, *, needed
             continue
         if retention.policy is not Policy.DELETE and await provision.keep(id, _kept_labels(spec, retention)):
             span = "seven days" if retention.policy is Policy.RETAIN else "seven days or until it is empty"
+            heir = "subscriber" if spec.suffix or spec.part_hash else ctx.object.KIND.name
             log.info("kept a queue", queue=id, span=span)
-            message = (
-                f"Kept its {spec.noun} ({id}) for {span}, for the next {ctx.object.KIND.name} of this name"
-            )
+            message = f"Kept its {spec.noun} ({id}) for {span}, for the next {heir} of this name"
             await _record(ctx, "QueueRetained", message, warning=False)
             continue
         if provision.index.get(id):

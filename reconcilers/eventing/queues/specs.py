@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 from reconcilers.api import CloudResource, Object, Value
 from reconcilers.eventing.targets.model import Delivery
-from reconcilers.eventing.types import BROKER_CLASS, DEAD_LETTERS_READY, Broker, Trigger
+from reconcilers.eventing.types import (
+    BROKER_CLASS,
+    DEAD_LETTERS_READY,
+    Broker,
+    Channel,
+    Inlet,
+    Trigger,
+    inlet_name,
+    subscriber_id,
+)
 
 OUR_PREFIX = "cre-"
 # The prefix of a reader's own subscription, which lasts for one reading.
@@ -42,7 +51,8 @@ _MAX_ID = 255
 _MAX_BACKOFF = 600.0
 _NOT_IN_A_LABEL = re.compile(r"[^a-z0-9_-]")
 INLET_PREFIX = "cre-bkr"
-_PREFIXES = {"brokers": INLET_PREFIX, "triggers": "cre-tgr"}
+_PREFIXES = {"brokers": INLET_PREFIX, "triggers": "cre-tgr", "channels": "cre-ch"}
+_SUBSCRIBER, _CHANNELS_DEAD_LETTERS = "cre-sub", "cre-cdl"
 _ORDERED = "cre-ord"
 _DEAD_LETTERS, _SOURCES_DEAD_LETTERS, _SUBSCRIPTION = "cre-dlq", "cre-sdl", "cre-src"
 
@@ -87,12 +97,23 @@ class QueueSpec:
     backoff: tuple[float, float] | None = None
     # `projects/P/subscriptions/`, for a subscription in another project.
     location: str = ""
+    # For a part of an object: what its ID ends in, and the hash of the name under which it may be taken over.
+    suffix: str = ""
+    part_hash: str = ""
+
+    @property
+    def name_hash(self) -> str:
+        return self.part_hash or name_hash(self.owner.name)
 
     @property
     def own_id(self) -> str:
         """The ID of a queue that is made for this very object."""
         _, namespace, name, uid = self.owner
-        return self.location + f"{self.prefix}_{namespace}_{name}"[: _MAX_ID - len(uid) - 1] + f"_{uid}"
+        return (
+            self.location
+            + f"{self.prefix}_{namespace}_{name}"[: _MAX_ID - len(uid) - 1]
+            + f"_{self.suffix or uid}"
+        )
 
     def could_be(self, id: str) -> bool:
         """Whoever may write a status can name no queue of another kind, namespace or name."""
@@ -109,15 +130,17 @@ class QueueSpec:
             "namespace": namespace,
             "name": _NOT_IN_A_LABEL.sub("-", name)[:63],
             OWNER: uid,
-            NAME_HASH: name_hash(name),
+            NAME_HASH: self.name_hash,
             NAMESPACE_UID: retention.namespace_uid,
             **self.labels,
         }
         return labels if retention.policy is Policy.KEEP else {**labels, retention.policy.value: "true"}
 
 
-def inlet_queue(broker: Broker, history: str = "") -> QueueSpec:
+def inlet_queue(broker: Inlet, history: str = "") -> QueueSpec:
     """`history` is from `history_label`."""
+    if isinstance(broker, Channel):
+        return QueueSpec(_prefix(broker), _owner(broker), "queue")
     labels = {"broker_class": BROKER_CLASS} | ({HISTORY_LABEL: history} if history else {})
     return QueueSpec(_prefix(broker), _owner(broker), "queue", QUEUE_NOTE, labels=labels)
 
@@ -140,13 +163,24 @@ def history_start(label: str, now: float) -> float:
 
 def retry_queue(target: Object, delivery: Delivery | None = None) -> QueueSpec:
     """Of a Trigger or a source."""
-    delivery = delivery or Delivery()
-    least = min(delivery.backoff_seconds, _MAX_BACKOFF)
-    backoff = (least, least if delivery.linear else _MAX_BACKOFF)
-    spec = QueueSpec(_prefix(target), _owner(target), "retry queue", backoff=backoff)
+    spec = QueueSpec(_prefix(target), _owner(target), "retry queue", backoff=_backoff(delivery))
     if isinstance(target, Trigger):
         return replace(spec, note=QUEUE_NOTE, labels={INLET: name_hash(target.spec.broker)})
     return replace(spec, conditions=(RETRY_QUEUE_READY, RETRY_QUEUE_READY))
+
+
+def subscriber_queue(channel: Channel, uid: str, name: str, delivery: Delivery | None = None) -> QueueSpec:
+    """The retry queue of a subscriber. The next one with that `name` in a Channel of this name takes it over."""
+    namespace, inlet = channel.key
+    return QueueSpec(
+        _SUBSCRIBER,
+        Owner("subscribers", namespace, inlet, subscriber_id(channel.metadata.uid, uid)),
+        "subscriber's retry queue",
+        labels={INLET: name_hash(inlet_name(channel.KIND.name, inlet))},
+        backoff=_backoff(delivery),
+        suffix=uid,
+        part_hash=name_hash(f"{inlet}/{name}"),
+    )
 
 
 def order_queue(trigger: Trigger) -> QueueSpec:
@@ -158,7 +192,9 @@ def is_ordered(id: str) -> bool:
     return id.startswith(_ORDERED)
 
 
-def dead_letter_queue(broker: Broker) -> QueueSpec:
+def dead_letter_queue(broker: Inlet) -> QueueSpec:
+    if isinstance(broker, Channel):
+        return _dead_letters(_CHANNELS_DEAD_LETTERS, _owner(broker))
     return _dead_letters(_DEAD_LETTERS, _owner(broker), DEAD_LETTERS_NOTE, broker_class=BROKER_CLASS)
 
 
@@ -172,8 +208,12 @@ def source_subscription(source: Object, other_project: str = "") -> QueueSpec:
     return QueueSpec(_SUBSCRIPTION, _owner(source), "subscription", location=location)
 
 
-def queue_id(obj: Broker | Trigger) -> str:
+def queue_id(obj: Inlet | Trigger) -> str:
     """As the status reports it."""
+    if isinstance(obj, Channel):
+        return (
+            obj.status.topic_id if inlet_queue(obj).could_be(obj.status.topic_id) else inlet_queue(obj).own_id
+        )
     return (inlet_queue(obj) if isinstance(obj, Broker) else retry_queue(obj)).reported_by(obj)
 
 
@@ -182,7 +222,7 @@ def dead_letter_queue_id(broker: Broker) -> str:
 
 
 def holds_dead_letters(id: str) -> bool:
-    return id.startswith((_DEAD_LETTERS, _SOURCES_DEAD_LETTERS))
+    return id.startswith((_DEAD_LETTERS, _CHANNELS_DEAD_LETTERS, _SOURCES_DEAD_LETTERS))
 
 
 def holds_users_messages(id: str) -> bool:
@@ -221,6 +261,12 @@ def cloud_resources(*ids: str) -> list[CloudResource]:
         for id in ids
         for kind in ("Topic", "Subscription")
     ]
+
+
+def _backoff(delivery: Delivery | None) -> tuple[float, float]:
+    delivery = delivery or Delivery()
+    least = min(delivery.backoff_seconds, _MAX_BACKOFF)
+    return least, least if delivery.linear else _MAX_BACKOFF
 
 
 def _prefix(obj: Object) -> str:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from reconcilers.api import Context, Failed
 from reconcilers.cloud.errors import PubSubError
+from reconcilers.eventing.parts import uid_in
 from reconcilers.eventing.queues.admin import PubSubAdmin, Topic
 from reconcilers.eventing.settings import TopicRule
 
@@ -47,7 +48,7 @@ class UserTopics:
 
     async def given_to(self, ctx: Context, use: str, topic: str) -> str | None:
         """The namespace in the topic's label, or "". None if the topic is missing. Raises Failed if it cannot tell."""
-        self._users.setdefault(ctx.object.metadata.uid, ({}, ctx.waker()))[0][use] = topic
+        self._users.setdefault(uid_in(ctx), ({}, ctx.waker()))[0][use] = topic
         if topic not in self._given_to or "/" in topic or ctx.requested or ctx.changed:
             try:
                 self._given_to[topic] = _label(await self._admin.get_topic(topic))

@@ -40,7 +40,7 @@ from reconcilers.eventing.reports.delivery_health import DATA_PLANE_LEASES
 from reconcilers.eventing.reports.sampler import Sampler
 from reconcilers.eventing.reports.traffic import total, traffic_of
 from reconcilers.eventing.settings import BACKLOG_SECONDS
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import Broker, Trigger, inlet_name
 
 log = structlog.get_logger()
 
@@ -53,7 +53,7 @@ QueueRole = Literal["broker", "retry", "dead_letters", "source", "kept"]
 
 
 class QueueBacklog(Value, frozen=True, array_like=True):
-    # Of the object. A source's retry queue has `KIND/NAME`, the sources' dead letters SOURCES, and a kept queue its ID.
+    # By `inlet_name` or `backlog_name`. The sources' dead letters have SOURCES, and a kept queue its ID.
     name: str
     queue: QueueRole
     events: int
@@ -84,6 +84,11 @@ class BacklogReport(Value, frozen=True):
     queues: tuple[QueueBacklog, ...] = ()
     problem: str = ""
     kept: tuple[KeptQueue, ...] = ()
+
+
+def backlog_name(kind: str, name: str, inlet: str = "") -> str:
+    """Of a target's retry queue: `NAME` for a Trigger, `Channel:NAME/UID` for a subscriber, else `KIND/NAME`."""
+    return name if kind == Trigger.KIND.name else f"{inlet or kind}/{name}"
 
 
 def kept_among(
@@ -119,7 +124,7 @@ class Backlogs:
         self._leases = leases
         self._queued: dict[Key, int] = {}
         self._index = env.use(provisioner).index
-        # The queues of each source, by its uid. Its status has no room for them, so its controller keeps this current.
+        # By uid, the queues of sources, Channels and subscribers, whose status has no room for them.
         self.of_sources: dict[str, dict[QueueRole, tuple[Key, str]]] = {}
         self._by_namespace: dict[str, list[QueueBacklog]] = {}
         self._problem = "" if env.settings[BACKLOG_SECONDS] else f"{BACKLOG_SECONDS.name} is 0"
@@ -138,7 +143,13 @@ class Backlogs:
     def add_source(self, source: Object, role: QueueRole, id: str) -> None:
         namespace, name = source.key
         name = {"retry": f"{source.KIND.name}/{name}", "dead_letters": SOURCES}.get(role, name)
-        self.of_sources.setdefault(source.metadata.uid, {})[role] = Key(namespace, name), id
+        self.add(source.metadata.uid, namespace, name, role, id)
+
+    def add(self, uid: str, namespace: str, name: str, role: QueueRole, id: str) -> None:
+        self.of_sources.setdefault(uid, {})[role] = Key(namespace, name), id
+
+    def forget(self, uid: str) -> None:
+        self.of_sources.pop(uid, None)
 
     def metrics(self) -> Iterator[Metric]:
         labels = ["namespace", "name", "queue"]
@@ -186,9 +197,12 @@ class Backlogs:
         """The queues of whatever the replicas have reported queueing for since the last call."""
         replicas = filter(None, map(read_replica, self._leases.objects.values()))
         traffic, before = total(traffic_of(each.report) for each in replicas), self._queued
-        self._queued = {Key(each.namespace, each.name): each.accepted for each in traffic.inlets}
+        self._queued = {
+            Key(each.namespace, inlet_name(each.kind, each.name)): each.accepted + each.replies
+            for each in traffic.inlets
+        }
         for target in traffic.targets:
-            key = Key(target.namespace, target.name if target.inlet else f"{target.kind}/{target.name}")
+            key = Key(target.namespace, backlog_name(target.kind, target.name, target.inlet))
             self._queued[key] = self._queued.get(key, 0) + target.retried + target.parked
         changed = {key for key, number in self._queued.items() if number != before.get(key, 0)}
         return [id for key, _, id in self._queues() if key in changed]

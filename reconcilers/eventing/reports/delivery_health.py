@@ -21,6 +21,7 @@ from reconcilers.api import (
     seconds_since,
     sleep,
 )
+from reconcilers.eventing.parts import uid_in
 from reconcilers.eventing.reports.observations import Fault, Observation, Reason, observations_of, verdict
 
 DELIVERING, ACCEPTING = "Delivering", "Accepting"
@@ -44,12 +45,12 @@ _MEANINGS: dict[str, str] = {
     Reason.RETRY_QUEUE_FAILING: "Events cannot be put in the retry queue",
     Reason.REPLY_LOOP: "Events for {subscriber} go round in a loop",
     Reason.MATCHING_BUDGET: "The filters take too long to match an event",
-    Reason.SENDER_NOT_ALLOWED: "The Broker that it sends to does not let it, and its events wait",
+    Reason.SENDER_NOT_ALLOWED: "The Broker or Channel that it sends to does not let it, and its events wait",
     Reason.REPLICA_FAILING: "A data-plane replica cannot make deliveries, and its events wait",
     Reason.KEYS_STUCK: "Keys wait for an event that keeps failing",
     Reason.NO_TOKEN: "Events wait, because there is no token to send with them",
     Reason.NOT_ALLOWED: "Events wait, because the namespace may not send there",
-    Reason.SET_ASIDE: "An event was set aside as a dead letter, before any Trigger got it",
+    Reason.SET_ASIDE: "An event was set aside as a dead letter, before it was delivered to anyone",
     Reason.TICKS_LATE: "Ticks are sent late",
     Reason.TICKS_DROPPED: "Too many ticks were owed, and those over an hour old are gone",
     Reason.MESSAGE_TOO_LARGE: "A message is too large for any queue, and stays in the subscription",
@@ -104,7 +105,7 @@ class DeliveryHealth:
 
     def report(self, ctx: Context, type: str, subscriber: str = "", known: Fault | None = None) -> None:
         """Sets the condition `type`. `known` is a fault that the controller sees for itself, and comes first."""
-        uid, stored = ctx.object.metadata.uid, ctx.status.condition(type)
+        uid, stored = uid_in(ctx), ctx.status.condition(type)
         self._wakers[uid] = ctx.waker()
         was = Fault(stored.reason, stored.message) if stored and stored.status == "False" else None
         age = seconds_since(stored.last_transition_time) if stored else math.inf

@@ -19,6 +19,7 @@ NO_IDENTITY, INVALID_TOKEN, NOT_ALLOWED, EVENT_NOT_ALLOWED = (
 
 class RefusedSender(Value, frozen=True):
     namespace: str
+    # From `inlet_name`.
     broker: str
     # Empty if it has no identity. Otherwise it is what a policy's `sub` must match.
     subject: str

@@ -76,7 +76,7 @@ class InletTraffic(InletCounts, kw_only=True):
 
 
 class TargetTraffic(TargetCounts, kw_only=True):
-    """Of a Trigger, or of a source's sink, which has the source's kind and name and no `inlet`."""
+    """`inlet` is from `inlet_name`. A source's sink has none, and has the source's kind and name."""
 
     kind: str
     namespace: str
@@ -120,9 +120,9 @@ Entry = TypeVar("Entry", InletTraffic, TargetTraffic)
 
 
 def _merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    merged: dict[tuple[str, str, str], Entry] = {}
+    merged: dict[tuple[str, ...], Entry] = {}
     for entry in entries:
-        key = entry.namespace, entry.name, entry.kind
+        key = entry.namespace, entry.name, entry.kind, getattr(entry, "inlet", "")
         merged[key] = _sum(merged[key], entry) if key in merged else entry
     return tuple(merged[key] for key in sorted(merged))
 

@@ -7,10 +7,10 @@ below 100 are knative-gcp's, whose enum of states is our `ready`. A number is ne
 from typing import Annotated
 
 from reconcilers.api import Value
-from reconcilers.eventing.types import Filter
+from reconcilers.eventing.types import Filter, inlet_key, inlet_name, split_inlet_key
 
-# knative-gcp's types of inlet. Its Channels have 2.
-BROKER = 1
+# knative-gcp's types of inlet.
+BROKER, CHANNEL = 1, 2
 
 
 class Queue(Value, frozen=True):
@@ -42,17 +42,21 @@ class Delivery(Value, frozen=True):
 
 
 class Target(Value, frozen=True):
-    """Somewhere that events go: a Trigger, or a source's sink. While it is not `ready`, they wait in its queue."""
+    """Somewhere that events go: a Trigger, a Channel's subscriber or a source's sink.
+
+    While it is not `ready`, they wait in its queue.
+    """
 
     id: Annotated[str, 1]
     name: Annotated[str, 2]
     namespace: Annotated[str, 3]
-    # Empty for a source's sink.
+    # The name of its inlet. Empty for a source's sink.
     broker: Annotated[str, 4]
     address: Annotated[str, 5] = ""
     filter_attributes: Annotated[dict[str, str], 6] = {}
     retry_queue: Annotated[Queue, 7] = Queue()
     ready: Annotated[bool, 8] = False
+    # Without one, its replies are dropped.
     reply_address: Annotated[str, 10] = ""
     # Stored as JSON. If not empty, it overrides `filter_attributes`.
     filters: Annotated[tuple[Filter, ...], 100] = ()
@@ -82,6 +86,14 @@ class Target(Value, frozen=True):
     # The handles of stuck events that a user has given up.
     give_up: Annotated[tuple[str, ...], 114] = ()
     inlet_type: Annotated[int, 9] = BROKER
+    # For a subscriber, whose `name` is its uid: what people and its dead letters call it.
+    display_name: Annotated[str, 115] = ""
+    # A ServiceAccount that Knative gave it. Its namespace's own inlets take it for that as well.
+    account: Annotated[str, 116] = ""
+    # As `ca_certs`, `audience` and `networks`, for `reply_address`.
+    reply_ca_certs: Annotated[str, 117] = ""
+    reply_audience: Annotated[str, 118] = ""
+    reply_networks: Annotated[tuple[str, ...], 119] = ()
 
 
 class BrokerEntry(Value, frozen=True):
@@ -101,8 +113,16 @@ class BrokerEntry(Value, frozen=True):
     type: Annotated[int, 8] = BROKER
 
     @property
+    def kind(self) -> str:
+        return "Channel" if self.type == CHANNEL else "Broker"
+
+    @property
+    def inlet_name(self) -> str:
+        return inlet_name(self.kind, self.name)
+
+    @property
     def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return inlet_key(self.namespace, self.inlet_name)
 
 
 class SourceEntry(Value, frozen=True):
@@ -125,13 +145,15 @@ class SourceEntry(Value, frozen=True):
 
 
 def source_key(kind: str, namespace: str, name: str) -> str:
-    """No Broker's key has a colon."""
+    """No inlet's key has a colon."""
     return f"{kind}:{namespace}/{name}"
 
 
 def split_key(key: str) -> tuple[str, str, str]:
-    """The kind, namespace and name in a source's key. A Broker's key has no kind."""
+    """The kind, namespace and name in the key of a source or an inlet."""
     kind, _, rest = key.rpartition(":")
+    if not kind:
+        return split_inlet_key(key)
     namespace, _, name = rest.partition("/")
     return kind, namespace, name
 
@@ -141,7 +163,7 @@ def is_source_key(key: str) -> bool:
 
 
 class TargetsConfig(Value, frozen=True):
-    # By `<namespace>/<broker>`.
+    # The inlets, by `inlet_key`.
     brokers: Annotated[dict[str, BrokerEntry], 1] = {}
     # The root ConfigMap's resourceVersion. Every change to the config changes it.
     version: str = ""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconcilers.api import Value
 from reconcilers.eventing.targets import protobuf
-from reconcilers.eventing.targets.model import BROKER, BrokerEntry, SourceEntry, Target, is_source_key
+from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target, is_source_key
 
 
 class Garbled(Exception):
@@ -46,7 +46,7 @@ def encode_source(source: SourceEntry) -> bytes:
 
 
 def assemble(pieces: Mapping[str, Iterable[bytes]]) -> bytes:
-    """A TargetsConfig from each source, and each Broker's header and targets in the order given."""
+    """A TargetsConfig from each source, and each inlet's header and targets in the order given."""
     records = _Records()
     for key, each in pieces.items():
         (records.sources if is_source_key(key) else records.brokers)[key] = b"".join(each)
@@ -54,10 +54,9 @@ def assemble(pieces: Mapping[str, Iterable[bytes]]) -> bytes:
 
 
 def decode(data: bytes) -> dict[str, BrokerEntry]:
-    """By key. In a shard, a Broker whose header is elsewhere has an empty `id`. Channels are left out."""
+    """By key. In a shard, an inlet whose header is elsewhere has an empty `id`."""
     with _refusing_garbage():
-        inlets = {key: decode_header(each) for key, each in protobuf.decode(_Records, data).brokers.items()}
-    return {key: each for key, each in inlets.items() if each.type <= BROKER}
+        return {key: decode_header(each) for key, each in protobuf.decode(_Records, data).brokers.items()}
 
 
 def decode_sources(data: bytes) -> dict[str, SourceEntry]:

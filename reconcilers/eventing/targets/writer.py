@@ -11,7 +11,7 @@ from aiolimiter import AsyncLimiter
 from reconcilers.api import ApiError, Failed, Stalled, Waiting, backoff
 from reconcilers.eventing.targets import wire
 from reconcilers.eventing.targets.layout import SHARD_BYTES, Slot, weight
-from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target, is_source_key
+from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target, is_source_key, split_key
 from reconcilers.eventing.targets.storage import Storage
 
 log = structlog.get_logger()
@@ -43,7 +43,10 @@ class TargetsWriter:
         self._changed.clear()
 
     def broker_keys(self) -> list[str]:
-        return [key for key in self._names if not is_source_key(key)]
+        return [key for key in self._names if split_key(key)[0] == "Broker"]
+
+    def channel_keys(self) -> list[str]:
+        return [key for key in self._names if split_key(key)[0] == "Channel"]
 
     def source_keys(self) -> list[str]:
         return list(filter(is_source_key, self._names))
