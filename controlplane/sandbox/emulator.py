@@ -91,7 +91,7 @@ class Emulator:
 
     def start(self) -> None:
         """After `stop`, it comes back on the same port with its state."""
-        threads = ThreadPoolExecutor(1024, thread_name_prefix="emulator")
+        threads = ThreadPoolExecutor(4096, thread_name_prefix="emulator")
         server = grpc.server(threads, options=SERVER_OPTIONS)
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, each) for name, each in self._handlers.items()]

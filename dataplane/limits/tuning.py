@@ -298,7 +298,7 @@ class PubSub(Struct, frozen=True):
     first_flush_seconds: float = 0.002
     flush_seconds: float = 0.05
     # Acknowledgements that hold nothing up wait longer while many subscriptions are busy.
-    flushes_a_second: int = 100
+    flushes_a_second: int = 40
     max_flush_seconds: float = 3
     unsent_part_of_window: float = 0.125
     # Longer than a quick delivery takes, with its check of the config.
