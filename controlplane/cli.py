@@ -6,6 +6,7 @@ It offers only our own commands. Django's are for a database and an application 
 import gc
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -20,6 +21,7 @@ from reconcilers.runtime.sdk.gates import suggestion
 def main() -> None:
     # Python's default of 700 makes it walk the caches over and over, and they hold few cycles.
     gc.set_threshold(50_000, 20, 20)
+    _import_structlog_alone()
     os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
     program, *words = sys.argv
     program = "kubectl pilothouse" if Path(program).name == "kubectl-pilothouse" else program
@@ -41,6 +43,14 @@ def main() -> None:
             sys.exit(f"unknown command {words[0]!r}{hint}")
     except ConfigurationError as error:  # while a command's flags were being built
         sys.exit(str(error))
+
+
+def _import_structlog_alone() -> None:
+    """If it finds rich, structlog loads that and pygments, for coloured tracebacks that our JSON logs never have."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        import_module("structlog")
+        del sys.modules["rich"]
 
 
 def commands() -> list[str]:

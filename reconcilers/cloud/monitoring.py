@@ -1,7 +1,5 @@
 """Reads the newest value of a metric from Cloud Monitoring, for many resources in one call."""
 
-import asyncio
-import importlib
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 from reconcilers.api import Settings
 from reconcilers.cloud.channels import Endpoint
 from reconcilers.cloud.endpoints import MONITORING
+from reconcilers.cloud.messages import message_class
 from reconcilers.cloud.token import NoToken
 
 # Pub/Sub's metrics are sampled once a minute and show up to two minutes later. This reaches the last few samples.
@@ -31,14 +30,14 @@ class Point(NamedTuple):
 
 
 class Monitoring:
-    def __init__(self, types: Any, endpoint: Endpoint, channel: Any, project: str) -> None:
+    def __init__(self, endpoint: Endpoint, channel: Any, project: str) -> None:
         self._endpoint = endpoint
-        self._request = types.ListTimeSeriesRequest.pb()
+        self._request = message_class("ListTimeSeriesRequest")
         self._project = f"projects/{project}"
         self._list = channel.unary_unary(
             "/google.monitoring.v3.MetricService/ListTimeSeries",
             self._request.SerializeToString,
-            types.ListTimeSeriesResponse.pb().FromString,
+            message_class("ListTimeSeriesResponse").FromString,
         )
 
     async def newest(self, metric: str, label: str, wanted: str | Sequence[str]) -> dict[str, Point]:
@@ -59,7 +58,6 @@ class Monitoring:
             name=self._project,
             filter=f'metric.type = "{metric}" AND resource.labels.{label} = {comparison}',
             interval={"start_time": {"seconds": now - _WINDOW_SECONDS}, "end_time": {"seconds": now}},
-            view="FULL",
             page_size=_MAX_POINTS,
         )
         routing = (("x-goog-request-params", f"name={self._project}"),)
@@ -87,7 +85,6 @@ class Monitoring:
 
 @asynccontextmanager
 async def open_monitoring(settings: Settings) -> AsyncIterator[Monitoring]:
-    types = await asyncio.to_thread(importlib.import_module, "google.cloud.monitoring_v3.types")
     endpoint = await Endpoint.find(MONITORING, settings)
     async with endpoint.open_channel() as channel:
-        yield Monitoring(types, endpoint, channel, settings.project)
+        yield Monitoring(endpoint, channel, settings.project)

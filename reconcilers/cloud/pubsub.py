@@ -1,6 +1,6 @@
 """The Pub/Sub client, for the admin API and the data API alike.
 
-It sends the raw protobuf messages of Google's library, whose wrappers cost more than all the rest of a call.
+It sends raw protobuf messages, since the wrappers of Google's library cost more than all the rest of a call.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from reconcilers.api import Settings, backoff
 from reconcilers.cloud.channels import Endpoint
 from reconcilers.cloud.endpoints import PUBSUB
 from reconcilers.cloud.errors import NO_TOKEN, PubSubError, pubsub_error
+from reconcilers.cloud.messages import message_class
 from reconcilers.cloud.token import NoToken
 
 # For each method: its service, the request's field that Google routes by, and the answer's type if we read it.
@@ -60,7 +61,7 @@ _STREAMS_A_CHANNEL = 80
 @cache
 def message_type(name: str) -> Any:
     """The protobuf class of that name in `google.pubsub.v1`, such as `PublishRequest`."""
-    return getattr(importlib.import_module("google.pubsub_v1.types"), name).pb()
+    return message_class(name)
 
 
 class PubSub:
@@ -152,8 +153,8 @@ class PubSub:
 
 @asynccontextmanager
 async def open_pubsub(settings: Settings) -> AsyncIterator[PubSub]:
-    # In a thread: the import takes about a second, and a leader must renew its Lease meanwhile.
-    await asyncio.to_thread(message_type, "Topic")
+    # In a thread, so that a leader goes on renewing its Lease.
+    await asyncio.to_thread(importlib.import_module, "grpc.aio")
     endpoint = await Endpoint.find(PUBSUB, settings)
     pubsub = PubSub(endpoint, settings.project)
     try:

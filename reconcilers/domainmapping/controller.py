@@ -29,7 +29,6 @@ from reconcilers.domainmapping.next_steps import NEXT_STEPS
 from reconcilers.domainmapping.readiness import gateway_refusal, readiness
 from reconcilers.domainmapping.serving import stand_down
 from reconcilers.domainmapping.settings import DOMAIN_MAPPING, GATE, DomainMappingSettings, read_settings
-from reconcilers.domainmapping.tls import distrust, fault_in
 from reconcilers.domainmapping.types import (
     FINALIZER,
     Address,
@@ -95,6 +94,9 @@ async def _claim(ctx: Context, mapping: DomainMapping, settings: DomainMappingSe
 
 
 async def _check_secret(ctx: Context, mapping: DomainMapping, tls: Tls) -> None:
+    # Here, because it loads `cryptography`, which most managers never need.
+    from reconcilers.domainmapping.tls import distrust, fault_in
+
     secret = await ctx.get(Secret, tls.secret_name)
     if fault := "does not exist" if secret is None else fault_in(secret):
         if await listeners.withdraw(ctx, mapping, tls.secret_name):

@@ -1,21 +1,20 @@
-"""Finds the API server and our credentials, and holds the pooled HTTP sessions to it."""
+"""Holds the pooled HTTP sessions to the API server, and keeps our credentials fresh."""
 
-import asyncio
-import copy
 import ipaddress
 import os
-import shutil
 import socket
+import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
 
 import aiohttp
 from yarl import URL
 
 from reconcilers.kube.errors import ConfigurationError
+from reconcilers.kube.kubeconfig import from_files, in_pod
 
 
 def proxy_for(server: str, environ: Mapping[str, str]) -> str | None:
@@ -63,46 +62,35 @@ class Credentials(Protocol):
         """Called after a 401. True if trying once more may work."""
 
 
-class _KubeconfigCredentials:
-    def __init__(self, configuration: Any, loader: Any) -> None:
-        self._configuration = configuration
-        self._loader = loader
+class _OwnCredentials:
+    def __init__(self, authorization: Callable[[], Awaitable[str | None]], header: str | None) -> None:
+        self._authorization = authorization
+        self._header = header
         self._checked = time.monotonic()
 
     async def header(self) -> str | None:
         if time.monotonic() - self._checked > _CREDENTIAL_CHECK_SECONDS:
             await self.renew()
-        header: str | None = await self._configuration.get_api_key_with_prefix("BearerToken")
-        return header.strip() if header else None
+        return self._header
 
     async def renew(self) -> bool:
-        self._checked = time.monotonic()
-        if self._loader is None:
-            return False  # in a pod, the configuration's own hook re-reads the token
-        # Runs an exec plugin again once its token has expired, and re-reads a `tokenFile`.
-        before = self._configuration.api_key.get("BearerToken")
-        await self._loader.load_and_set(self._configuration)
-        return bool(self._configuration.api_key.get("BearerToken") != before)
+        self._checked, before = time.monotonic(), self._header
+        # A token file may be missing or empty for a moment while it is replaced.
+        with suppress(OSError):
+            self._header = await self._authorization() or before
+        return self._header != before
 
 
+@dataclass(frozen=True)
 class Connection:
-    """`session` presents our client certificate, if there is one. `anonymous` never does, so a token decides."""
-
-    def __init__(
-        self,
-        configuration: Any,
-        credentials: Credentials,
-        session: aiohttp.ClientSession,
-        anonymous: aiohttp.ClientSession,
-        namespace: str,
-    ) -> None:
-        self.host: str = configuration.host.rstrip("/")
-        self.server_name: str | None = configuration.tls_server_name
-        # The kubeconfig context's, which kubectl would use.
-        self.namespace = namespace
-        self.credentials = credentials
-        self.session = session
-        self.anonymous = anonymous
+    host: str
+    server_name: str | None
+    # The kubeconfig context's, which kubectl would use.
+    namespace: str
+    credentials: Credentials
+    # It presents our client certificate, if there is one. `anonymous` never does, so a token decides.
+    session: aiohttp.ClientSession
+    anonymous: aiohttp.ClientSession
 
 
 @asynccontextmanager
@@ -110,82 +98,28 @@ async def open_connection(
     kubeconfig: str | None = None, context: str | None = None
 ) -> AsyncIterator[Connection]:
     """Use `kubeconfig`, else `KUBECONFIG`, else the pod's ServiceAccount, else `~/.kube/config`."""
-    configuration, loader = await _load(kubeconfig or os.environ.get("KUBECONFIG"), context)
+    paths = kubeconfig or os.environ.get("KUBECONFIG")
+    if not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+        # Here the proxy is for the way out, and the API server is close by.
+        access, proxy = await in_pod(), None
+    else:
+        access = await from_files(paths or "~/.kube/config", context)
+        proxy = access.cluster.proxy_url or proxy_for(access.cluster.server, os.environ)
     async with AsyncExitStack() as stack:
-        session = anonymous = await stack.enter_async_context(_session(configuration))
-        if configuration.cert_file:
-            without_certificate = copy.copy(configuration)
-            without_certificate.cert_file = None
-            anonymous = await stack.enter_async_context(_session(without_certificate))
-        namespace = (loader and loader.current_context["context"].get("namespace")) or "default"
-        credentials = _KubeconfigCredentials(configuration, loader)
-        yield Connection(configuration, credentials, session, anonymous, namespace)
+        session = anonymous = await stack.enter_async_context(_session(access.tls, proxy))
+        if access.anonymous_tls:
+            anonymous = await stack.enter_async_context(_session(access.anonymous_tls, proxy))
+        cluster, credentials = access.cluster, _OwnCredentials(access.authorization, access.header)
+        host, server_name = cluster.server.rstrip("/"), cluster.tls_server_name or None
+        yield Connection(host, server_name, access.namespace, credentials, session, anonymous)
 
 
-async def _load(path: str | None, context: str | None) -> tuple[Any, Any]:
-    # Imported here because it takes most of a second, and some commands need no cluster.
-    import yaml
-    from kubernetes.aio import client, config
-
-    configuration: Any = client.Configuration()
-    if not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-        try:
-            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-        except config.ConfigException as error:
-            raise ConfigurationError(f"cannot use the pod's ServiceAccount: {error}") from error
-        return configuration, None
-
-    path = path or "~/.kube/config"
-    if not await asyncio.to_thread(_any_exists, path):
-        raise ConfigurationError(
-            f"no kubeconfig at {path}: pass --kubeconfig, set KUBECONFIG, or start a sandbox and source its env file"
-        )
-    try:
-        loader = await config.load_kube_config(  # type: ignore[no-untyped-call]
-            path, context, client_configuration=configuration, persist_config=False
-        )
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
-        # A YAML error quotes the lines around it, and those may hold a token.
-        cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
-        raise ConfigurationError(f"cannot use the kubeconfig {path}: {cause}") from None
-    if not (configuration.api_key.get("BearerToken") or configuration.cert_file):
-        _explain_failed_plugin(loader, path)
-    # Not in a pod, where the proxy is for the way out and the API server is close by.
-    configuration.proxy = configuration.proxy or proxy_for(configuration.host, os.environ)
-    return configuration, loader
-
-
-def _explain_failed_plugin(loader: Any, path: str) -> None:
-    """The library only logs that a credential plug-in failed, and each request then ends in "Unauthorized"."""
-    plugin = loader._user.value.get("exec") if loader._user else None
-    if not plugin:
-        return
-    command = str(plugin.get("command"))
-    problem, advice = "gave no credentials", "run it by hand to see why"
-    if shutil.which(command) is None:
-        problem, advice = (
-            "is not installed",
-            " ".join(str(plugin.get("installHint") or "put it on the PATH").split()),
-        )
-    raise ConfigurationError(f"the credential plug-in {command} of the kubeconfig {path} {problem}: {advice}")
-
-
-def _any_exists(paths: str) -> bool:
-    return any(Path(each).expanduser().is_file() for each in paths.split(os.pathsep))
-
-
-def _session(configuration: Any) -> aiohttp.ClientSession:
-    from kubernetes.aio.client.rest import RESTClientObject
-
-    # Since Python 3.13 the default refuses a CA without a key identifier. Older clusters have one; kubectl takes it.
-    configuration.disable_strict_ssl_verification = True
+def _session(tls: ssl.SSLContext, proxy: str | None) -> aiohttp.ClientSession:
     # No pool limit: each watch holds a connection, and the workers bound the rest.
-    connector = aiohttp.TCPConnector(
-        ssl=RESTClientObject(configuration).ssl_context, limit=0, socket_factory=_keep_alive_socket
-    )
+    connector = aiohttp.TCPConnector(ssl=tls, limit=0, socket_factory=_keep_alive_socket)
     return aiohttp.ClientSession(
         connector=connector,
-        proxy=configuration.proxy,
+        proxy=proxy,
         cookie_jar=aiohttp.DummyCookieJar(),
         # Compressing a list costs the API server more than sending it.
         skip_auto_headers=("Accept-Encoding",),

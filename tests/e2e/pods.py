@@ -25,9 +25,13 @@ APPLY = ("apply", "--server-side", "--field-manager=pilothouse")
 _MOVE_THE_ROOT = """
 import os
 if root := os.environ.get("CONTAINER_ROOT"):
-    from kubernetes.aio.config import incluster_config as config
-    config.SERVICE_TOKEN_FILENAME = root + config.SERVICE_TOKEN_FILENAME
-    config.SERVICE_CERT_FILENAME = root + config.SERVICE_CERT_FILENAME
+    try:
+        from reconcilers.kube import kubeconfig
+        kubeconfig.POD_FOLDER = root / kubeconfig.POD_FOLDER.relative_to("/")
+    except ImportError:  # a release up to 0.2.0
+        from kubernetes.aio.config import incluster_config as config
+        config.SERVICE_TOKEN_FILENAME = root + config.SERVICE_TOKEN_FILENAME
+        config.SERVICE_CERT_FILENAME = root + config.SERVICE_CERT_FILENAME
 """
 
 

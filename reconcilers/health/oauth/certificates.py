@@ -1,20 +1,25 @@
-"""Pure: offline X.509 checks. Their messages hold nothing that changes from one look to the next."""
+"""Pure: offline X.509 checks. Their messages hold nothing that changes from one look to the next.
+
+Each function imports what it needs of `cryptography`, which a manager with these controllers off never loads.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
-
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from cryptography.x509 import verification
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from typing import TYPE_CHECKING
 
 from reconcilers.api import timestamp
 
-Certificates = Sequence[x509.Certificate]
+if TYPE_CHECKING:
+    from cryptography import x509
+
+    Certificates = Sequence[x509.Certificate]
 
 
 def parse(pem: bytes) -> list[x509.Certificate] | None:
+    from cryptography import x509
+
     try:
         certificates = x509.load_pem_x509_certificates(pem)
         for each in certificates:
@@ -25,6 +30,8 @@ def parse(pem: bytes) -> list[x509.Certificate] | None:
 
 
 def is_authority(certificate: x509.Certificate) -> bool:
+    from cryptography import x509
+
     return any(
         isinstance(each.value, x509.BasicConstraints) and each.value.ca for each in certificate.extensions
     )
@@ -40,6 +47,9 @@ def server_fault(
     leaf: x509.Certificate, chain: Certificates, roots: Certificates, host: str, now: datetime
 ) -> str:
     """Why a client would refuse `leaf` for `host`, or nothing. A root that is only in `chain` is not trusted."""
+    from cryptography import x509
+    from cryptography.x509 import verification
+
     if now > leaf.not_valid_after_utc:
         return f"expired at {timestamp(leaf.not_valid_after_utc)}"
     if now < leaf.not_valid_before_utc:
@@ -76,6 +86,9 @@ def seconds_until_a_date_passes(certificates: Certificates, now: datetime, at_mo
 
 def pair_fault(certificate_pem: bytes, key_pem: bytes) -> str:
     """Why the certificate and key cannot be used together, or nothing. It never quotes the key."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
     certificates = parse(certificate_pem)
     if certificates is None:
         return "tls.crt is no PEM certificate"
@@ -92,5 +105,7 @@ def _must_be_authority(_: object, __: x509.Certificate, constraints: x509.BasicC
 
 
 def _must_serve(_: object, __: x509.Certificate, usages: x509.ExtendedKeyUsage | None) -> None:
+    from cryptography.x509.oid import ExtendedKeyUsageOID
+
     if usages is not None and ExtendedKeyUsageOID.SERVER_AUTH not in usages:
         raise ValueError("it is not meant for servers")

@@ -1,17 +1,19 @@
 """The reads that several of the controllers share. Each stalls with the caller's reason and names the object."""
 
+from __future__ import annotations
+
 import asyncio
 import ssl
 from functools import cache
-from typing import TypeVar
-
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
+from typing import TYPE_CHECKING, TypeVar
 
 from reconcilers.api import ConfigMap, Context, Object, Stalled
 from reconcilers.health.oauth import certificates
 from reconcilers.health.oauth.section import OAuthServer
 from reconcilers.health.oauth.types import Ingress
+
+if TYPE_CHECKING:
+    from cryptography import x509
 
 T = TypeVar("T", bound=Object)
 
@@ -48,6 +50,8 @@ async def configured_roots(
 
 
 def as_pem(roots: list[x509.Certificate]) -> str:
+    from cryptography.hazmat.primitives.serialization import Encoding
+
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in roots)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from reconcilers.kube import kubeconfig
 from reconcilers.kube.client import Client
 from reconcilers.kube.core import ServiceAccount
 from reconcilers.kube.errors import ApiError
@@ -57,6 +58,4 @@ def _store(folder: Path, token: str) -> None:
 
 
 def _pods_files() -> tuple[Path, Path]:
-    from kubernetes.aio.config import incluster_config
-
-    return Path(incluster_config.SERVICE_TOKEN_FILENAME), Path(incluster_config.SERVICE_CERT_FILENAME)
+    return kubeconfig.POD_FOLDER / "token", kubeconfig.POD_FOLDER / "ca.crt"

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import ssl
+from base64 import b64encode
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from controlplane.command import address
-from reconcilers.kube.client import connect
+from controlplane.sandbox.authority import Authority
+from reconcilers.kube.client import BearerToken, connect
 from reconcilers.kube.connection import proxy_for
 from reconcilers.kube.errors import ConfigurationError
 from reconcilers.runtime.process import clock
@@ -94,6 +96,81 @@ async def test_a_credential_plugin_that_fails_is_named(tmp_path, command, messag
     }
     with pytest.raises(ConfigurationError, match=message):
         async with connect(kubeconfig(tmp_path, {"server": "https://127.0.0.1:1"}, {"exec": plugin})):
+            pass
+
+
+async def test_kubeconfigs_are_merged_as_kubectl_merges_them_and_a_token_file_is_read_again(
+    sandbox, tmp_path
+):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "ca").write_bytes(sandbox.cluster.authority.read_bytes())
+    (tmp_path / "token").write_text("expired\n")
+    cluster = {"server": f"https://127.0.0.1:{sandbox.cluster.port}/", "certificate-authority": "ca"}
+    first = kubeconfig(tmp_path, cluster, {"tokenFile": "token", "as-groups": None})
+    second = kubeconfig(tmp_path / "other", {"server": "https://127.0.0.1:1"}, {"token": "wrong"})
+    async with connect(f"{tmp_path}/absent:{first}:{second}") as client:
+        (tmp_path / "token").write_text(f"{sandbox.token}\n")
+        assert b"kube-system" in await client.request("GET", "/api/v1/namespaces")
+
+
+async def test_a_credential_plugins_token_is_used_and_fetched_again_after_a_refusal(sandbox, tmp_path):
+    version, answer = "client.authentication.k8s.io/v1beta1", tmp_path / "answer"
+
+    def offer(token):
+        answer.write_text(
+            json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+        )
+
+    offer("expired")
+    cluster = {"server": f"https://127.0.0.1:{sandbox.cluster.port}", "insecure-skip-tls-verify": True}
+    user = {"exec": {"apiVersion": version, "command": "cat", "args": [str(answer)]}}
+    async with connect(kubeconfig(tmp_path, cluster, user)) as client:
+        offer(sandbox.token)
+        assert b"kube-system" in await client.request("GET", "/api/v1/namespaces")
+
+
+async def test_a_client_certificate_signs_us_in_and_never_goes_with_anothers_token(tmp_path):
+    authority, seen = Authority(), []
+    certificate, key = (each.encode() for each in authority.issue("api").values())
+
+    async def answer(request):
+        seen.append(request.transport.get_extra_info("peercert") is not None)
+        return web.Response()
+
+    (tmp_path / "own").write_bytes(key + certificate)
+    tls, runner = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.ServerRunner(web.Server(answer))
+    tls.load_cert_chain(tmp_path / "own")
+    tls.load_verify_locations(cadata=authority.pem)
+    tls.verify_mode = ssl.CERT_OPTIONAL
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    cluster = {"server": f"https://127.0.0.1:{runner.addresses[0][1]}", "insecure-skip-tls-verify": True}
+    user = {
+        "client-certificate-data": b64encode(certificate).decode(),
+        "client-key-data": b64encode(key).decode(),
+    }
+    try:
+        async with connect(kubeconfig(tmp_path, cluster, user)) as client:
+            for each in (client, client.derive(credentials=BearerToken("theirs"))):
+                await each.request("GET", "/version")
+    finally:
+        await runner.cleanup()
+    assert seen == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("users: [{token: hunter2", "it is not valid YAML"),
+        ("", "it has no current-context"),
+        ("current-context: gone", "it has no context 'gone'"),
+        ("{current-context: a, contexts: [{name: a, context: {cluster: b}}]}", "it has no cluster 'b'"),
+    ],
+)
+async def test_a_broken_kubeconfig_is_refused_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(ConfigurationError, match=cause):
+        async with connect(str(tmp_path / "config")):
             pass
 
 
