@@ -20,6 +20,7 @@ from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery.policy import MAX_WAIT, Interrupted
 from dataplane.limits.budget import Budget, TooLarge
 from dataplane.limits.scheduler import Allowance
+from dataplane.limits.workers import Workers
 from dataplane.parts import Parts
 from dataplane.pubsub.queues import Flow, Received
 from dataplane.routing.filters import Matches
@@ -34,6 +35,7 @@ class Fanout:
         self._parts = parts
         self._memory = memory
         self._deliveries = Budget(parts.tuning.fanout.max_deliveries)
+        self._workers = Workers(parts.tasks, parts.tuning.fanout.max_starting)
         self._running: dict[Inlet, _InletFanout] = {}
         self._stopped = False
 
@@ -43,10 +45,13 @@ class Fanout:
                 self._running.pop(inlet).stop()
         for inlet in self._parts.routes.inlets.values():
             if inlet.entry.decouple_queue.ready and inlet not in self._running and not self._stopped:
-                self._running[inlet] = _InletFanout(inlet, self._parts, self._memory, self._deliveries)
+                self._running[inlet] = _InletFanout(
+                    inlet, self._parts, self._memory, self._deliveries, self._workers
+                )
 
     def stop(self) -> None:
         self._stopped = True
+        self._workers.stop()
         for running in self._running.values():
             running.stop()
 
@@ -72,10 +77,13 @@ class _Job(msgspec.Struct):
 
 
 class _InletFanout:
-    def __init__(self, inlet: Inlet, parts: Parts, memory: Budget, deliveries: Budget) -> None:
+    def __init__(
+        self, inlet: Inlet, parts: Parts, memory: Budget, deliveries: Budget, workers: Workers
+    ) -> None:
         self.subscription = inlet.entry.decouple_queue.subscription
         self._inlet = inlet
         self._parts = parts
+        self._workers = workers
         self._numbers = numbers = parts.tuning.fanout
         self._costs = parts.tuning.turns
         self._deliveries = deliveries.share(inlet.namespace, inlet)
@@ -129,7 +137,7 @@ class _InletFanout:
             return await parts.poison.after_bug(inlet, received, error)
         self._unconfirmed.append(job)
         if len(self._unconfirmed) == 1:
-            parts.tasks.create_task(self._confirm())
+            self._workers.start(self._confirm())
         return None
 
     async def _start(self, job: _Job, matches: Matches) -> None:
@@ -155,7 +163,7 @@ class _InletFanout:
             self._deliveries.take(1)
             job.served.add(route)
             job.open_steps += 1
-            self._parts.tasks.create_task(self._run(work, job, self._period))
+            self._workers.start(self._run(work, job, self._period))
 
     async def _park_unmatched(self, route: Route, job: _Job, why: str) -> None:
         """The target's filters are not known yet, or ran past their budget. They judge the event later."""

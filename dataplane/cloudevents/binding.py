@@ -28,7 +28,6 @@ _PLAIN = re.compile(r"[!#$&-~]*")
 
 # The headers that Knative passes on to subscribers.
 _PASSED_ON = re.compile(r"x-request-id|retry-after|(knative|x-b3)-[\w-]*", re.ASCII)
-_PASSED_ON_STARTS = ("x-request-id", "retry-after", "knative-", "x-b3-")
 MAX_PASSED_ON_BYTES = 4096
 
 # Goes with each delivery, so that a loop runs out of hops by whatever address the event comes back into a Broker.
@@ -67,10 +66,7 @@ def decode(fields: Sequence[tuple[str, str]], headers: Mapping[str, str], body: 
             attributes["datacontenttype"] = content_type
     attributes.pop("kgcphops", None)
     validate(attributes)
-    others = [each for each in fields if each[0].startswith(_PASSED_ON_STARTS)]
-    return Event(
-        attributes, body, trace_in(headers), as_sent, passed_on=passed_on_in(others) if others else {}
-    )
+    return Event(attributes, body, trace_in(headers), as_sent, passed_on=passed_on_in(fields))
 
 
 class EncodedEvent:
@@ -148,6 +144,8 @@ def passed_on_in(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
     kept: dict[str, str] = {}
     room = MAX_PASSED_ON_BYTES
     for name, text in fields:
+        if name[:1] not in "krx":  # few headers get past this, and it is quick
+            continue
         if (size := len(name) + len(text)) <= room and _PASSED_ON.fullmatch(name) and is_header_text(text):
             kept[name] = f"{kept[name]}, {text}" if name in kept else text
             room -= size
@@ -200,15 +198,17 @@ def _context_fields(event: Event) -> Iterable[tuple[str, str]]:
 
 def _binary_lines(event: Event) -> bytes:
     """The names and the content type were checked when the event was decoded."""
-    values = event.attributes.copy()
-    lines = [f"{name}: {value}\r\n" for name, value in _context_fields(event)]
+    values, lines = event.attributes.copy(), ""
+    for name, value in _context_fields(event):
+        lines += f"{name}: {value}\r\n"
     if content_type := values.pop("datacontenttype", None):
-        lines.append(f"Content-Type: {content_type}\r\n")
+        lines += f"Content-Type: {content_type}\r\n"
     if event.as_sent or not _PLAIN.fullmatch("".join(values.values())):
         values = {name: _NEEDS_ENCODING.sub(_percent_encoded, value) for name, value in values.items()}
         values |= {name: text for name, text in event.as_sent.items() if not _FORBIDDEN.search(text)}
-    lines += [f"ce-{name}: {value}\r\n" for name, value in values.items()]
-    return "".join(lines).encode()
+    for name, value in values.items():
+        lines += f"ce-{name}: {value}\r\n"
+    return lines.encode()
 
 
 def _percent_encoded(match: re.Match[str]) -> str:

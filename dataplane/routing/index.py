@@ -106,8 +106,8 @@ class Index(Generic[T]):
             return sum(shared[term] if term.value else len(items) + 1 for term in clause)
 
         self._always: list[T] = []
-        self._filed: defaultdict[tuple[str, str, str], list[T]] = defaultdict(list)
-        # For each attribute, the ways to look it up: how, and with how many of its characters.
+        self._filed: defaultdict[tuple[str, str, str], dict[T, None]] = defaultdict(dict)
+        # For each attribute and its text as sent, the ways to look it up: how, and with how many of its characters.
         self._probes: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
         for item, clauses in items:
             if not clauses:
@@ -118,19 +118,16 @@ class Index(Generic[T]):
 
     def candidates(self, attributes: Mapping[str, str]) -> Iterable[T]:
         found = dict.fromkeys(self._always)
-        for name in self._probes.keys() & attributes.keys():
-            value, as_sent = attributes[name], attributes.get(AS_SENT + name)
-            for text in (value, as_sent) if as_sent else (value,):
-                for how, length in self._probes[name]:
-                    if filed := self._filed.get((name, how, _part(text, how, length))):
-                        found.update(dict.fromkeys(filed))
+        for key, text in attributes.items():
+            for how, length in self._probes.get(key, ()):
+                if filed := self._filed.get((key.removeprefix(AS_SENT), how, _part(text, how, length))):
+                    found.update(filed)
         return found
 
     def _file(self, term: Term, item: T) -> None:
-        self._filed[term].append(item)
-        self._probes[term.attribute].add(
-            (term.how, len(term.value) if term.how in ("prefix", "suffix") else 0)
-        )
+        self._filed[term][item] = None
+        for key in (term.attribute, AS_SENT + term.attribute):
+            self._probes[key].add((term.how, len(term.value) if term.how in ("prefix", "suffix") else 0))
 
 
 def _part(value: str, how: str, length: int) -> str:

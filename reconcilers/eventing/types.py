@@ -1,6 +1,7 @@
 """Brokers, Triggers and Channels. A spec field that is not listed here is refused by name."""
 
 import uuid
+from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -269,6 +270,7 @@ def inlet_key(namespace: str, inlet: str) -> str:
     return f"{namespace}/{name}" if kind == "Broker" else f"{kind.lower()}/{namespace}/{name}"
 
 
+@lru_cache(maxsize=4096)  # ingress asks for each event
 def split_inlet_key(key: str) -> tuple[str, str, str]:
     """The kind, namespace and name. A namespace may be called `channel`, so only the number of parts tells."""
     rest, _, name = key.rpartition("/")
