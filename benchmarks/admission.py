@@ -18,6 +18,7 @@ from contextlib import ExitStack, suppress
 
 import uvloop
 
+from benchmarks.figures import ratios, report, shown, table, verdict
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.api import Document
 from controlplane.sandbox.process import free_port
@@ -27,7 +28,7 @@ from reconcilers.kube.errors import ApiError
 
 MOST_OF_THE_FLOOR = 1.3
 WARM_UP = 100
-TURN = 10
+TURN, ROUNDS = 10, 5
 SERVICE = {"apiVersion": "v1", "kind": "Service", "name": "web"}
 
 
@@ -115,7 +116,7 @@ def patches(sandbox: Sandbox) -> bool:
 
 
 def measure(sandboxes: list[Sandbox], make: Callable[[str], Document], count: int) -> list[list[float]]:
-    """Milliseconds for each create in each sandbox. The first is the one without webhooks."""
+    """For each sandbox, each round's median create in milliseconds. The first is the one without webhooks."""
     times: dict[Sandbox, list[float]] = {each: [] for each in sandboxes}
     for first in range(0, WARM_UP + count, TURN):
         for sandbox, taken in times.items():
@@ -127,7 +128,9 @@ def measure(sandboxes: list[Sandbox], make: Callable[[str], Document], count: in
                 patched = created["spec"] != document["spec"] or "labels" in created["metadata"]
                 if patched == (sandbox is sandboxes[0]):
                     sys.exit("a patch is missing where a webhook runs, or present where none does")
-    return [each[WARM_UP:] for each in times.values()]
+    size = count // ROUNDS
+    starts = range(WARM_UP, WARM_UP + size * ROUNDS, size)
+    return [[statistics.median(each[start : start + size]) for start in starts] for each in times.values()]
 
 
 def main(argv: list[str]) -> None:
@@ -147,16 +150,21 @@ def main(argv: list[str]) -> None:
         for sandbox in sandboxes:
             sandbox.api.create(broker("default"))
 
-        print("| Kind | Without webhooks, ms | With ours, ms | With the canned server, ms | Against that |")
-        print("|---|---|---|---|---|")
-        worst = 0.0
+        rows = []
         for make in (broker, trigger, domain_mapping):
-            without, with_ours, with_floor = map(statistics.median, measure(sandboxes, make, flags.creates))
-            against = f"{with_floor:.2f} | {with_ours / with_floor:.2f}"
-            print(f"| {make('x')['kind']} | {without:.2f} | {with_ours:.2f} | {against} |", flush=True)
-            worst = max(worst, with_ours / with_floor)
-    if worst > MOST_OF_THE_FLOOR:
-        sys.exit(f"a create takes {worst:.2f} times the canned server's; the target is {MOST_OF_THE_FLOOR}")
+            without, with_ours, with_floor = measure(sandboxes, make, flags.creates)
+            against = ratios(with_ours, with_floor)
+            figures = map(shown, (without, with_ours, with_floor, against))
+            rows.append((make("x")["kind"], *figures, verdict(against, MOST_OF_THE_FLOOR)))
+    heads = (
+        "Kind",
+        "Without webhooks, ms",
+        "With ours, ms",
+        "With the canned server, ms",
+        "Of that",
+        "Target",
+    )
+    report([table(heads, rows)])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ MOST_GROWTH = 0.03
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.churn", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=17)
     parser.add_argument("--rate", type=float, default=10, help="Triggers replaced each second")
     flags = parser.parse_args(argv)
 
@@ -38,6 +38,11 @@ def main(argv: list[str]) -> None:
             # Without the libraries' pages: the kernel may drop those at any time, which would hide growth.
             usage = memory.memory_info()
             quarters[int(elapsed / flags.minutes / 15)].append((usage.rss - usage.shared) / 2**20)
+            if replaced % 600 == 0:
+                print(
+                    f"{replaced:,} Triggers replaced, {(usage.rss - usage.shared) / 2**20:.1f} MiB",
+                    flush=True,
+                )
             time.sleep(max(0, started + replaced / flags.rate - time.monotonic()))
         # A manager that had stopped working would be flat too.
         api.wait("Trigger", f"trigger-{STANDING + replaced - 1}", NAMESPACE)

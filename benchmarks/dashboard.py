@@ -9,7 +9,6 @@ import asyncio
 import copy
 import itertools
 import re
-import statistics
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ import aiohttp
 import psutil
 import uvloop
 
+from benchmarks.figures import ratios, shown
 from controlplane.install.objects.crds import crds
 from controlplane.sandbox import Sandbox
 from reconcilers import registry
@@ -173,8 +173,9 @@ class Viewers:
 
 
 async def compare(sides: list[Side], sockets: int, rounds: int) -> None:
-    def row(what: str, figures: list[float]) -> None:
-        print(f"| {what} | {figures[0]:,.0f} | {figures[1]:,.0f} | {figures[1] / figures[0]:.2f} |")
+    def row(what: str, turns: list[list[float]]) -> None:
+        few, many = zip(*turns, strict=True)
+        print(f"| {what} | {shown(few)} | {shown(many)} | {shown(ratios(many, few))} |")
 
     async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
         both = []
@@ -191,28 +192,21 @@ async def compare(sides: list[Side], sockets: int, rounds: int) -> None:
         for count in (1, sockets):
             for each in both:
                 await each.open(count)
-            row(f"Watches on the API server, {count} open", [each.watches() for each in sides])
+            row(f"Watches on the API server, {count} open", [[each.watches() for each in sides]])
         for path in LISTS:
-            turns = [[await each.time_page(path) for each in both] for _ in range(rounds)]
             row(
-                f"`{path}`, median ms",
-                [1000 * statistics.median(times) for times in zip(*turns, strict=True)],
+                f"`{path}`, ms", [[1000 * await each.time_page(path) for each in both] for _ in range(rounds)]
             )
-        for busy in (False, True):
-            delays = []
-            for each in both:
-                churn = [tasks.create_task(each.churn())] if busy else []
-                delays.append([1000 * await each.time_change() for _ in range(10)])
-                for task in churn:
-                    task.cancel()
-            what = f"A change on all {sockets} sockets" + (
-                f", amid {CHURN_PER_SECOND} others a second" if busy else ""
-            )
-            row(f"{what}, median ms", [statistics.median(each) for each in delays])
-            row(f"{what}, slowest ms", [max(each) for each in delays])
+        what = f"A change on all {sockets} sockets"
+        row(f"{what}, ms", [[1000 * await each.time_change() for each in both] for _ in range(10)])
+        churn = [tasks.create_task(each.churn()) for each in both]
+        amid = [[1000 * await each.time_change() for each in both] for _ in range(10)]
+        row(f"{what}, amid {CHURN_PER_SECOND} others a second, ms", amid)
+        for task in churn:
+            task.cancel()
         row(
             "Memory of runweb, MiB",
-            [psutil.Process(each.web.pid).memory_info().rss / 2**20 for each in sides],
+            [[psutil.Process(each.web.pid).memory_info().rss / 2**20 for each in sides]],
         )
         for reader in (reader for each in both for reader in each.readers):
             reader.cancel()

@@ -9,6 +9,8 @@ def shown(values: Sequence[float]) -> str:
     """The median, and the range in brackets."""
     middle = statistics.median(values)
     digits = 0 if middle >= 20 else 1 if middle >= 3 else 2
+    if len(values) == 1:
+        return f"{middle:,.{digits}f}"
     return f"{middle:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
@@ -18,7 +20,7 @@ def ratios(ours: Sequence[float], peers: Sequence[float]) -> list[float]:
 
 
 def verdict(values: Sequence[float], most: float | None) -> str:
-    return "" if most is None else f"{most:g}, {'met' if statistics.median(values) <= most else 'MISSED'}"
+    return "" if most is None else f"{most:.4g}, {'met' if statistics.median(values) <= most else 'MISSED'}"
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

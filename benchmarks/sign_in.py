@@ -7,7 +7,6 @@ own, shows the cost of a call best.
 
 import argparse
 import asyncio
-import statistics
 import tempfile
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import psutil
 import uvloop
 
+from benchmarks.figures import ratios, shown
 from controlplane.sandbox import Sandbox
 from controlplane.sandbox.process import Command, free_port
 from tests.sandbox.iam import SignedInCloud
@@ -103,7 +103,7 @@ async def measure(side: Side, sink: Sink, load: Load) -> tuple[float, float]:
     async with asyncio.timeout(120):
         await asyncio.gather(*(send() for _ in range(load.senders)), sink.complete.wait())
     seconds = time.monotonic() - began
-    await asyncio.sleep(0.2)  # the last acks are part of the cost
+    await asyncio.sleep(0.7)  # the last acks are part of the cost
     return load.events / seconds, (sum(process.cpu_times()[:2]) - cpu) / load.events
 
 
@@ -123,8 +123,7 @@ async def compare(plain: Side, signed_in: Side, port: int, rounds: int) -> None:
             before, after = (
                 [each[place] * unit for each in results[side][1:]] for side in (plain, signed_in)
             )
-            ratio = statistics.median(b / a for a, b in zip(before, after, strict=True))
-            cells += [f"{statistics.median(before):,.0f}", f"{statistics.median(after):,.0f}", f"{ratio:.2f}"]
+            cells += map(shown, (before, after, ratios(after, before)))
         print(f"| {' | '.join(cells)} |", flush=True)
     server.close()
 

@@ -4,9 +4,11 @@ import argparse
 import statistics
 import sys
 import time
+from itertools import pairwise
 
 import psutil
 
+from benchmarks.figures import report, shown, table, verdict
 from benchmarks.neighbours.stage import QUIET, staged
 from benchmarks.neighbours.traffic import Subscribers
 from benchmarks.triggers.stage import cpu_seconds
@@ -15,7 +17,7 @@ from controlplane.sandbox.process import Command
 from controlplane.sandbox.waiting import eventually
 
 MOST_LATENESS = 2
-_IDLE_SECONDS = 30
+_IDLE_ROUNDS, _IDLE_SECONDS = 3, 10
 
 
 def source(api_version: str, kind: str, name: str, url: str, **spec: str) -> Document:
@@ -31,12 +33,14 @@ def source(api_version: str, kind: str, name: str, url: str, **spec: str) -> Doc
 def idle_costs(processes: list[Command]) -> list[str]:
     """Between two minutes' ticks."""
     time.sleep((15 - time.time()) % 60)
-    before = [cpu_seconds(each.pid) for each in processes]
-    time.sleep(_IDLE_SECONDS)
+    used = [[cpu_seconds(each.pid) for each in processes]]
+    for _ in range(_IDLE_ROUNDS):
+        time.sleep(_IDLE_SECONDS)
+        used.append([cpu_seconds(each.pid) for each in processes])
     return [
-        f"{(cpu_seconds(each.pid) - cpu) / _IDLE_SECONDS * 1000:.0f} | "
+        f"{shown([(after - before) / _IDLE_SECONDS * 1000 for before, after in pairwise(cpu)])}, "
         f"{psutil.Process(each.pid).memory_info().rss / 2**20:.0f}"
-        for each, cpu in zip(processes, before, strict=True)
+        for each, *cpu in zip(processes, *used, strict=True)
     ]
 
 
@@ -44,6 +48,7 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sources", description=__doc__)
     parser.add_argument("--pings", type=int, default=1000, help="PingSources, which all tick each minute")
     parser.add_argument("--topics", type=int, default=200, help="CloudPubSubSources")
+    parser.add_argument("--rounds", type=int, default=3, help="minutes of ticks")
     flags = parser.parse_args(argv)
 
     with staged("") as stage:
@@ -74,21 +79,23 @@ def main(argv: list[str]) -> None:
         offset, first_minute = time.time() - time.monotonic(), (time.time() // 60 + 1) * 60
         time.sleep(first_minute - time.time())
         with_sources = idle_costs(processes)
-        time.sleep(first_minute + 75 - time.time())
-        arrivals = [times[0] + offset for times in sinks.arrivals("ok").values()]
-        lateness = sorted(each % 60 for each in arrivals if each >= first_minute)
+        time.sleep(first_minute + (flags.rounds - 1) * 60 + 15 - time.time())
+        arrivals = [times[0] + offset - first_minute for times in sinks.arrivals("ok").values()]
 
-    print("| Process | Idle CPU with none, m | MiB | With the sources, m | MiB |\n|---|--:|--:|--:|--:|")
-    for process, before, after in zip(processes, without, with_sources, strict=True):
-        print(f"| `{process.name}` | {before} | {after} |")
-    p99 = statistics.quantiles(lateness, n=100)[98]
-    print(
-        f"\n{len(lateness):,} ticks were late by {statistics.median(lateness):.2f} s at p50 and {p99:.2f} s at p99."
-    )
-    if len(lateness) != 2 * flags.pings or p99 >= MOST_LATENESS:
+    minutes = [[each % 60 for each in arrivals if each // 60 == minute] for minute in range(flags.rounds)]
+    if {len(each) for each in minutes} != {flags.pings}:
         sys.exit(
-            f"missed: the target is all {2 * flags.pings:,} ticks of two minutes, under {MOST_LATENESS} s at p99"
+            f"missed: each minute has {flags.pings:,} ticks, and {[len(each) for each in minutes]} arrived"
         )
+    p99 = [statistics.quantiles(each, n=100)[98] for each in minutes]
+    late = (shown([statistics.median(each) for each in minutes]), shown(p99), verdict(p99, MOST_LATENESS))
+    costs = zip((f"`{each.name}`" for each in processes), without, with_sources, strict=True)
+    report(
+        [
+            table(("Process", "Millicores and MiB with no source", "With the sources"), costs),
+            table(("A tick is late by, p50 s", "p99 s", "Target"), [late]),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -9,12 +9,14 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
+from dataplane.limits.tuning import Tuning
+
 T = TypeVar("T")
 
 SENDERS = 200
 ATTRIBUTES = {"ce-specversion": "1.0", "ce-source": "/bench", "ce-type": "com.example.wanted"}
 WARM_UP = 1000
-_LAST_ACKS_SECONDS = 1.2
+_LAST_ACKS_SECONDS = Tuning().pubsub.max_flush_seconds + 0.2
 # Events from this id on have one key, and the subscriber refuses them.
 _STUCK_IDS = 90_000_000
 _NOTE = b"x" * 993
@@ -71,12 +73,13 @@ class Load:
     async def flat_out(self, side: Side, count: int) -> Throughput:
         """From the first event sent to the last delivered, after a few that open the connections to the subscriber."""
         await self._run(side, WARM_UP // side.copies, rate=0)
-        await asyncio.sleep(_LAST_ACKS_SECONDS)
+        settle = _LAST_ACKS_SECONDS if len(side.paths) > 1 else 0.3
+        await asyncio.sleep(settle)
         processes = [psutil.Process(pid) for pid in side.pids]
         cpu, began = _cpu_seconds(processes), time.monotonic()
         await self._run(side, count, rate=0)
         seconds = time.monotonic() - began
-        await asyncio.sleep(_LAST_ACKS_SECONDS)  # they are part of the cost
+        await asyncio.sleep(settle)  # the last acknowledgements are part of the cost
         return Throughput(count / seconds, (_cpu_seconds(processes) - cpu) / count * 1e6)
 
     async def stick(self, side: Side) -> None:

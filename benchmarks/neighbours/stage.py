@@ -28,12 +28,6 @@ class Figure(NamedTuple):
     beside: float
     most: float | None = None
 
-    def cells(self) -> str:
-        numbers = (self.alone, self.beside, self.most)
-        shown = ("" if each is None else f"{each:,.0f}" if each >= 100 else f"{each:.3g}" for each in numbers)
-        verdict = "" if self.most is None else "met" if self.beside <= self.most else "MISSED"
-        return " | ".join((self.measure, *shown, verdict))
-
 
 class _CommandOf(Command):
     def __init__(self, checkout: Path, args: list[str], log: Path, env: dict[str, str]) -> None:
