@@ -62,11 +62,7 @@ bench: install
 	$(BIN)/python -m benchmarks.triggers $(ARGS)
 
 soak: install
-	$(BIN)/python -m tests.faults.run --rounds 200
-	$(BIN)/python -m tests.faults.events --events 100000
-	$(BIN)/python -m tests.faults.order --events 100000
-	$(BIN)/python -m benchmarks.churn
-	$(BIN)/pytest -m soak
+	$(BIN)/python -m tests.faults.soak $(ARGS)
 
 docs: install
 	$(BIN)/python -m controlplane.reference > docs/reference.md

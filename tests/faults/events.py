@@ -1,7 +1,6 @@
 """Sends events while faults strike, with no deletion policy and an unkind Pub/Sub.
 
 Every accepted event must be delivered, still held, or counted and reported as expired.
-`python -m tests.faults.events --events 100000 --seed 1` is the long run.
 """
 
 import argparse
@@ -71,6 +70,7 @@ class Storm:
                 finally:
                     self._stop.set()
                 sending.result()
+                print(f"{self._sent:,} events, fault {number} of {len(faults)}: {fault.__name__}")
         self.settle()
 
     def settle(self):

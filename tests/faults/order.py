@@ -51,6 +51,7 @@ class OrderStorm:
             for kill in range(kills):
                 eventually(lambda mark=events * (kill + 1) // (kills + 2): self.sent.total() >= mark, 600)
                 self._disturb(kill)
+                print(f"{self.sent.total():,} events, fault {kill + 1} of {kills}")
             for each in sending:
                 each.result()
         # What a killed replica had no time to send a receipt for is held for ten minutes.

@@ -1,4 +1,4 @@
-"""Rounds of faults on one sandbox. `python -m tests.faults.run --rounds 200 --seed 1` is the long run."""
+"""Rounds of faults on one sandbox. `soak.py` makes the long runs."""
 
 import argparse
 import random
