@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     flags = parser.parse_args(argv)
 
     with staged(STANDING) as stage:
-        api, manager = stage.sandbox.api, stage.start_pilothouse()
+        api, manager = stage.sandbox.api, stage.sandbox.run("runcontrollers", "--address=127.0.0.1:0")
         stage.wait_ready(STANDING, manager)
         memory, started, replaced = psutil.Process(manager.pid), time.monotonic(), 0
         quarters: list[list[float]] = [[], [], [], []]

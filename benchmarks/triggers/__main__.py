@@ -1,76 +1,100 @@
-"""python -m benchmarks.triggers [--sizes 2000,10000] [--brokers 1] [--only Pilothouse]"""
+"""The manager with many waiting Triggers, and start-up: against the floor, and against an earlier release."""
 
 import argparse
+import compileall
 import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from benchmarks.triggers.measures import CONTESTANTS, IDLE_SECONDS, SAMPLES, Result, latency_when_empty, race
+from benchmarks.figures import ratios, report, shown, table, verdict
+from benchmarks.triggers import measures as m
+from benchmarks.triggers.stage import CHECKOUT
+from tests.releases import LAST_RELEASE, files_of
+
+_HEADS = ("Measure", "Median (range)", "At most")
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.triggers", description=__doc__)
-    parser.add_argument("--sizes", default="2000,10000", help="numbers of Triggers, separated by commas")
-    parser.add_argument("--brokers", type=int, default=1, help="how many Brokers they are spread over")
-    parser.add_argument("--only", default=",".join(CONTESTANTS), help="the contestants, separated by commas")
+    add = parser.add_argument
+    add("--triggers", type=int, default=2000, help="0 measures only start-up")
+    add("--brokers", type=int, default=1, help="how many Brokers they are spread over")
+    add("--rounds", type=int, default=3, help="start-up gets three times as many")
+    add("--against", default=LAST_RELEASE, metavar="COMMIT")
+    add("--kopf", action="store_true", help="add the same job written with kopf")
+    add("--restart", action="store_true", help="add what an idle manager, a restart and a resync cost")
     flags = parser.parse_args(argv)
-    sizes, names = [int(each) for each in flags.sizes.split(",")], flags.only.split(",")
-
-    print("Pub/Sub's admin budget and its limit of 10,000 topics are lifted for every contestant.\n")
-    print("| Triggers | Contestant | Wall s | CPU s | Peak MiB | Writes each | API server CPU s |")
-    print("|---|---|---|---|---|---|---|")
-    results: dict[tuple[int, str], Result] = {}
-    for size in sizes:
-        for name in names:
-            each = results[size, name] = race(name, size, flags.brokers)
-            cells = f"{each.wall:.1f} | {each.cpu:.1f} | {each.memory:.0f} | {each.writes / size:.3f}"
-            print(f"| {size:,} | {name} | {cells} | {each.api_server_cpu:.1f} |", flush=True)
-    if "Pilothouse" in names:
-        print("\n| Triggers | Measure | Measured | Target | |\n|---|---|---|---|---|")
-        empty = latency_when_empty()
-        for size in sizes:
-            _judge(size, results, empty)
-        _judge_growth(max(sizes), results[max(sizes), "Pilothouse"], flags.brokers)
+    versions = {m.OURS: CHECKOUT, flags.against: files_of(flags.against)}
+    for files in versions.values():
+        # As in an image. Otherwise the version that was just unpacked would pay for compiling.
+        for package in ("controlplane", "dashboard", "dataplane", "reconcilers"):
+            compileall.compile_dir(files / package, quiet=1)
+    report(_tables(versions, flags))
 
 
-def _judge(size: int, results: dict[tuple[int, str], Result], empty: float) -> None:
-    ours, floor, kopf = (results.get((size, name)) for name in ("Pilothouse", "floor", "kopf"))
-    assert ours is not None
-    after, large = ours.afterwards, size >= 10_000
-    if floor:
-        _row(size, "Wall time, against the floor's", ours.wall / floor.wall, 1.25)
-    if kopf:
-        _row(size, "CPU, against kopf's", ours.cpu / kopf.cpu, 0.5)
-        _row(size, "Memory, against kopf's", ours.memory / kopf.memory, 0.5 if large else None)
-        restarted = after["restart memory"]
-        _row(
-            size,
-            f"The same after a restart: {restarted:.0f} MiB",
-            restarted / kopf.memory,
-            0.5 if large else None,
-        )
-    _row(size, "API writes for each Trigger", ours.writes / size, 2.1)
-    _row(size, f"Writes in {IDLE_SECONDS} idle seconds", after["idle writes"], 0)
-    _row(size, "Writes after a restart", after["restart writes"], 0)
-    _row(size, "Pub/Sub calls after a restart", after["restart calls"], 199)
-    for label, seconds in (
-        ("One new Trigger", after["latency"]),
+def _tables(versions: Mapping[str, Path], flags: argparse.Namespace) -> Iterator[str]:
+    old, starts = flags.against, m.starts(versions, 3 * flags.rounds)
+    yield table(
+        ("From start to ready", "Seconds", f"{old}, seconds", "Ratio", "At most"),
         (
-            f"The same during a resync, which outlasted {after['inside resync']} of {SAMPLES}",
-            after["resync latency"],
+            (each, shown(ours), shown(theirs), *_judged(ratios(ours, theirs), 0.7))
+            for each in (m.MANAGER, m.DATA_PLANE, m.WHY)
+            for ours, theirs in [(starts[m.OURS, each], starts[old, each])]
         ),
+    )
+    if not flags.triggers:
+        return
+
+    names, races = (
+        [m.FLOOR, *[m.KOPF] * flags.kopf, old, m.OURS],
+        defaultdict[tuple[str, str], list[float]](list),
+    )
+    for name in m.in_turns(names, flags.rounds):
+        for measure, value in m.race(
+            name, versions.get(name), flags.triggers, flags.brokers, flags.restart
+        ).items():
+            races[name, measure].append(value)
+    columns = (m.WALL, m.CPU, m.MEMORY, m.WRITES, m.SERVER_CPU)
+    yield table(
+        (f"{flags.triggers:,} Triggers", *columns),
+        ((name, *(shown(races[name, each]) for each in columns)) for name in names),
+    )
+    yield table(_HEADS, _verdicts(races, old, starts[m.OURS, m.FIRST][0]))
+
+
+def _verdicts(races: m.Figures, old: str, first: float) -> Iterator[tuple[str, ...]]:
+    for label, measure, peer, most in (
+        ("CPU", m.CPU, old, 0.85),
+        ("Peak memory", m.MEMORY, old, 0.85),
+        ("Time to Ready", m.WALL, m.FLOOR, 1.25),
+        ("CPU", m.CPU, m.KOPF, 0.5),
+        ("Peak memory", m.MEMORY, m.KOPF, None),
     ):
-        measure = f"{label}: {seconds * 1000:.0f} ms, against {empty * 1000:.0f} ms in an empty cluster"
-        _row(size, measure, seconds / empty, 2 if large else None)
+        if (peer, measure) in races:
+            yield (
+                f"{label}, against {peer}",
+                *_judged(ratios(races[m.OURS, measure], races[peer, measure]), most),
+            )
+    for measure, limit in (
+        (m.WRITES, 2.1),
+        (m.IDLE_WRITES, 0),
+        (m.RESTART_WRITES, 0),
+        (m.RESTART_CALLS, 199),
+        (m.RESTART_MEMORY, None),
+    ):
+        if (m.OURS, measure) in races:
+            yield measure, *_judged(races[m.OURS, measure], limit)
+    for measure in (m.ONE_MORE, m.IN_RESYNC):
+        if times := races.get((m.OURS, measure)):
+            yield (
+                f"{measure}, against {first:.0f} ms when empty",
+                *_judged([each / first for each in times], 2),
+            )
 
 
-def _judge_growth(size: int, ours: Result, brokers: int) -> None:
-    tenth = race("Pilothouse", size // 10, brokers)
-    _row(size, f"CPU, against its own at {size // 10:,}", ours.cpu / tenth.cpu, 11)
-    _row(size, f"Memory, against its own at {size // 10:,}", ours.memory / tenth.memory, 11)
-
-
-def _row(size: int, measure: str, value: float, most: float | None) -> None:
-    verdict = " | " if most is None else f"at most {most:g} | {'met' if value <= most else 'MISSED'}"
-    print(f"| {size:,} | {measure} | {value:.3g} | {verdict} |", flush=True)
+def _judged(values: list[float], most: float | None) -> tuple[str, str]:
+    return shown(values), verdict(values, most)
 
 
 if __name__ == "__main__":

@@ -1,126 +1,129 @@
-"""The measurements. Each contestant gets a sandbox of its own, so that none inherits another's etcd."""
+"""The measurements. Each race gets a sandbox of its own, so that no contestant inherits another's etcd."""
 
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
-from benchmarks.triggers.stage import Stage, cpu_seconds, peak_mebibytes, staged, trigger_metric
-from controlplane.sandbox.process import Command, Process
+from benchmarks.triggers.stage import (
+    CHECKOUT,
+    NAMESPACE,
+    Server,
+    Stage,
+    cpu_seconds,
+    peak_mebibytes,
+    staged,
+    trigger_metric,
+)
 from controlplane.sandbox.waiting import eventually
 
-IDLE_SECONDS = 10
-SAMPLES = 15
-_PASSES = "controller_runtime_reconcile_total"
+# By contestant and measure, one number for each round.
+Figures = dict[tuple[str, str], list[float]]
 
-CONTESTANTS: dict[str, Callable[[Stage], Process]] = {
-    "floor": lambda stage: stage.start_peer("floor", "benchmarks.triggers.floor"),
-    "kopf": lambda stage: stage.start_peer(
-        "kopf",
-        "kopf",
-        "run",
-        "--standalone",
-        "--all-namespaces",
-        "--quiet",
-        "-m",
-        "benchmarks.triggers.with_kopf",
-    ),
-    "Pilothouse": Stage.start_pilothouse,
+OURS, FLOOR, KOPF = "Pilothouse", "floor", "kopf"
+WALL, CPU, MEMORY, WRITES, SERVER_CPU = "Wall s", "CPU s", "Peak MiB", "API writes each", "API server CPU s"
+MANAGER, DATA_PLANE, WHY = "The manager", "The data plane", "`pilothouse why`"
+ONE_MORE, FIRST, IN_RESYNC = "One new Trigger", "The same in an empty cluster", "One during a resync"
+IDLE_WRITES, RESTART_WRITES = "Writes in 10 idle seconds", "Writes after a restart"
+RESTART_CALLS, RESTART_MEMORY = "Pub/Sub calls after a restart", "Peak MiB after a restart"
+
+_SAMPLES = 7
+_PASSES = "controller_runtime_reconcile_total"
+_PEERS = {
+    FLOOR: "benchmarks.triggers.floor",
+    KOPF: "kopf run --standalone --all-namespaces --quiet -m benchmarks.triggers.with_kopf",
 }
 
 
-@dataclass
-class Result:
-    wall: float
-    cpu: float
-    memory: float
-    writes: int
-    api_server_cpu: float
-    # Pilothouse only.
-    afterwards: dict[str, float] = field(default_factory=dict)
+def in_turns(names: Sequence[str], rounds: int) -> Iterator[str]:
+    """Each round begins with another, so that none always follows the same."""
+    for round in range(rounds):
+        yield from (*names[round % len(names) :], *names[: round % len(names)])
 
 
-def race(name: str, triggers: int, brokers: int) -> Result:
+def race(name: str, files: Path | None, triggers: int, brokers: int, restart: bool) -> dict[str, float]:
+    """From the start of the process until all the waiting Triggers are Ready. A peer has no `files`."""
     with staged(triggers, brokers) as stage:
         api_server = stage.sandbox.cluster.processes["kube-apiserver"].pid
-        writes, api_server_cpu, started = stage.writes(), cpu_seconds(api_server), time.monotonic()
-        process = CONTESTANTS[name](stage)
-        try:
-            wall = stage.wait_ready(triggers, process) - started
-            result = Result(
-                wall,
-                cpu_seconds(process.pid),
-                peak_mebibytes(process.pid),
-                api_server_cpu=cpu_seconds(api_server) - api_server_cpu,
-                writes=stage.writes() - writes,
-            )
-            if isinstance(process, Command):
-                result.afterwards = _afterwards(stage, process, triggers)
-            return result
-        finally:
-            process.kill()
+        writes, server_cpu, started = stage.writes(), cpu_seconds(api_server), time.monotonic()
+        process = Server(stage, files, "runcontrollers") if files else stage.start_peer(name, _PEERS[name])
+        with process:
+            found = {
+                WALL: stage.wait_ready(triggers, process) - started,
+                CPU: cpu_seconds(process.pid),
+                MEMORY: peak_mebibytes(process.pid),
+                SERVER_CPU: cpu_seconds(api_server) - server_cpu,
+                WRITES: (stage.writes() - writes) / triggers,
+            }
+            if isinstance(process, Server) and name == OURS:
+                found[ONE_MORE] = _median_latency(stage, process)
+                found |= _after_a_restart(stage, process, triggers) if restart else {}
+            return found
 
 
-def latency_when_empty() -> float:
+def starts(versions: Mapping[str, Path], rounds: int) -> Figures:
+    """In a cluster that has next to nothing. A server has started once `/readyz` passes, and `why` once it ends."""
+    figures: Figures = defaultdict(list)
     with staged(0) as stage:
-        manager = stage.start_pilothouse()
-        stage.sandbox.api.wait("Broker", "broker-0", "bench")
-        return _median_latency(stage, manager, lambda: None)
+        with Server(stage, CHECKOUT, "runcontrollers") as manager:
+            stage.sandbox.api.wait("Broker", "broker-0", NAMESPACE)
+            figures[OURS, FIRST].append(_median_latency(stage, manager))
+            manager.stop()
+        for name in in_turns(list(versions), rounds):
+            for measure, command in ((MANAGER, "runcontrollers"), (DATA_PLANE, "runbroker")):
+                started = time.monotonic()
+                with Server(stage, versions[name], command) as server:
+                    server.wait_ready()
+                    figures[name, measure].append(time.monotonic() - started)
+                    server.stop()
+            started = time.monotonic()
+            stage.run(versions[name], "why", "trigger/trigger-0", f"--namespace={NAMESPACE}")
+            figures[name, WHY].append(time.monotonic() - started)
+    return figures
 
 
-def _afterwards(stage: Stage, manager: Command, triggers: int) -> dict[str, float]:
-    pubsub = stage.sandbox.pubsub
+def _after_a_restart(stage: Stage, manager: Server, triggers: int) -> dict[str, float]:
     _wait_until_idle(manager)
-    before = stage.writes()
-    time.sleep(IDLE_SECONDS)
-    idle_writes = stage.writes() - before
+    writes = stage.writes()
+    time.sleep(10)
+    found: dict[str, float] = {IDLE_WRITES: stage.writes() - writes}
 
-    before, calls = stage.writes(), pubsub.calls.total()
+    writes, calls = stage.writes(), stage.sandbox.pubsub.calls.total()
     manager.stop()
-    manager = stage.start_pilothouse()
-    eventually(lambda: trigger_metric(manager, _PASSES) >= triggers, 600)
-    _wait_until_idle(manager)
-    restart = {
-        "restart writes": stage.writes() - before,
-        "restart calls": pubsub.calls.total() - calls,
-        "restart memory": peak_mebibytes(manager.pid),
-    }
+    with Server(stage, CHECKOUT, "runcontrollers") as manager:
+        manager.wait_ready()
+        eventually(lambda: trigger_metric(manager, _PASSES) >= triggers, 600)
+        _wait_until_idle(manager)
+        found[RESTART_WRITES] = stage.writes() - writes
+        found[RESTART_CALLS] = stage.sandbox.pubsub.calls.total() - calls
+        found[RESTART_MEMORY] = peak_mebibytes(manager.pid)
 
-    def begin_resync() -> None:
-        # Coming back from Unmanaged queues every object, at the priority of a resync.
-        for state in ("Unmanaged", "Managed"):
-            _wait_until_idle(manager)
-            passes = trigger_metric(manager, _PASSES)
-            stage.sandbox.api.patch("ControlPlane", "cluster", "", {"spec": {"managementState": state}})
-        while trigger_metric(manager, _PASSES) < passes + triggers / 20:
-            time.sleep(0.01)
+        def begin_resync() -> None:
+            # Coming back from Unmanaged queues every object, at the priority of a resync.
+            for state in ("Unmanaged", "Managed"):
+                _wait_until_idle(manager)
+                passes = trigger_metric(manager, _PASSES)
+                stage.sandbox.api.patch("ControlPlane", "cluster", "", {"spec": {"managementState": state}})
+            while trigger_metric(manager, _PASSES) < passes + triggers / 20:
+                time.sleep(0.01)
 
-    busy: list[bool] = []
-    latencies = {
-        "latency": _median_latency(stage, manager, lambda: None),
-        "resync latency": _median_latency(
-            stage, manager, begin_resync, lambda: busy.append(trigger_metric(manager, "workqueue_depth") > 0)
-        ),
-    }
-    return {"idle writes": idle_writes, **restart, **latencies, "inside resync": sum(busy)}
+        return found | {IN_RESYNC: _median_latency(stage, manager, begin_resync)}
 
 
-def _median_latency(
-    stage: Stage, manager: Command, before: Callable[[], None], after: Callable[[], None] = lambda: None
-) -> float:
-    """Create to Ready, for Triggers that come one at a time."""
+def _median_latency(stage: Stage, manager: Server, before: Callable[[], None] = lambda: None) -> float:
+    """Create to Ready in milliseconds, for Triggers that come one at a time."""
     seconds = []
-    for _ in range(SAMPLES):
+    for _ in range(_SAMPLES):
         _wait_until_idle(manager)
         before()
         count, started = len(stage.ready), time.monotonic()
         stage.create_trigger(count)
         seconds.append(stage.wait_ready(count + 1, manager) - started)
-        after()
-    return statistics.median(seconds)
+    return statistics.median(seconds) * 1000
 
 
-def _wait_until_idle(manager: Command) -> None:
+def _wait_until_idle(manager: Server) -> None:
     passes = -1.0
     while passes != (passes := trigger_metric(manager, _PASSES)) or trigger_metric(
         manager, "workqueue_depth"

@@ -1,7 +1,9 @@
 """A fresh sandbox with waiting Triggers, and the means to measure a process in it from outside."""
 
 import http.client
+import os
 import ssl
+import subprocess
 import sys
 import tempfile
 import threading
@@ -17,9 +19,10 @@ import msgspec
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from controlplane.sandbox.process import Command, Process
+from controlplane.sandbox.process import Command, Process, free_port
 from controlplane.sandbox.sandbox import Sandbox
 
+CHECKOUT = Path(__file__).parents[2]
 NAMESPACE = "bench"
 _WRITES = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 
@@ -75,12 +78,16 @@ class Stage:
         self.sandbox.api.create(_document("Trigger", f"trigger-{number}", spec, {}))
         return f"trigger-{number}"
 
-    def start_pilothouse(self) -> Command:
-        return self.sandbox.run("runcontrollers", "--address=127.0.0.1:0")
+    def start_peer(self, name: str, module_and_arguments: str) -> Process:
+        argv = [sys.executable, "-m", *module_and_arguments.split()]
+        return Process(name, argv, self.sandbox.directory / f"{name}.log", self.env_for(CHECKOUT))
 
-    def start_peer(self, name: str, *arguments: str) -> Process:
-        env = {**self.sandbox.env, "PYTHONPATH": str(Path(__file__).parents[2])}
-        return Process(name, [sys.executable, "-m", *arguments], self.sandbox.directory / f"{name}.log", env)
+    def run(self, files: Path, *arguments: str) -> None:
+        argv = [sys.executable, files / "manage.py", *arguments]
+        subprocess.run(argv, env={**os.environ, **self.env_for(files)}, capture_output=True, check=True)
+
+    def env_for(self, files: Path) -> dict[str, str]:
+        return {**self.sandbox.env, "PYTHONPATH": str(files)}
 
     def wait_ready(self, count: int, process: Process, timeout: float = 1800) -> float:
         """When the last of `count` Triggers turned Ready."""
@@ -129,6 +136,26 @@ class Stage:
                             self._progress.notify()
 
 
+class Server(Process):
+    """One of our servers with its default flags, from the files of any version."""
+
+    def __init__(self, stage: Stage, files: Path, command: str) -> None:
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        argv = [sys.executable, str(files / "manage.py"), command, f"--address=127.0.0.1:{port}"]
+        super().__init__(
+            command, argv, stage.sandbox.directory / f"{command}-{port}.log", stage.env_for(files)
+        )
+
+    def wait_ready(self) -> None:
+        deadline = time.monotonic() + 60
+        while self.returncode is None and time.monotonic() < deadline:
+            with suppress(OSError), urllib.request.urlopen(f"{self.url}/readyz", timeout=10):
+                return
+            time.sleep(0.01)
+        raise RuntimeError(f"{self.name} did not turn ready:\n{self.tail()}")
+
+
 @contextmanager
 def staged(triggers: int, brokers: int = 1) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory() as directory, Sandbox(directory) as sandbox:
@@ -145,7 +172,7 @@ def peak_mebibytes(pid: int) -> float:
     return int(status["VmHWM"].split()[0]) / 1024
 
 
-def trigger_metric(manager: Command, name: str) -> float:
+def trigger_metric(manager: Server | Command, name: str) -> float:
     """The sum of a metric's series for trigger-controller."""
     with urllib.request.urlopen(f"{manager.url}/metrics") as response:
         lines = response.read().decode().splitlines()
