@@ -31,6 +31,7 @@ _SUBJECT_FIELDS = (
     "backup",
     "parent",
     "project",
+    "resource",
 )
 
 
@@ -105,6 +106,10 @@ class Emulator:
             (server, threads), self._running = self._running, None
             server.stop(None).wait()
             threads.shutdown(wait=False)
+
+    @property
+    def running(self) -> bool:
+        return self._running is not None
 
     def handlers(self, prefix: str = "") -> Handlers:
         """Those of the services whose name starts with `prefix`, for another server to serve."""
@@ -196,7 +201,7 @@ class Emulator:
                     continue
                 fault.hits += 1
             until = time.monotonic() + fault.seconds
-            while (left := until - time.monotonic()) > 0 and fault.times != 0 and self._running:
+            while (left := until - time.monotonic()) > 0 and fault.times != 0 and self.running:
                 time.sleep(min(left, 0.02))
             if fault.code:
                 raise Refusal(fault.code, fault.message)

@@ -87,6 +87,7 @@ class Sandbox:
             "GOOGLE_CLOUD_PROJECT": self.project,
             "PUBSUB_EMULATOR_HOST": self.pubsub.address,
             "ALLOYDB_EMULATOR_HOST": self.alloydb.address,
+            "PILOTHOUSE_REST_EMULATOR_HOST": self.rest.address,
             "PILOTHOUSE_NAMESPACE": self.namespace,
             "PILOTHOUSE_BROKER_URL": f"http://{self.broker_address}",
             "PILOTHOUSE_PUBSUB_ADMIN_RATE": "0",
@@ -187,10 +188,12 @@ class Sandbox:
         from controlplane.sandbox.alloydb import AlloyDBEmulator
         from controlplane.sandbox.monitoring import MonitoringEmulator
         from controlplane.sandbox.pubsub import KIND, PubSubEmulator, Unkindness
+        from controlplane.sandbox.rest import RestEmulator
 
         self.pubsub = PubSubEmulator(self.project, KIND if self._seed is None else Unkindness(self._seed))
         self.monitoring = MonitoringEmulator(self.pubsub)
         self._stack.enter_context(self.pubsub)
+        self.rest = self._stack.enter_context(RestEmulator(self.pubsub))
         self.alloydb = self._stack.enter_context(AlloyDBEmulator())
 
     def _write_env(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import Event
 from dataplane.cloudevents.messages import Attempts
-from dataplane.delivery.policy import Interrupted
+from dataplane.delivery.policy import DeliveryResult, Interrupted
 from dataplane.limits.budget import Budget
 from dataplane.parts import Parts
 from dataplane.routing.routes import Source
@@ -50,14 +50,29 @@ class SourceContext:
             await turn
         if sink.gone or parts.dispatcher.draining:
             return False
-        key = f"{event.attributes['id']}@{event.attributes['time']}"
         try:
-            await parts.dispatcher.dispatch(
-                sink, EncodedEvent(event, charge), Attempts(int(time.time()), key=key)
-            )
+            await parts.dispatcher.dispatch(sink, EncodedEvent(event, charge), _no_attempts(event))
         except Interrupted:
             return False
         return True
+
+    async def give_up(self, event: Event, why: str) -> bool:
+        """Makes it a dead letter without an attempt. Answers and raises as `send` does."""
+        dispatcher, sink = self.parts.dispatcher, self.source.sink
+        # A paused source sends nothing, and one that is not ready may not know its dead-letter sink.
+        if not sink.open or dispatcher.draining:
+            return False
+        encoded, result = EncodedEvent(event, lambda _: None), DeliveryResult(error=why)
+        try:
+            if again := await dispatcher.give_up(sink, encoded, _no_attempts(event), result, self.source):
+                await dispatcher.requeue(sink, again.event, again.attempts)
+        except Interrupted:
+            return False
+        return True
+
+
+def _no_attempts(event: Event) -> Attempts:
+    return Attempts(int(time.time()), key=f"{event.attributes['id']}@{event.attributes['time']}")
 
 
 @dataclass(frozen=True)

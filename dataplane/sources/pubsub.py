@@ -1,4 +1,4 @@
-"""A CloudPubSubSource at work: each message becomes an event. Every replica pulls, and Pub/Sub shares the work."""
+"""Each message of a source's subscription becomes an event. Every replica pulls, and Pub/Sub shares the work."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,15 +8,15 @@ from functools import partial
 import msgspec
 
 from dataplane.cloudevents import binding
-from dataplane.cloudevents.event import PARTITION_KEY, Event
+from dataplane.cloudevents.event import PARTITION_KEY, Event, InvalidEvent
 from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import Flow, Received
 from dataplane.sources.adapter import Adapter, SourceContext
 from reconcilers.eventing.reports.observations import Reason
-from reconcilers.eventing.sources.types import PullConfig
+from reconcilers.eventing.sources.types import MESSAGE_TYPE, PullConfig, google_attributes
 
-# Gets the subscription's full name too.
-Convert = Callable[[SourceContext, str, Received], Event]
+# Gets the subscription's full name too. Gives None for a repeat, and raises InvalidEvent for a dead letter.
+Convert = Callable[[SourceContext, str, Received], Event | None]
 
 
 def published_at(received: Received) -> str:
@@ -72,20 +72,12 @@ async def pull(convert: Convert, context: SourceContext, config: PullConfig) -> 
 async def _forward(context: SourceContext, convert: Convert, subscription: str, received: Received) -> None:
     if context.stopping.is_set():
         return received.redeliver()
-    numbers, event = context.parts.tuning.sources, convert(context, subscription, received)
-    received.charge(len(event.data))
-    if (
-        received.ordering_key.isprintable()
-        and received.ordering_key
-        and PARTITION_KEY not in event.attributes
-    ):
-        event = event.extended(partitionkey=received.ordering_key)
-    # It may be one of our own dead letters, which a `pubsub://` sink put there.
-    event = binding.chained(event, received.attributes.get(binding.CHAIN_HEADER, "")) or event
+    numbers = context.parts.tuning.sources
     try:
-        taken = await context.send(event, received.charge)
+        taken = await _send(context, convert, subscription, received)
     except TooLarge:
-        message = f"message {received.id} is {len(event.data):,} bytes as an event"
+        size = len(_event_of(context, subscription, received).data)
+        message = f"message {received.id} is {size:,} bytes as an event"
         context.source.sink.stats.health.fault(Reason.MESSAGE_TOO_LARGE, message, numbers.too_large_seconds)
         return received.redeliver(numbers.too_large_seconds)
     return (
@@ -93,6 +85,31 @@ async def _forward(context: SourceContext, convert: Convert, subscription: str, 
         if taken
         else received.redeliver(0 if context.stopping.is_set() else numbers.offer_again_seconds)
     )
+
+
+async def _send(context: SourceContext, convert: Convert, subscription: str, received: Received) -> bool:
+    try:
+        event = convert(context, subscription, received)
+        return event is None or await context.send(_as_received(event, received), received.charge)
+    except (InvalidEvent, TooLarge) as error:
+        if convert is _event_of:
+            raise
+        # Any message can be a CloudPubSubSource's event, and in that form none of it is lost.
+        letter = _event_of(context, subscription, received).extended(
+            **google_attributes("pubsub", MESSAGE_TYPE, context.source.entry.attributes["source"])
+        )
+        why = f"message {received.id} cannot be converted: {error}"
+        return await context.give_up(_as_received(letter, received), why)
+
+
+def _as_received(event: Event, received: Received) -> Event:
+    if event.data is not received.data:
+        received.charge(len(event.data))
+    key = received.ordering_key
+    if key and key.isprintable() and PARTITION_KEY not in event.attributes:
+        event = event.extended(partitionkey=key)
+    # It may be one of our own dead letters, which a `pubsub://` sink put there.
+    return binding.chained(event, received.attributes.get(binding.CHAIN_HEADER, "")) or event
 
 
 PUBSUB = Adapter("CloudPubSubSource", PullConfig, partial(pull, _event_of))

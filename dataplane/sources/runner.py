@@ -7,12 +7,15 @@ from dataplane.limits.budget import Budget
 from dataplane.parts import Parts
 from dataplane.routing.routes import Source
 from dataplane.sources.adapter import Adapter, SourceContext
+from dataplane.sources.gcp import AUDIT, BUILD, SCHEDULER, STORAGE
 from dataplane.sources.ping import PING
 from dataplane.sources.pubsub import PUBSUB
 from dataplane.sources.schedules import Schedules
 from reconcilers.eventing.targets import protobuf
 
-ADAPTERS: dict[str, Adapter[Any]] = {each.kind: each for each in (PING, PUBSUB)}
+ADAPTERS: dict[str, Adapter[Any]] = {
+    each.kind: each for each in (PING, PUBSUB, STORAGE, BUILD, AUDIT, SCHEDULER)
+}
 
 
 class SourceRunner:

@@ -39,6 +39,18 @@ ALLOYDB = Api(
     _endpoint("ALLOYDB", "alloydb", "the AlloyDB Admin API"),
     Setting("ALLOYDB_EMULATOR_HOST", "", "HOST:PORT of an AlloyDB emulator to use instead.", str),
 )
+REST_EMULATOR = Setting(
+    "PILOTHOUSE_REST_EMULATOR_HOST",
+    "",
+    "HOST:PORT of an emulator of Cloud Storage, Cloud Logging and Cloud Scheduler to use instead.",
+    str,
+)
+STORAGE = Api(_endpoint("STORAGE", "storage", "Cloud Storage"), REST_EMULATOR)
+LOGGING = Api(_endpoint("LOGGING", "logging", "Cloud Logging"), REST_EMULATOR)
+SCHEDULER = Api(
+    _endpoint("SCHEDULER", "cloudscheduler", "Cloud Scheduler, which `doctor` asks for left-over jobs"),
+    REST_EMULATOR,
+)
 RESOURCE_MANAGER_ENDPOINT = _endpoint(
     "RESOURCE_MANAGER", "cloudresourcemanager", "Resource Manager, which `doctor` asks about permissions"
 )

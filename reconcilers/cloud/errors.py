@@ -1,4 +1,4 @@
-"""What a call to Pub/Sub raises, and what a user can do about Google's errors."""
+"""What a call to Google raises, and what a user can do about Google's errors."""
 
 import re
 
@@ -6,13 +6,19 @@ import re
 NO_TOKEN = "NO_TOKEN"
 
 
-class PubSubError(Exception):
+class GoogleError(Exception):
     """`code` is the name of a gRPC status, such as `UNAVAILABLE`. The text holds Google's own message."""
 
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message if code == NO_TOKEN else f"Pub/Sub answered {code}: {message}")
+    def __init__(self, code: str, message: str, service: str = "Pub/Sub", permission: str = "") -> None:
+        super().__init__(message if code == NO_TOKEN else f"{service} answered {code}: {message}")
         self.code = code
         self.detail = message
+        # What the call takes, where the service's message may not say.
+        self.permission = permission
+
+
+class PubSubError(GoogleError):
+    pass
 
 
 class Missing(PubSubError):
@@ -23,8 +29,10 @@ class Exists(PubSubError):
     """ALREADY_EXISTS."""
 
 
-def pubsub_error(code: str, message: str) -> PubSubError:
-    return {"NOT_FOUND": Missing, "ALREADY_EXISTS": Exists}.get(code, PubSubError)(code, message)
+def pubsub_error(code: str, message: str, permission: str = "") -> PubSubError:
+    return {"NOT_FOUND": Missing, "ALREADY_EXISTS": Exists}.get(code, PubSubError)(
+        code, message, permission=permission
+    )
 
 
 def google_step(message: str, service: str, role: str = "manager") -> str:

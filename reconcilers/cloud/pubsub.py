@@ -22,26 +22,32 @@ from reconcilers.cloud.errors import NO_TOKEN, PubSubError, pubsub_error
 from reconcilers.cloud.messages import message_class
 from reconcilers.cloud.token import NoToken
 
+_PUBLISHER, _SUBSCRIBER = "google.pubsub.v1.Publisher", "google.pubsub.v1.Subscriber"
+_IAM = "google.iam.v1.IAMPolicy"
 # For each method: its service, the request's field that Google routes by, and the answer's type if we read it.
 _METHODS = {
-    "CreateTopic": ("Publisher", "name", ""),
-    "GetTopic": ("Publisher", "topic", "Topic"),
-    "UpdateTopic": ("Publisher", "topic.name", ""),
-    "DeleteTopic": ("Publisher", "topic", ""),
-    "ListTopics": ("Publisher", "project", "ListTopicsResponse"),
-    "Publish": ("Publisher", "topic", ""),
-    "CreateSubscription": ("Subscriber", "name", ""),
-    "GetSubscription": ("Subscriber", "subscription", "Subscription"),
-    "UpdateSubscription": ("Subscriber", "subscription.name", ""),
-    "DeleteSubscription": ("Subscriber", "subscription", ""),
-    "ListSubscriptions": ("Subscriber", "project", "ListSubscriptionsResponse"),
-    "CreateSnapshot": ("Subscriber", "name", "Snapshot"),
-    "DeleteSnapshot": ("Subscriber", "snapshot", ""),
-    "Seek": ("Subscriber", "subscription", ""),
-    "Pull": ("Subscriber", "subscription", "PullResponse"),
-    "Acknowledge": ("Subscriber", "subscription", ""),
-    "ModifyAckDeadline": ("Subscriber", "subscription", ""),
+    "CreateTopic": (_PUBLISHER, "name", ""),
+    "GetTopic": (_PUBLISHER, "topic", "Topic"),
+    "UpdateTopic": (_PUBLISHER, "topic.name", ""),
+    "DeleteTopic": (_PUBLISHER, "topic", ""),
+    "ListTopics": (_PUBLISHER, "project", "ListTopicsResponse"),
+    "GetIamPolicy": (_IAM, "resource", "Policy"),
+    "SetIamPolicy": (_IAM, "resource", ""),
+    "Publish": (_PUBLISHER, "topic", ""),
+    "CreateSubscription": (_SUBSCRIBER, "name", ""),
+    "GetSubscription": (_SUBSCRIBER, "subscription", "Subscription"),
+    "UpdateSubscription": (_SUBSCRIBER, "subscription.name", ""),
+    "DeleteSubscription": (_SUBSCRIBER, "subscription", ""),
+    "ListSubscriptions": (_SUBSCRIBER, "project", "ListSubscriptionsResponse"),
+    "CreateSnapshot": (_SUBSCRIBER, "name", "Snapshot"),
+    "DeleteSnapshot": (_SUBSCRIBER, "snapshot", ""),
+    "Seek": (_SUBSCRIBER, "subscription", ""),
+    "Pull": (_SUBSCRIBER, "subscription", "PullResponse"),
+    "Acknowledge": (_SUBSCRIBER, "subscription", ""),
+    "ModifyAckDeadline": (_SUBSCRIBER, "subscription", ""),
 }
+# Those that roles/pubsub.editor lacks.
+_PERMISSIONS = {"GetIamPolicy": "pubsub.topics.getIamPolicy", "SetIamPolicy": "pubsub.topics.setIamPolicy"}
 # The codes on which Google's own client publishes again, and those that a new token can mend.
 _TRANSIENT = {
     NO_TOKEN,
@@ -60,7 +66,10 @@ _STREAMS_A_CHANNEL = 80
 
 @cache
 def message_type(name: str) -> Any:
-    """The protobuf class of that name in `google.pubsub.v1`, such as `PublishRequest`."""
+    """The protobuf class of that name in `google.pubsub.v1`, such as `PublishRequest`, or in `google.iam.v1`."""
+    if name == "Policy" or "IamPolicy" in name:
+        module = "policy_pb2" if name == "Policy" else "iam_policy_pb2"
+        return getattr(importlib.import_module(f"google.iam.v1.{module}"), name)
     return message_class(name)
 
 
@@ -72,7 +81,7 @@ class PubSub:
         self._endpoint = endpoint
         self._channel = endpoint.open_channel()
         self._stubs = {
-            method: self._channel.unary_unary(f"/google.pubsub.v1.{service}/{method}")
+            method: self._channel.unary_unary(f"/{service}/{method}")
             for method, (service, _, _) in _METHODS.items()
         }
         self._streams: Counter[Any] = Counter()
@@ -115,7 +124,7 @@ class PubSub:
             failures += 1
             pause = backoff(failures, longest=2)
             if failures >= tries or code not in _TRANSIENT or time.monotonic() + pause >= deadline:
-                raise pubsub_error(code, detail)
+                raise pubsub_error(code, detail, _PERMISSIONS.get(method, ""))
             await asyncio.sleep(pause)
 
     @asynccontextmanager

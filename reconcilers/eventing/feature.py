@@ -20,19 +20,35 @@ from reconcilers.eventing import data_plane_settings
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.channels.controller import CHANNEL
 from reconcilers.eventing.data_plane_settings import BUFFER, DRAIN_SECONDS
-from reconcilers.eventing.migration_check import check_knative_gcp, check_sink_topics, check_what_a_move_stops
+from reconcilers.eventing.migration_check import (
+    check_knative_gcp,
+    check_scheduler_jobs,
+    check_sink_topics,
+    check_what_a_move_stops,
+)
 from reconcilers.eventing.policies.controller import EVENT_POLICY
 from reconcilers.eventing.policies.types import EventPolicy
 from reconcilers.eventing.policies.upgrade import check_senders
 from reconcilers.eventing.queues.orphans import orphan_controller
 from reconcilers.eventing.reach_check import check_destinations
 from reconcilers.eventing.reports.backlogs import BACKLOG_PERMISSION
+from reconcilers.eventing.sources.gcp.audit_logs import CLOUD_AUDIT_LOGS_SOURCE
+from reconcilers.eventing.sources.gcp.build import CLOUD_BUILD_SOURCE
 from reconcilers.eventing.sources.gcp.pubsub import CLOUD_PUBSUB_SOURCE
+from reconcilers.eventing.sources.gcp.scheduler import CLOUD_SCHEDULER_SOURCE
+from reconcilers.eventing.sources.gcp.storage import CLOUD_STORAGE_SOURCE
 from reconcilers.eventing.sources.ping import PING_SOURCE
 from reconcilers.eventing.trigger import TRIGGER
 from reconcilers.eventing.types import NODE, SENDER_ACCOUNT, SERVICE_ACCOUNT, SERVICE_CIDR, Broker, Channel
 
-SOURCES: tuple[Descriptor[Any], ...] = (PING_SOURCE, CLOUD_PUBSUB_SOURCE)
+SOURCES: tuple[Descriptor[Any], ...] = (
+    PING_SOURCE,
+    CLOUD_PUBSUB_SOURCE,
+    CLOUD_STORAGE_SOURCE,
+    CLOUD_SCHEDULER_SOURCE,
+    CLOUD_BUILD_SOURCE,
+    CLOUD_AUDIT_LOGS_SOURCE,
+)
 _TOKEN_REVIEW = Kind("authentication.k8s.io", "v1", "TokenReview", "tokenreviews", namespaced=False)
 _POD = Kind("", "v1", "Pod", "pods")
 
@@ -79,6 +95,7 @@ EVENTING = Feature(
     checks=(
         Check("rivals", check_knative_gcp),
         Check("moving", check_what_a_move_stops),
+        Check("moving", check_scheduler_jobs),
         Check("upgrade", check_senders),
         Check("upgrade", check_sink_topics),
         Check("upgrade", partial(check_destinations, [each.kind for each in SOURCES])),

@@ -109,6 +109,29 @@ class TopicRule(Value, frozen=True, forbid_unknown_fields=True):
     ] = ()
 
 
+class BucketRule(Value, frozen=True, forbid_unknown_fields=True):
+    namespaces: Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
+    buckets: Annotated[tuple[str, ...], Meta(description="Bucket names, likewise.")]
+    projects: Annotated[
+        tuple[str, ...],
+        Meta(description="Where the source's topic may be made. Default: Pilothouse's own project."),
+    ] = ()
+
+
+class AuditLogRule(Value, frozen=True, forbid_unknown_fields=True):
+    namespaces: Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
+    services: Annotated[tuple[str, ...], Meta(description="Values of serviceName, likewise.")]
+    methods: Annotated[
+        tuple[str, ...], Meta(description="Values of methodName, likewise. Default: all.")
+    ] = ()
+    resources: Annotated[
+        tuple[str, ...], Meta(description="Values of resourceName, likewise. Default: all.")
+    ] = ()
+    projects: Annotated[
+        tuple[str, ...], Meta(description="Project IDs, likewise. Default: Pilothouse's own.")
+    ] = ()
+
+
 class DestinationRule(Value, frozen=True, forbid_unknown_fields=True):
     namespaces: Annotated[tuple[str, ...], Meta(description="Names, in which * stands for any text.")]
     hosts: Annotated[tuple[str, ...], Meta(description="Host names, likewise, or addresses and CIDRs.")]
@@ -147,6 +170,13 @@ class SourcePolicy(Value, frozen=True, forbid_unknown_fields=True):
         tuple[TopicRule, ...] | None,
         Meta(description="Which namespaces may read which topics, beside those labelled for them."),
     ] = None
+    allowed_buckets: Annotated[
+        tuple[BucketRule, ...] | None,
+        Meta(description="Which namespaces may watch which buckets, beside those labelled for them."),
+    ] = None
+    allowed_audit_logs: Annotated[
+        tuple[AuditLogRule, ...] | None, Meta(description="Which namespaces may read which audit logs.")
+    ] = None
 
 
 def _topic_faults(field: str, rules: Iterable[TopicRule] | None) -> Iterator[FieldError]:
@@ -164,6 +194,15 @@ def _validate_eventing(policy: EventingPolicy) -> Iterator[FieldError]:
             yield FieldError(f"allowedDestinations[{index}].hosts", fix)
 
 
+def _validate_sources(policy: SourcePolicy) -> Iterator[FieldError]:
+    yield from _topic_faults("allowedTopics", policy.allowed_topics)
+    for index, rule in enumerate(policy.allowed_buckets or ()):
+        if any("/" in each for each in rule.buckets):
+            yield FieldError(
+                f"allowedBuckets[{index}].buckets", "takes bare names, such as shop-*, with no gs://"
+            )
+
+
 def _is_host_or_network(text: str) -> bool:
     with suppress(ValueError):
         return bool(ip_network(text, strict=False))
@@ -178,8 +217,8 @@ POLICY = Section(
 SOURCE_POLICY = Section(
     "sources",
     SourcePolicy,
-    "Which topics CloudPubSubSources may read.",
-    lambda policy: _topic_faults("allowedTopics", policy.allowed_topics),
+    "Which topics, buckets and audit logs sources may watch.",
+    _validate_sources,
 )
 
 

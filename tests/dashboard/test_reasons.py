@@ -6,10 +6,10 @@ from reconcilers.registry import built_in
 from tests.dashboard.test_next_steps import STAGED
 from tests.reasons import reasons_in_source
 
-# Those whose command a test of its own carries out: in test_next_steps.py, and test_deliveries.py.
+# Those whose command a test of its own carries out: in test_next_steps.py, test_deliveries.py and test_sources.py.
 HEALED_APART = """
     DeadLettered DeadLettersExpiring DeadLettersWaiting GatewayCannotRewrite KeysStuck LeftoversFound NotGranted
-    SecretNotFound
+    SecretNotFound AuditLogsNotAllowed BucketNotAllowed
 """
 NO_COMMAND = {
     "It is no fault.": """
@@ -25,7 +25,7 @@ NO_COMMAND = {
         NoToken SyncError WatchFailed
     """,
     "Only the user knows the value that was meant.": """
-        BackendNotFound DeadLetterSinkNotAddressable DeadLetterTopicMissing DependencyInvalid FailedGet
+        BackendNotFound BucketNotFound DeadLetterSinkNotAddressable DeadLetterTopicMissing DependencyInvalid FailedGet
         GatewayNotConfigured GatewayNotFound GetFailed InvalidControlPlane InvalidSpec KindNotServed
         MatchingBudgetExceeded MissingEndpoints NoIngressConfig NoIngressDomain NoMatchingParent NotFound ReferenceError
         ReplyLoop ResolveFailed ResourceNotFound RouteTooLarge SinkNotAddressable SubjectsNotResolved
@@ -46,6 +46,7 @@ NO_COMMAND = {
         BackupFailed BackupOverdue CannotPull PublishFailing RetryQueueFailing SubscriptionConfigUpdateFailed
         SubscriptionCreationFailed SubscriptionDeletionFailed SubscriptionReconcileFailed SubscriptionVerificationFailed
         TopicConfigUpdateFailed TopicCreationFailed TopicDeletionFailed TopicDenied TopicVerificationFailed
+        CallFailed CallRefused PermissionDenied
     """,
     "It takes the consent of whoever owns another object.": """
         DomainAlreadyClaimed KindForbidden NoMatchingListenerHostname NotAllowed NotAllowedByListeners NotOwned

@@ -109,7 +109,10 @@ def test_demo_signs_in_moves_events_stages_faults_and_leaves_nothing(tmp_path, e
             left = {each["name"] for each in flow["graph"]["nodes"] if each["column"] < 0}
             return left, {each["resource"]["name"] for each in flow["sources"] if each["rate"]}
 
-        eventually(lambda: sources() == ({"heartbeat", "invoices"},) * 2)
+        busy, idle = {"heartbeat", "invoices"}, {"payments", "builds", "deleted-buckets", "stocktaking"}
+        eventually(lambda: sources() == (busy | idle, busy))
+        filed = r'outcome="delivered",trigger="new-invoices"\} [1-9]'
+        eventually(lambda: re.search(filed, browser.open(metrics).read().decode()))
 
         for each in json.load(browser.open(f"{link[2]}/api/v1/resources/"))["results"]:
             page = f"{link[2]}/resources/{each['kind']}/{each['namespace'] or '-'}/{each['name']}/"

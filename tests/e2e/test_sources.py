@@ -1,4 +1,4 @@
-"""PingSources and CloudPubSubSources, with a real manager and real data-plane replicas."""
+"""All kinds of source, with a real manager and real data-plane replicas."""
 
 import base64
 import json
@@ -11,20 +11,32 @@ import pytest
 
 from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import KubectlFailed
-from reconcilers.eventing.migration_check import CloudStorageSource
-from reconcilers.eventing.sources.gcp.pubsub import PullSubscription
+from reconcilers.eventing.sources.gcp.adapter import PullSubscription, TopicObject
 from tests.dataplane.rig import Rig, Subscribers
 from tests.reconcilers.eventing.cluster import DELETE, stored_config
-from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id
+from tests.reconcilers.eventing.sources import (
+    AUDIT,
+    BROKER,
+    BUILD,
+    METHOD,
+    SCHEDULER,
+    SERVICE,
+    STORAGE,
+    google_source,
+    ping_source,
+    pubsub_source,
+    subscription_id,
+)
 from tests.reconcilers.runtime.harness import crd
 
 EVERY_SECOND = "* * * * * *"
 PUBSUB = "CloudPubSubSource"
+KINDS = ("PingSource", PUBSUB, STORAGE, SCHEDULER, BUILD, AUDIT)
 
 
 @pytest.fixture(scope="module")
 def rig(module_new_sandbox, module_manage):
-    originals = [crd(each.KIND) for each in (PullSubscription, CloudStorageSource)]
+    originals = [crd(each.KIND) for each in (PullSubscription, TopicObject)]
     with Subscribers() as subscribers:
         rig = Rig(module_new_sandbox(extra_crds=originals), module_manage, subscribers)
         rig.annotate("Namespace", rig.namespace, DELETE)
@@ -34,19 +46,21 @@ def rig(module_new_sandbox, module_manage):
 
 def start(rig):
     return rig.start(
-        "--controllers=broker,trigger,pingsource-controller,cloudpubsubsource-controller",
+        "--controllers=broker,trigger," + ",".join(f"{each.lower()}-controller" for each in KINDS),
         PILOTHOUSE_BACKLOG_SECONDS="1",
     )
 
 
 @pytest.fixture
 def name(rig):
-    """Of the test's sources, its topic and its sink."""
+    """Of the test's sources, its topic, its bucket and its sink."""
     name = f"s{secrets.token_hex(4)}"
     rig.create_topic(name)
+    rig.sandbox.rest.create_bucket(name, "files", **{"pilothouse-namespace": rig.namespace})
     yield name
-    for kind in ("PingSource", PUBSUB):
+    for kind in KINDS:
         rig.api.delete(kind, name, rig.namespace)
+    set_policy(rig, None)
 
 
 def sink(rig, name):
@@ -77,6 +91,40 @@ def reasons(rig, name):
 
 def set_policy(rig, rules):
     rig.api.patch("ControlPlane", "cluster", "", {"spec": {"sources": rules and {"allowedTopics": rules}}})
+
+
+def look_again(rig, kind, name):
+    rig.annotate(kind, name, {"pilothouse.dev/reconcile-requested-at": secrets.token_hex()})
+
+
+def watch(rig, kind, name, **spec):
+    return rig.api.apply(google_source(kind, rig.namespace, name, sink=sink(rig, name), **spec))
+
+
+def grant(rig, kind, name, reason):
+    """As an admin does: by the command in the refusal."""
+    rig.wait(kind, name, status="False", reason=reason)
+    rig.sandbox.kubectl(*shlex.split(rig.condition(kind, name)["message"].partition("run: kubectl")[2]))
+
+
+def feeds(rig, name):
+    """The notifications and log sinks of the test."""
+    rest = rig.sandbox.rest
+    with rest.lock:
+        return [*rest.notifications[name].values(), *(rest.sinks[id] for id in rest.sinks if name in id)]
+
+
+def happen(rig, kind, name, project=""):
+    if kind == STORAGE:
+        rig.sandbox.rest.change_object(name, "in/a.pdf")
+    else:
+        rig.sandbox.rest.audit(SERVICE, METHOD, name, project)
+
+
+def in_pubsub(rig, name):
+    with rig.pubsub.lock:
+        names = (*rig.pubsub.topics, *rig.pubsub.subscriptions)
+    return [each for each in names if f"cre-src_{rig.namespace}_{name}" in each]
 
 
 def deployment(rig, namespace, name):
@@ -196,20 +244,16 @@ def test_missing_or_denied_topic_has_googles_message_and_does_not_hold_up_a_dele
 
 
 def test_deleted_topic_or_subscription_is_noticed_and_made_good(rig, name, eventually):
-    def look_again():
-        annotations = {"pilothouse.dev/reconcile-requested-at": secrets.token_hex()}
-        rig.api.patch(PUBSUB, name, rig.namespace, {"metadata": {"annotations": annotations}})
-
     id = subscription_id(pull(rig, name))
     rig.wait(PUBSUB, name)
     rig.pubsub.delete_subscription(id)
     eventually(lambda: rig.pubsub.subscription(id) and "SubscriptionRecreated" in reasons(rig, name))
     rig.pubsub.delete_topic(name)
-    look_again()
+    look_again(rig, PUBSUB, name)
     rig.wait(PUBSUB, name, status="False")
     assert rig.pubsub.subscription(id), "it may still hold messages"
     rig.create_topic(name)
-    look_again()
+    look_again(rig, PUBSUB, name)
     rig.wait(PUBSUB, name)
     rig.pubsub.publish(name, b"again")
     eventually(lambda: payloads(got(rig, name)) == {b"again"})
@@ -339,23 +383,193 @@ def test_ping_sources_are_left_alone_while_knative_eventing_runs(rig, name, modu
     rig.sandbox.kubectl("delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "--all")
 
 
-def test_doctor_names_what_a_move_would_stop(rig, name, module_manage):
-    for kind in (CloudStorageSource.KIND,):
-        rig.api.create(
-            {
-                "apiVersion": kind.api_version,
-                "kind": kind.name,
-                "metadata": {"name": "old", "namespace": "default"},
-            }
-        )
-    pull(rig, name, project="elsewhere")
-    doctor = module_manage("doctor", "--checks=moving", sandbox=rig.sandbox)
-    doctor.wait()
-    for named in (
-        "CloudStorageSource default/old",
-        f"{PUBSUB} {rig.namespace}/{name}",
+@pytest.mark.parametrize(("kind", "project"), [(STORAGE, ""), (AUDIT, ""), (STORAGE, "far"), (AUDIT, "far")])
+def test_feed_is_made_once_given_is_repaired_and_goes_with_its_source(rig, name, kind, project, eventually):
+    rest, noun = rig.sandbox.rest, "Notification" if kind == STORAGE else "Sink"
+    rest.buckets[name]["labels"] = {"pilothouse-namespace": rig.namespace if project else "another"}
+    id = subscription_id(watch(rig, kind, name, **({"project": project} if project else {})))
+    topic = f"projects/{project or rig.sandbox.project}/topics/{id}"
+    rig.wait(kind, name, status="False")
+    assert in_pubsub(rig, name) == feeds(rig, name) == []
+
+    with (
+        rest.fail(f"Create{noun}", times=1, after=True),
+        rig.pubsub.fail("CreateTopic", matching=id, times=1, after=True),
     ):
-        assert f"{named} stops with knative-gcp" in doctor.log
+        grant(rig, kind, name, "BucketNotAllowed" if kind == STORAGE else "AuditLogsNotAllowed")
+        status = rig.wait(kind, name)["status"]
+    (feed,) = feeds(rig, name)
+    assert (status["topicId"], rest.count(f"Create{noun}", name)) == (id, 1)
+    assert status.get("notificationId", status.get("stackdriverSink")) == feed.get("id", id)
+    happen(rig, kind, name, project)
+    (event,) = eventually(lambda: got(rig, name))[:1]
+    product, type = (
+        ("storage", "storage.object.v1.finalized") if kind == STORAGE else ("audit", "audit.log.v1.written")
+    )
+    assert (event.headers["ce-type"], event.headers["content-type"]) == (
+        f"google.cloud.{type}",
+        "application/json",
+    )
+    assert event.headers["ce-dataschema"].endswith(f"/google/events/cloud/{product}/v1/data.proto")
+
+    with rest.lock:
+        feed |= {"object_name_prefix": "elsewhere/"} if kind == STORAGE else {"disabled": True}
+        rig.pubsub.delete_topic(topic)
+    look_again(rig, kind, name)
+    eventually(lambda: rig.wait(kind, name)["status"]["subscriptionId"] != id and feeds(rig, name) != [feed])
+    happen(rig, kind, name, project)
+    eventually(lambda: len({each.id for each in got(rig, name)}) == 2)
+    assert len(feeds(rig, name)) == 1
+
+    rig.delete(kind, name)
+    assert in_pubsub(rig, name) == feeds(rig, name) == []
+
+
+def test_what_waits_of_a_bucket_is_kept_for_the_next_source_of_its_kind_and_name(rig, name, eventually):
+    spec = {"objectNamePrefix": "in/", "eventTypes": ["google.cloud.storage.object.v1.finalized"]}
+    id = subscription_id(watch(rig, STORAGE, name, **spec))
+    rig.annotate(STORAGE, name, {"pilothouse.dev/deletion-policy": "retain"})
+    rig.wait(STORAGE, name)
+    (feed,) = feeds(rig, name)
+    assert (feed["object_name_prefix"], feed["event_types"]) == ("in/", ["OBJECT_FINALIZE"])
+    rig.delete(STORAGE, name)
+    assert feeds(rig, name) == []
+    eventually(lambda: not rig.pubsub.streams(id))
+    rig.pubsub.publish(id, b"{}", {"bucketId": name, "objectId": "late", "eventType": "OBJECT_FINALIZE"})
+
+    watch(rig, AUDIT, name)
+    grant(rig, AUDIT, name, "AuditLogsNotAllowed")
+    assert rig.wait(AUDIT, name)["status"]["subscriptionId"] != id
+    watch(rig, STORAGE, name)
+    assert rig.wait(STORAGE, name)["status"]["topicId"] == id
+    happen(rig, STORAGE, name)
+    eventually(
+        lambda: (
+            {each.headers["ce-subject"] for each in got(rig, name)} == {"objects/late", "objects/in/a.pdf"}
+        )
+    )
+    for kind in (STORAGE, AUDIT):
+        rig.delete(kind, name)
+    assert in_pubsub(rig, name) == feeds(rig, name) == []
+
+
+def test_missing_bucket_or_permission_is_named_and_does_not_hold_up_a_delete(rig, name, eventually):
+    def says(reason, *texts):
+        look_again(rig, STORAGE, name)
+        rig.wait(STORAGE, name, status="False", reason=reason)
+        eventually(lambda: all(each in rig.condition(STORAGE, name)["message"] for each in texts))
+
+    watch(rig, STORAGE, name, bucket=f"{name}-new")
+    grant(rig, STORAGE, name, "BucketNotAllowed")
+    says("BucketNotFound", "The specified bucket does not exist")
+    try:
+        rig.pubsub.denied_permissions.add("storage.buckets.update")
+        rig.sandbox.rest.create_bucket(f"{name}-new")
+        for permission in ("storage.buckets.update", "pubsub.topics.getIamPolicy", "storage.buckets.get"):
+            rig.pubsub.denied_permissions.add(permission)
+            says("PermissionDenied", permission, "answered PERMISSION_DENIED: ")
+        rig.delete(STORAGE, name)
+    finally:
+        rig.pubsub.denied_permissions.clear()
+    assert in_pubsub(rig, name) == []
+
+
+def test_builds_are_read_once_their_topic_is_given(rig, name, eventually):
+    rig.pubsub.create_topic("cloud-builds")
+    watch(rig, BUILD, name)
+    grant(rig, BUILD, name, "TopicNotAllowed")
+    rig.wait(BUILD, name)
+    rig.pubsub.publish("cloud-builds", b"{}", {"buildId": "b1", "status": "WORKING"})
+    expected = {
+        "ce-type": "google.cloud.cloudbuild.build.v1.statusChanged",
+        "ce-source": f"//cloudbuild.googleapis.com/projects/{rig.sandbox.project}/builds/b1",
+        "ce-subject": "WORKING",
+    }
+    assert expected.items() <= eventually(lambda: got(rig, name))[0].headers.items()
+    rig.delete(BUILD, name)
+    assert in_pubsub(rig, name) == [] and rig.pubsub.topic("cloud-builds")
+
+
+def left_by_knative_gcp(rig, kind, name, **status):
+    """A source as knative-gcp leaves it, with its two objects, its topic and its subscription."""
+    document = google_source(kind, rig.namespace, name, sink=sink(rig, name))
+    document["metadata"]["finalizers"] = [f"{kind.lower()}s.events.cloud.google.com"]
+    source = rig.api.create(document)
+    owner = {"apiVersion": source["apiVersion"], "kind": kind, "name": name, "uid": source["metadata"]["uid"]}
+    for part in (TopicObject.KIND, PullSubscription.KIND):
+        metadata = {
+            "name": name,
+            "namespace": rig.namespace,
+            "ownerReferences": [owner],
+            "finalizers": [part.resource],
+        }
+        made = rig.api.create({"apiVersion": part.api_version, "kind": part.name, "metadata": metadata})
+    topic, subscription = subscription_id(source), subscription_id(made)
+    rig.pubsub.create_topic(topic)
+    rig.pubsub.create_subscription(subscription, topic)
+    rig.api.patch_status(
+        kind, name, rig.namespace, {"topicId": topic, "subscriptionId": subscription, **status}
+    )
+    return source
+
+
+def test_knative_gcps_feeds_and_jobs_are_adopted_with_what_waits(rig, name, module_manage, eventually):
+    def doctor():
+        (command := module_manage("doctor", "--checks=moving", sandbox=rig.sandbox)).wait()
+        return command.log
+
+    rest, project = rig.sandbox.rest, f"projects/{rig.sandbox.project}"
+    rest.buckets[name].pop("labels")
+    deployment(rig, "events-system", "controller")
+    eventually(lambda: rig.manager.log.count("events-system/controller has replicas") >= 5)
+    files, logs, ticks, never = name, f"{name}-logs", f"{name}-ticks", f"{name}-never"
+    topic = subscription_id(left_by_knative_gcp(rig, STORAGE, files, notificationId="old"))
+    notification = {"id": "old", "topic": f"//pubsub.googleapis.com/{project}/topics/{topic}"}
+    rest.notifications[name]["old"] = notification | {"payload_format": "JSON_API_V1"}
+    rig.pubsub.publish(
+        topic, b"{}", {"bucketId": name, "objectId": "waiting", "eventType": "OBJECT_FINALIZE"}
+    )
+
+    topic = subscription_id(left_by_knative_gcp(rig, AUDIT, logs, stackdriverSink="set"))
+    rest.sinks[f"{project}/sinks/{topic}"] = {
+        "name": topic,
+        "destination": f"pubsub.googleapis.com/{project}/topics/{topic}",
+        "filter": f'protoPayload.methodName="{METHOD}" AND protoPayload.serviceName="{SERVICE}" AND '
+        f'protoPayload.resourceName="{logs}" AND '
+        'protoPayload."@type"="type.googleapis.com/google.cloud.audit.AuditLog"',
+        "writerIdentity": "serviceAccount:p1-2@gcp-sa-logging.iam.gserviceaccount.com",
+    }
+
+    source = left_by_knative_gcp(rig, SCHEDULER, ticks, jobName="set")
+    job = f"{project}/locations/us-central1/jobs/cre-scheduler-{source['metadata']['uid']}"
+    rest.jobs |= {job: {}, f"{project}/locations/us-central1/jobs/backup": {}}
+    rig.pubsub.publish(subscription_id(source), b"hello", {"jobName": job})
+    left_by_knative_gcp(rig, STORAGE, never)  # which never got its notification
+
+    rig.api.patch("Deployment", "controller", "events-system", {"spec": {"replicas": 0}})
+    adopted = ((STORAGE, files), (AUDIT, logs), (SCHEDULER, ticks))
+    for each in adopted:
+        rig.wait(*each)
+    rig.wait(STORAGE, never, status="False", reason="BucketNotAllowed")
+    happen(rig, AUDIT, logs)
+    eventually(lambda: got(rig, files) and got(rig, logs) and got(rig, ticks))
+    assert got(rig, files)[0].headers["ce-subject"] == "objects/waiting"
+    assert got(rig, ticks)[0].headers["ce-source"] == f"//cloudscheduler.googleapis.com/{job}"
+    assert json.loads(got(rig, ticks)[0].body) == {"custom_data": "aGVsbG8="}
+    assert rest.count("[CUD]*", name) == 0
+
+    pull(rig, name, project="elsewhere")
+    said = doctor()
+    assert f"job {job} is left over" in said and said.count("is left over") == 1
+    stopping = {line.split()[3] for line in said.splitlines() if "stops with knative-gcp" in line}
+    assert (
+        stopping == {f"{rig.namespace}/{each}" for each in (name, never)}
+        and f"{STORAGE} {rig.namespace}/{name} " not in said
+    )
+    for each in (*adopted, (STORAGE, never)):
+        rig.delete(*each)
+    assert in_pubsub(rig, name) == feeds(rig, name) == []
+    assert rig.api.list("Topic", rig.namespace) == rig.api.list("PullSubscription", rig.namespace) == []
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from reconcilers.eventing.queues import specs as queues
-from reconcilers.eventing.sources.types import CloudPubSubSource
+from reconcilers.eventing.sources.gcp.pubsub import CloudPubSubSource
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.reader import join, read_parts
 from reconcilers.eventing.targets.wire import Garbled

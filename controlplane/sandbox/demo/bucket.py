@@ -1,26 +1,27 @@
-"""Stands in for a bucket that announces each new file on the topic `invoices`."""
+"""Gives the shop what its sources watch, and puts a file in its bucket every few seconds."""
 
 import itertools
-import json
 import threading
 
 from controlplane.sandbox.demo.stage import Stage
 
-_TOPIC = "invoices"
+_BUCKET = "shop-invoices"
 _SECONDS_BETWEEN_FILES = 2
 
 
 def announce_files(stage: Stage) -> None:
-    pubsub, stop = stage.sandbox.pubsub, threading.Event()
+    sandbox, stop, given = stage.sandbox, threading.Event(), {"pilothouse-namespace": stage.namespace}
 
-    def announce() -> None:
+    def upload() -> None:
         for number in itertools.count(1):
             if stop.wait(_SECONDS_BETWEEN_FILES):
                 return
-            name = f"invoice-{number}.pdf"
-            attributes = {"eventType": "OBJECT_FINALIZE", "bucketId": "shop-invoices", "objectId": name}
-            pubsub.publish(_TOPIC, json.dumps({"bucket": "shop-invoices", "name": name}).encode(), attributes)
+            sandbox.rest.change_object(_BUCKET, f"invoice-{number}.pdf")
 
-    pubsub.create_topic(_TOPIC, labels={"pilothouse-namespace": "shop"})
-    threading.Thread(target=announce, daemon=True).start()
+    sandbox.rest.create_bucket(_BUCKET, "", **given)
+    for topic in ("payments", "cloud-builds"):
+        sandbox.pubsub.create_topic(topic, labels=given)
+    rule = {"namespaces": [stage.namespace], "services": ["storage.googleapis.com"]}
+    sandbox.api.patch("ControlPlane", "cluster", "", {"spec": {"sources": {"allowedAuditLogs": [rule]}}})
+    threading.Thread(target=upload, daemon=True).start()
     stage.stack.callback(stop.set)

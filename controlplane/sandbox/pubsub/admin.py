@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from google.iam.v1 import iam_policy_pb2, policy_pb2  # type: ignore[import-untyped]
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
@@ -20,6 +21,7 @@ from controlplane.sandbox.pubsub.unkindness import Dice, Unkindness
 
 PUBLISHER = "google.pubsub.v1.Publisher"
 SUBSCRIBER = "google.pubsub.v1.Subscriber"
+_IAM = "google.iam.v1.IAMPolicy"
 DELETED_TOPIC = "_deleted-topic_"
 
 
@@ -55,6 +57,10 @@ class Admin(Emulator):
         self.topics: dict[str, Any] = {}
         self.subscriptions: dict[str, Any] = {}
         self.snapshots: dict[str, _Snapshot] = {}
+        # The IAM policies of the topics that have one.
+        self.policies: dict[str, Any] = {}
+        # What `doctor` hears from Resource Manager. Of Pub/Sub's calls, only those on policies look at it.
+        self.denied_permissions: set[str] = set()
         self._attached: dict[str, set[str]] = {}
         # What the topics with a retention keep.
         self._histories: dict[str, deque[Stored]] = {}
@@ -80,6 +86,17 @@ class Admin(Emulator):
             (SUBSCRIBER, "Seek", "", self._seek),
         ):
             self.serve(service, method, raw(request or f"{method}Request"), self._within_quota(handler))
+        self.serve(
+            _IAM, "GetIamPolicy", iam_policy_pb2.GetIamPolicyRequest, self._within_quota(self._get_policy)
+        )
+        self.serve(
+            _IAM, "SetIamPolicy", iam_policy_pb2.SetIamPolicyRequest, self._within_quota(self._set_policy)
+        )
+
+    def may_publish(self, topic: str, member: str) -> bool:
+        """By the topic's own policy. Only the emulators of other services ask."""
+        bindings = self.policies[topic].bindings if topic in self.policies else ()
+        return any(each.role == "roles/pubsub.publisher" and member in each.members for each in bindings)
 
     def now(self) -> float:
         return time.monotonic() + self._skipped
@@ -140,9 +157,30 @@ class Admin(Emulator):
     def _delete_topic(self, name: str) -> Empty:
         self._topic(name)
         self._histories.pop(name, None)
+        self.policies.pop(name, None)
         for subscription in self._attached.pop(name):
             self.subscriptions[subscription].topic = DELETED_TOPIC
         return self._forget(self.topics, name)
+
+    def _policy(self, topic: str, permission: str) -> Any:
+        if permission in self.denied_permissions:
+            raise Refusal(Code.PERMISSION_DENIED, "User not authorized to perform this action.")
+        return self.policies.get(self._topic(topic).name) or policy_pb2.Policy(etag=b"0")
+
+    def _get_policy(self, request: Any) -> Any:
+        return self._policy(request.resource, "pubsub.topics.getIamPolicy")
+
+    def _set_policy(self, request: Any) -> Any:
+        stored, policy = self._policy(request.resource, "pubsub.topics.setIamPolicy"), request.policy
+        if policy.etag not in (b"", stored.etag):
+            raise Refusal(Code.ABORTED, "There were concurrent policy changes.")
+        if not all(":" in member for each in policy.bindings for member in each.members):
+            raise rules.invalid(
+                "A member is of an unknown type. Please set a valid type prefix for the member."
+            )
+        policy.etag = b"%d" % (int(stored.etag) + 1)
+        self.policies[request.resource] = policy
+        return policy
 
     def _create_subscription(self, subscription: Any) -> Any:
         rules.complete_subscription(subscription)

@@ -61,8 +61,7 @@ class PubSubEmulator(Admin):
         self.serve(SUBSCRIBER, "Acknowledge", raw("AcknowledgeRequest"), self._acknowledge)
         self.serve(SUBSCRIBER, "ModifyAckDeadline", raw("ModifyAckDeadlineRequest"), self._modify_deadline)
         self.serve_stream(SUBSCRIBER, "StreamingPull", raw("StreamingPullRequest"), self._streaming_pull)
-        # What `doctor` asks Resource Manager. No other call looks at these.
-        self.denied_permissions: set[str] = set()
+        # What `doctor` asks Service Usage. No other call looks at it.
         self.disabled_apis: set[str] = set()
         self.serve("google.api.serviceusage.v1.ServiceUsage", "GetService", StringValue, self._get_service)
         self.serve(_PROJECTS, "TestIamPermissions", TestIamPermissionsRequest, self._test_permissions)

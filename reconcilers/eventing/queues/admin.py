@@ -33,6 +33,7 @@ MAX_RETENTION = 31 * DAY
 
 _CALL_SECONDS = 30
 _PAGE_SIZE = 1000
+_PUBLISHER = "roles/pubsub.publisher"
 
 
 class Topic(Value, frozen=True):
@@ -122,6 +123,21 @@ class PubSubAdmin:
 
     async def delete_topic(self, id: str) -> None:
         await self.request("DeleteTopic", id, topic=self.pubsub.topic(id))
+
+    async def let_publish(self, topic: str, member: str) -> None:
+        """Leaves the rest of the topic's policy alone. Its etag makes the write fail if that has changed meanwhile."""
+        name = self.pubsub.topic(topic)
+        # An older version would lose the bindings that have a condition.
+        policy = await self.request(
+            "GetIamPolicy", topic, resource=name, options={"requested_policy_version": 3}
+        )
+        bindings = (
+            each for each in policy.bindings if each.role == _PUBLISHER and not each.HasField("condition")
+        )
+        binding = next(bindings, None) or policy.bindings.add(role=_PUBLISHER)
+        if member not in binding.members:
+            binding.members.append(member)
+            await self.request("SetIamPolicy", topic, resource=name, policy=policy)
 
     async def create_subscription(self, subscription: Subscription) -> None:
         await self._call("CreateSubscription", subscription.id, self._subscription_message(subscription))

@@ -80,7 +80,13 @@ class QueueIndex:
     def named_like(self, spec: QueueSpec) -> list[StoredQueue]:
         """The queues of objects with this kind, namespace and name, the one that was in use last first."""
         own, hashed = spec.own_id, spec.name_hash
-        found = [each for each in self._alike(own).values() if each.name_hash == hashed or each.id == own]
+        # The subscriptions of all kinds of source have one prefix.
+        named = hashed, spec.labels.get("resource", spec.owner.resource)
+        found = [
+            each
+            for each in self._alike(own).values()
+            if (each.name_hash, each.resource) == named or each.id == own
+        ]
         return sorted(found, key=lambda each: (each.lost_topic, each.until != 0, -each.until, each.id))
 
     def held_by(self, spec: QueueSpec) -> list[StoredQueue]:

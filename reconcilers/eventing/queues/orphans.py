@@ -32,6 +32,7 @@ from reconcilers.eventing.queues.specs import (
     OWNER,
     REPLAY_PREFIX,
     RETAIN,
+    is_sources_own,
     namespace_in,
     sources_dead_letter_queue,
 )
@@ -94,11 +95,11 @@ async def _reconcile(sources: Kinds, ctx: Context, _: ControlPlane) -> None:
 
 async def _this_clusters(admin: PubSubAdmin, namespaces: tuple[str, ...]) -> dict[str, dict[str, str]]:
     """Each queue's labels, by its ID. Where a topic's differ from its subscription's, the subscription's hold."""
-    labels = {
-        each.id: each.labels
-        for resources in (admin.topics, admin.subscriptions)
-        async for each in resources()
-    }
+    labels = {each.id: each.labels async for each in admin.topics()}
+    async for each in admin.subscriptions():
+        if is_sources_own(each.topic, each.id) and each.labels.get("cluster") == admin.cluster:
+            labels.pop(each.topic, None)  # it goes with the subscription
+        labels[each.id] = each.labels
     return {
         id: each
         for id, each in labels.items()

@@ -28,7 +28,13 @@ from reconcilers.eventing.queues.admin import (
 )
 from reconcilers.eventing.queues.index import QueueIndex, described
 from reconcilers.eventing.queues.quota import Quota
-from reconcilers.eventing.queues.specs import HISTORY_LABEL, OUR_LABELS, history_seconds, holds_users_messages
+from reconcilers.eventing.queues.specs import (
+    HISTORY_LABEL,
+    OUR_LABELS,
+    history_seconds,
+    holds_users_messages,
+    is_sources_own,
+)
 from reconcilers.eventing.queues.user_topics import UserTopics
 from reconcilers.eventing.settings import QUOTA, REGIONS, VERIFY_SECONDS
 
@@ -134,9 +140,19 @@ class Provisioner:
                 self.index.put(described(each))
 
     async def ensure_topic(
-        self, ctx: Context, condition: str, id: str, labels: dict[str, str], *, routed: bool
-    ) -> None:
-        """Raises TopicLost if it is gone while its subscription exists, or while events are `routed` to it."""
+        self,
+        ctx: Context,
+        condition: str,
+        id: str,
+        labels: dict[str, str],
+        *,
+        routed: bool,
+        remake: bool = False,
+    ) -> bool:
+        """True if it had to be created.
+
+        Unless `remake`, raises TopicLost if it is gone while its subscription exists or events are `routed` to it.
+        """
         wanted = Topic(
             id,
             {**labels, "cluster": self.admin.cluster},
@@ -146,12 +162,12 @@ class Provisioner:
         if id in self._deleting:
             raise Waiting("QueueBeingDeleted", "An earlier queue of this ID is being deleted", after=1)
         if not self._may_differ(ctx, condition, _TOPIC, wanted):
-            return
+            return False
         used = routed or id in self._known[_SUBSCRIPTION]
-        actual = await self._get_topic(id) if used or id in self._known[_TOPIC] else None
+        actual = await self._get_topic(id) if used or "/" in id or id in self._known[_TOPIC] else None
         if actual is None:
             self._remember(_TOPIC, id, None)
-            if used:
+            if used and not remake:
                 raise TopicLost
             with self._quotas[_TOPIC].room_for(id):
                 async with _failing_as("TopicCreationFailed"):
@@ -170,6 +186,7 @@ class Provisioner:
                 async with _failing_as("TopicConfigUpdateFailed"):
                     await self.admin.update_topic(replace(wanted, labels=_relabelled(actual, wanted)), paths)
         self._remember(_TOPIC, id, wanted)
+        return actual is None
 
     async def ensure_subscription(self, ctx: Context, condition: str, wanted: Subscription) -> bool:
         """True if it had to be created. Raises TopicLost if it exists, but not on that topic."""
@@ -217,16 +234,23 @@ class Provisioner:
             async with _failing_as("SubscriptionDeletionFailed"):
                 with contextlib.suppress(Missing):
                     await self.admin.delete_subscription(id)
-            async with _failing_as("TopicDeletionFailed"):
-                with contextlib.suppress(Missing):
-                    if not holds_users_messages(id):
-                        await self.admin.delete_topic(id)
+            topic = stored.topic if stored and stored.topic else id
+            if not holds_users_messages(id):
+                await self.delete_topic(id)
+            elif is_sources_own(topic, id):
+                await self.delete_topic(topic)
         except Failed:
             if stored:
                 self.index.put(stored)
             raise
         finally:
             self._deleting.discard(id)
+
+    async def delete_topic(self, id: str) -> None:
+        self._remember(_TOPIC, id, None)
+        async with _failing_as("TopicDeletionFailed"):
+            with contextlib.suppress(Missing):
+                await self.admin.delete_topic(id)
 
     async def get_subscription(self, id: str) -> Subscription | None:
         actual = None

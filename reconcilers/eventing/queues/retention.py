@@ -106,7 +106,8 @@ async def leave_behind(ctx: Context, spec: QueueSpec, retention: Retention, id: 
     provision, new = ctx.use(provisioner), specs.successor(id)
     provision.leave(id, uid_in(ctx))
     stored = provision.index.get(id)
-    if stored is None or not stored.until:
+    # A source reads such a subscription itself, so one that it has taken over must become its own.
+    if stored is None or not stored.until or (specs.holds_users_messages(id) and _is_anothers(stored, spec)):
         kept = await provision.keep(id, _kept_labels(spec, retention))
         fate = (
             "What it holds is still delivered" if kept else "Its subscription is gone too, with what it held"
@@ -189,7 +190,10 @@ async def _take_over(ctx: Context, spec: QueueSpec, retention: Retention, topic:
         await provision.list_again(ctx)
     if provision.index.named_like(spec) and await retention_of(ctx, fresh=True) != await retention_of(ctx):
         raise Superseded  # the cache still has an earlier Namespace
-    found = [each for each in provision.index.named_like(spec) if each.lost_topic or each.topic == topic]
+    # Without a `topic`, the queue brings its own.
+    found = [
+        each for each in provision.index.named_like(spec) if each.lost_topic or topic in ("", each.topic)
+    ]
     retained = [each for each in found if each.policy is Policy.RETAIN]
     allowed = [each for cluster in clusters for each in retained if each.cluster == cluster]
     allowed += [each for each in found if may_take_over(each, here, retention.namespace_uid)]

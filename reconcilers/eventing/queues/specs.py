@@ -226,8 +226,15 @@ def holds_dead_letters(id: str) -> bool:
 
 
 def holds_users_messages(id: str) -> bool:
-    """Whether it is a subscription on a topic that is not ours."""
+    """Whether it is a source's subscription, whose messages are not events yet."""
     return id.rpartition("/")[2].startswith(_SUBSCRIPTION)
+
+
+def is_sources_own(topic: str, subscription: str) -> bool:
+    """Whether a source's subscription lies on the source's own topic. knative-gcp gave the two different uids."""
+    return holds_users_messages(subscription) and stem(topic) == stem(subscription).replace(
+        "/subscriptions/", "/topics/"
+    )
 
 
 def successor(id: str) -> str:

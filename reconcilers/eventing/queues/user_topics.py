@@ -18,9 +18,9 @@ def is_granted(
     rules: Iterable[TopicRule] | None, namespace: str, project: str, topic: str, own_project: str
 ) -> bool:
     return any(
-        _fits(namespace, rule.namespaces)
-        and _fits(project, rule.projects or (own_project,))
-        and _fits(topic, rule.topics)
+        fits(namespace, rule.namespaces)
+        and fits(project, rule.projects or (own_project,))
+        and fits(topic, rule.topics)
         for rule in rules or ()
     )
 
@@ -79,5 +79,5 @@ def _label(topic: Topic) -> str:
     return topic.labels.get(NAMESPACE_LABEL, "")
 
 
-def _fits(name: str, patterns: Iterable[str]) -> bool:
+def fits(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, each) for each in patterns)

@@ -1,16 +1,14 @@
-"""Defaults and validation for both kinds of source. The webhook and the controllers run the same functions."""
+"""Defaults and validation for PingSources, and what all kinds of source share."""
 
 import base64
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from reconcilers.api import Admission, Default, Deployment, FieldError, Lookup, Review, parse_duration
+from reconcilers.api import Admission, Default, Deployment, FieldError, Lookup, Review
 from reconcilers.eventing.admission import (
-    TOPIC_ID,
     Faults,
     ref_default,
     size_faults,
@@ -24,22 +22,15 @@ from reconcilers.eventing.annotations import (
     delivery_spec_of,
     validate_annotations,
 )
-from reconcilers.eventing.queues.specs import OUR_PREFIX
 from reconcilers.eventing.sources.schedule import BadSchedule, schedule_of
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, running
 from reconcilers.eventing.sources.types import (
-    DEFAULT_ACK_DEADLINE,
-    DEFAULT_RETENTION,
     DEFAULT_SCHEDULE,
-    CloudPubSubSource,
-    CloudPubSubSpec,
     PingSource,
     PingSpec,
     SourceSpec,
 )
 
-# durationpy also takes a sign, days and longer units. The originals do not.
-_GO_UNITS = re.compile(r"0|[0-9.][0-9.nuµmsh]{0,62}[msh]")
 _PROJECT = re.compile(r"([a-z0-9.-]{1,63}:)?[a-z0-9][a-z0-9-]{0,29}")
 _EXTENSION = re.compile(r"[a-z0-9]{1,250}")
 _RESERVED = (
@@ -55,17 +46,6 @@ _RESERVED = (
 )
 # An event must fit in a Broker's queue, whose messages have 100 attributes of 1,024 bytes.
 _MOST_EXTENSIONS, _LONGEST_VALUE = 80, 1024
-_IMMUTABLE = [
-    each for each in msgspec.structs.fields(CloudPubSubSpec) if each.name not in SourceSpec.__struct_fields__
-]
-_DURATIONS = {"ack_deadline": DEFAULT_ACK_DEADLINE, "retention_duration": DEFAULT_RETENTION}
-
-
-def go_seconds(text: str) -> float | None:
-    """None unless it is a Go duration, such as `1h30m`."""
-    with suppress(ValueError, OverflowError):
-        return parse_duration(text) if _GO_UNITS.fullmatch(text) else None
-    return None
 
 
 def payload_of(spec: PingSpec) -> bytes:
@@ -77,15 +57,6 @@ def default_ping(review: Review[PingSource]) -> Iterator[Default]:
     source = review.object
     if not source.spec.schedule:
         yield Default(("spec", "schedule"), DEFAULT_SCHEDULE)
-    yield from ref_default(source.spec.sink, ("spec", "sink"), source.metadata.namespace)
-
-
-def default_cloud_pubsub(review: Review[CloudPubSubSource]) -> Iterator[Default]:
-    source = review.object
-    if not source.spec.ack_deadline:
-        yield Default(("spec", "ackDeadline"), DEFAULT_ACK_DEADLINE)
-    if not source.spec.retention_duration:
-        yield Default(("spec", "retentionDuration"), DEFAULT_RETENTION)
     yield from ref_default(source.spec.sink, ("spec", "sink"), source.metadata.namespace)
 
 
@@ -108,36 +79,20 @@ def validate_ping(review: Review[PingSource]) -> Faults:
     yield from _payload(spec)
 
 
-def validate_cloud_pubsub(review: Review[CloudPubSubSource]) -> Faults:
+def validate_google_source(
+    review: Review[Any], meaning: Callable[[str, Any], object] = lambda _, value: value
+) -> Faults:
+    """What knative-gcp's kinds have. `meaning` gets a field's name and value, and makes equal what means the same."""
     spec = review.object.spec
     yield from validate_source(review)
-    if not TOPIC_ID.fullmatch(spec.topic):
-        fix = "write the bare ID of a topic, such as uploads, and give its project in spec.project"
-        yield FieldError(
-            "spec.topic",
-            f'"{spec.topic[:80]}" is no topic ID; {fix}' if spec.topic else f"is required; {fix}",
-        )
-    elif spec.topic.lower().startswith(OUR_PREFIX):
-        yield FieldError(
-            "spec.topic", f"may not be a {OUR_PREFIX} topic, which is a Broker's or a Trigger's own"
-        )
     if spec.project and not _PROJECT.fullmatch(spec.project):
         yield FieldError("spec.project", "is no project ID; write one such as my-project, or leave it out")
-    for path, text, least, most, example in (
-        ("spec.ackDeadline", spec.ack_deadline, 0, 600, "up to 10m, such as 30s"),
-        ("spec.retentionDuration", spec.retention_duration, 600, 168 * 3600, "from 10m to 168h, such as 24h"),
-    ):
-        if text and ((seconds := go_seconds(text)) is None or not least <= seconds <= most):
-            yield FieldError(path, f'"{text[:40]}" will not do; write a duration {example}')
-    for field in _IMMUTABLE if review.old else ():
-        before, after = (_meaning(each.spec, field.name) for each in (review.old, review.object) if each)
-        if before != after:
-            yield FieldError(f"spec.{field.encode_name}", "cannot be changed; delete and recreate the source")
-
-
-def _meaning(spec: CloudPubSubSpec, field: str) -> object:
-    value = getattr(spec, field)
-    return go_seconds(value or _DURATIONS[field]) if field in _DURATIONS else value
+    if review.old is None:
+        return
+    for field, name in zip(spec.__struct_fields__, spec.__struct_encode_fields__, strict=True):
+        before, after = (meaning(field, getattr(each, field)) for each in (review.old.spec, spec))
+        if before != after and field not in SourceSpec.__struct_fields__:
+            yield FieldError(f"spec.{name}", "cannot be changed; delete and recreate the source")
 
 
 def _delivery(review: Review[Any]) -> Faults:
@@ -208,10 +163,4 @@ PING_ADMISSION = Admission(
     annotations=ON_SOURCES,
     applies=_knative_eventing_is_absent,
     reads=(Deployment,),
-)
-CLOUD_PUBSUB_ADMISSION = Admission(
-    kind=CloudPubSubSource,
-    default=default_cloud_pubsub,
-    validate=validate_cloud_pubsub,
-    annotations=ON_SOURCES,
 )

@@ -73,8 +73,12 @@ class Adapter(Generic[S, C]):
     unconfigured = ("NotConfigured", "It starts once its other conditions are True")
 
     def attributes(self, ctx: Context, source: S) -> dict[str, str]:
-        """What all its events have: at least `type` and `source`."""
+        """What its events have, unless the data plane knows better: at least `type` and `source`."""
         raise NotImplementedError
+
+    def types(self, source: S) -> tuple[str, ...]:
+        """For the status, if its events have several."""
+        return ()
 
     async def configure(self, ctx: Context, source: S, before: C | None, sink: Address | None) -> C | None:
         """Makes what the kind needs in the cloud. `before` is the config in force. None stops the source."""
@@ -91,7 +95,8 @@ async def _reconcile(adapter: Adapter[S, Any], shared: Shared[SourceRoutes], ctx
     routes, metadata = ctx.use(shared), source.metadata
     before, spec = routes.get(source), delivery_spec_of(source)
     attributes = adapter.attributes(ctx, source)
-    ctx.set_status(ce_attributes=(EventAttributes(attributes["type"], attributes["source"]),))
+    types = adapter.types(source) or (attributes["type"],)
+    ctx.set_status(ce_attributes=tuple(EventAttributes(each, attributes["source"]) for each in types))
     sink = await resolve_target(ctx, source.spec.sink, "Sink", SINK_PROVIDED)
     named = spec.dead_letter_sink if spec else None
     dead_letter_sink = await resolve_dead_letter(ctx, named)
@@ -191,9 +196,20 @@ def source_controller(adapter: Adapter[S, Any], **own: Any) -> Descriptor[S]:
         ),
         "writes": (*ROUTING_WRITES, *RESOLVING_WRITES),
         "sections": (POLICY,),
+        "settings": SETTINGS,
+        "shared": (
+            provisioner,
+            routing,
+            delivery_health,
+            backlogs,
+            dead_letter_census,
+            dead_letter_service,
+            routes,
+        ),
     }
     fields: dict[str, Any] = own | {name: (*values, *own.get(name, ())) for name, values in common.items()}
     fields["conditions"] += (DEPLOYED,)
+    fields["next_steps"] = NEXT_STEPS | own.get("next_steps", {})
     return Descriptor(
         name=controller_of(kind.name),
         kind=adapter.kind,
@@ -210,18 +226,7 @@ def source_controller(adapter: Adapter[S, Any], **own: Any) -> Descriptor[S]:
         health_conditions=_HEALTH,
         condition_name=f"{kind.name}Controller",
         reads_any=True,
-        shared=(
-            provisioner,
-            routing,
-            delivery_health,
-            backlogs,
-            dead_letter_census,
-            dead_letter_service,
-            routes,
-        ),
-        settings=SETTINGS,
         switches=(DELIVERY_SWITCH,),
         refers_to=_refers_to,
-        next_steps=NEXT_STEPS,
         **fields,
     )

@@ -1,4 +1,4 @@
-"""The two kinds of source, and their gate. A spec field that is not listed here is refused by name."""
+"""What the kinds of source, and the data plane, have in common. A spec refuses an unknown field by name."""
 
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -6,16 +6,20 @@ from typing import Annotated, ClassVar
 from reconcilers.api import Destination, Gate, Kind, Object, Stage, Status, Value
 from reconcilers.eventing.types import LARGEST_SPEC, Auth
 
-GATE = Gate("EventSources", Stage.BETA, "PingSources and CloudPubSubSources.")
+GATE = Gate("EventSources", Stage.BETA, "PingSources, and the five sources of Google Cloud.")
 
 PING_TYPE = "dev.knative.sources.ping"
 MESSAGE_TYPE = "google.cloud.pubsub.topic.v1.messagePublished"
-MESSAGE_SCHEMA = (
-    "https://raw.githubusercontent.com/googleapis/google-cloudevents/master"
-    "/proto/google/events/cloud/pubsub/v1/data.proto"
-)
+# By the attribute `eventType` of a bucket's message.
+OBJECT_TYPES = {
+    "OBJECT_FINALIZE": "google.cloud.storage.object.v1.finalized",
+    "OBJECT_DELETE": "google.cloud.storage.object.v1.deleted",
+    "OBJECT_ARCHIVE": "google.cloud.storage.object.v1.archived",
+    "OBJECT_METADATA_UPDATE": "google.cloud.storage.object.v1.metadataUpdated",
+}
+BUCKETS, AUDIT_LOGS = "//storage.googleapis.com/projects/_/buckets/", "//cloudaudit.googleapis.com/"
+AUDIT_LOG = "type.googleapis.com/google.cloud.audit.AuditLog"
 DEFAULT_SCHEDULE = "* * * * *"
-DEFAULT_ACK_DEADLINE, DEFAULT_RETENTION = "30s", "168h"
 # The key in `ReplicaReport.extra` by which a data-plane replica says that it runs sources.
 RUNS_SOURCES = "runsSources"
 
@@ -85,21 +89,22 @@ class SecretKey(Value, frozen=True, forbid_unknown_fields=True):
     optional: bool = False
 
 
-class CloudPubSubSpec(SourceSpec, frozen=True):
-    topic: str = ""
+class GoogleSpec(SourceSpec, frozen=True):
     project: str = ""
-    ack_deadline: str = ""
-    retention_duration: str = ""
-    retain_acked_messages: bool = False
     # These two have no effect. knative-gcp's webhook fills one of them in, so they cannot be refused.
     secret: SecretKey | None = None
     service_account_name: str = ""
 
 
-class CloudPubSubStatus(SourceStatus, frozen=True):
+class GoogleStatus(SourceStatus, frozen=True):
     project_id: str = ""
     topic_id: str = ""
     subscription_id: str = ""
+
+
+class GoogleSource(Source, frozen=True):
+    spec: GoogleSpec = GoogleSpec()
+    status: GoogleStatus = GoogleStatus()
 
 
 class PullConfig(Value, frozen=True):
@@ -110,8 +115,22 @@ class PullConfig(Value, frozen=True):
     draining: Annotated[tuple[str, ...], 13] = ()
 
 
-class CloudPubSubSource(Source, frozen=True):
-    KIND: ClassVar[Kind] = _kind("events.cloud.google.com", "CloudPubSubSource")
+class SchedulerConfig(PingConfig, frozen=True):
+    # knative-gcp's, if the source was adopted.
+    subscription: Annotated[str, 12] = ""
 
-    spec: CloudPubSubSpec = CloudPubSubSpec()
-    status: CloudPubSubStatus = CloudPubSubStatus()
+
+def google_kind(name: str) -> Kind:
+    return _kind("events.cloud.google.com", name)
+
+
+def google_attributes(product: str, type: str, source: str) -> dict[str, str]:
+    schemas = (
+        "https://raw.githubusercontent.com/googleapis/google-cloudevents/master/proto/google/events/cloud"
+    )
+    return {
+        "type": type,
+        "source": source,
+        "dataschema": f"{schemas}/{product}/v1/data.proto",
+        "datacontenttype": "application/json",
+    }

@@ -108,8 +108,10 @@ def test_knative_gcp_fails_until_the_fix_is_run(cluster, doctor):
         workload(cluster, "Deployment", "cloud-run-events", "default-brokercell-fanout"),
         workload(cluster, "Deployment", "metallb-system", "controller"),
     ):
-        *found, standing_down = sorted(doctor("rivals"))
-        assert standing_down.startswith("warning: cloudpubsubsource-controller stands down: knative-gcp")
+        findings = sorted(doctor("rivals"))
+        found, standing_down = findings[:2], findings[2:]
+        assert all("-controller stands down: knative-gcp" in each for each in standing_down)
+        assert sum(each.startswith("warning: cloud") for each in standing_down) == 5
         assert [each.partition("/")[0] for each in found] == ["failed: knative-gcp's cloud-run-events"] * 2
         assert doctor("rivals", "--cloud-provider=none") == []
         for each in found:

@@ -1,6 +1,10 @@
-"""Documents of the two kinds of source."""
+"""Documents of each kind of source."""
 
 BROKER = {"apiVersion": "eventing.knative.dev/v1", "kind": "Broker"}
+STORAGE, SCHEDULER, BUILD, AUDIT = (
+    f"Cloud{each}Source" for each in ("Storage", "Scheduler", "Build", "AuditLogs")
+)
+SERVICE, METHOD = "pubsub.googleapis.com", "google.pubsub.v1.Publisher.CreateTopic"
 
 
 def _source(api_version, kind, namespace, name, spec):
@@ -26,3 +30,14 @@ def pubsub_source(namespace, name, topic, **spec):
 def subscription_id(document):
     metadata = document["metadata"]
     return f"cre-src_{metadata['namespace']}_{metadata['name']}_{metadata['uid']}"
+
+
+def google_source(kind, namespace, name, **spec):
+    """Valid as it is. A bucket has the source's name, and so has the resource of an audit log."""
+    required = {
+        STORAGE: {"bucket": name},
+        SCHEDULER: {"location": "us-central1", "schedule": "* * * * *", "data": "hello"},
+        BUILD: {},
+        AUDIT: {"serviceName": SERVICE, "methodName": METHOD, "resourceName": name},
+    }
+    return _source("events.cloud.google.com/v1", kind, namespace, name, required[kind] | spec)

@@ -9,14 +9,25 @@ import msgspec
 import pytest
 
 from reconcilers.api import Review, Settings, convert
+from reconcilers.eventing.feature import SOURCES
 from reconcilers.eventing.queues.user_topics import is_granted
 from reconcilers.eventing.settings import SourcePolicy
-from reconcilers.eventing.sources.admission import go_seconds, validate_cloud_pubsub, validate_ping
+from reconcilers.eventing.sources.gcp.audit_logs import CloudAuditLogs, sink_filter, sink_id
+from reconcilers.eventing.sources.gcp.pubsub import go_seconds
+from reconcilers.eventing.sources.gcp.storage import CloudStorage
 from reconcilers.eventing.sources.schedule import schedule_of
-from reconcilers.eventing.sources.types import CloudPubSubSource, PingConfig, PingSource
+from reconcilers.eventing.sources.types import OBJECT_TYPES, PingConfig
 from reconcilers.eventing.targets import protobuf, wire
 from reconcilers.eventing.targets.model import BrokerEntry, SourceEntry, Target
-from tests.reconcilers.eventing.sources import ping_source, pubsub_source
+from tests.reconcilers.eventing.sources import (
+    AUDIT,
+    BUILD,
+    SCHEDULER,
+    STORAGE,
+    google_source,
+    ping_source,
+    pubsub_source,
+)
 from tests.releases import first_release
 
 
@@ -83,9 +94,8 @@ def test_minutely_schedule_neither_skips_nor_repeats_as_the_clock_changes(day):
 
 
 def faults(document, old=None):
-    kind, validate = (PingSource, validate_ping)
-    if document["kind"] != "PingSource":
-        kind, validate = (CloudPubSubSource, validate_cloud_pubsub)
+    (admission,) = (each.admission for each in SOURCES if each.kind.KIND.name == document["kind"])
+    kind, validate = admission.kind, admission.validate
     source = convert(kind, document)
     return [
         str(each)
@@ -210,3 +220,82 @@ def test_source_is_stored_beside_a_broker_of_its_name_where_the_first_release_sk
         [sys.executable, "-c", script], cwd=first_release(), input=data, capture_output=True, check=True
     )
     assert read.stdout == b"n/same\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "fault"),
+    [
+        (STORAGE, {"bucket": ""}, "spec.bucket: is required"),
+        (STORAGE, {"bucket": "gs://files"}, "with no gs://"),
+        (STORAGE, {"bucket": "../files"}, "is no bucket name"),
+        (
+            STORAGE,
+            {"eventTypes": ["OBJECT_FINALIZE"]},
+            "spec.eventTypes[0]: must be one of google.cloud.storage",
+        ),
+        (STORAGE, {"objectNamePrefix": "a\nb"}, "spec.objectNamePrefix"),
+        (STORAGE, {"prefix": "a"}, "prefix"),
+        (SCHEDULER, {"location": ""}, "spec.location: is required"),
+        (SCHEDULER, {"schedule": "* * * * * *"}, "five cron fields"),
+        (SCHEDULER, {"schedule": "61 * * * *"}, "is no schedule"),
+        (SCHEDULER, {"data": ""}, "spec.data: is required"),
+        (BUILD, {"project": "a/b"}, "spec.project"),
+        (BUILD, {"sink": None}, "spec.sink: is required"),
+        (AUDIT, {"serviceName": ""}, "spec.serviceName: is required"),
+        (AUDIT, {"methodName": "*"}, "one exact name"),
+        (AUDIT, {"resourceName": "a\nb"}, "spec.resourceName"),
+    ],
+)
+def test_wrong_google_source_is_refused_by_field(kind, spec, fault):
+    assert faults(google_source(kind, "shop", "files")) == []
+    (found,) = faults(google_source(kind, "shop", "files", **spec))
+    assert fault in found
+
+
+def test_what_a_google_source_watches_cannot_be_changed_but_may_be_defaulted():
+    old = google_source(STORAGE, "shop", "files")
+    same = google_source(STORAGE, "shop", "files", eventTypes=sorted(OBJECT_TYPES.values()))
+    assert faults(same, old) == []
+    assert faults(google_source(STORAGE, "shop", "files", bucket="theirs"), old) == [
+        "spec.bucket: cannot be changed; delete and recreate the source"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule", "spec", "granted"),
+    [
+        (STORAGE, {"buckets": ["fi*"]}, {}, True),
+        (STORAGE, {"buckets": ["other"]}, {}, False),
+        (STORAGE, {"buckets": ["*"], "namespaces": ["other"]}, {}, False),
+        (STORAGE, {"buckets": ["*"]}, {"project": "far"}, False),
+        (AUDIT, {"services": ["*"]}, {}, True),
+        (AUDIT, {"services": ["*"], "namespaces": ["other"]}, {}, False),
+        (AUDIT, {"services": ["iam.*"]}, {}, False),
+        (AUDIT, {"services": ["*"], "methods": ["*.DeleteTopic"]}, {}, False),
+        (AUDIT, {"services": ["*"], "resources": ["files"]}, {"resourceName": ""}, False),
+        (AUDIT, {"services": ["*"], "resources": ["files"]}, {"resourceName": "*[a]"}, False),
+        (AUDIT, {"services": ["*"]}, {"project": "far"}, False),
+    ],
+)
+def test_rule_gives_what_it_names_and_the_advised_one_no_more_than_was_asked(kind, rule, spec, granted):
+    adapter, field = (
+        (CloudStorage(), "allowedBuckets") if kind == STORAGE else (CloudAuditLogs(), "allowedAuditLogs")
+    )
+
+    def missing(rule, name="files", **spec):
+        source = convert(adapter.kind, google_source(kind, "shop", name, **spec))
+        return adapter.missing_grant(source, msgspec.convert({field: [rule]}, SourcePolicy), "own")
+
+    advised = missing({"namespaces": ["shop"]} | rule, **spec)
+    assert (advised is None) == granted
+    if advised:
+        assert missing(msgspec.to_builtins(advised.rule), **spec) is None
+        assert bool(missing(msgspec.to_builtins(advised.rule), "data")) == (spec.get("resourceName") != "")
+
+
+def test_log_sink_has_a_short_id_and_a_filter_that_no_name_can_widen():
+    document = google_source(AUDIT, "shop", "n" * 253, resourceName='x\\" OR "a"="a')
+    document["metadata"]["uid"] = uid = "0" * 36
+    source = convert(CloudAuditLogs.kind, document)
+    assert sink_id(source) == f"cre-src_shop_{'n' * 50}_{uid}"
+    assert r'protoPayload.resourceName="x\\\" OR \"a\"=\"a" AND ' in sink_filter(source.spec)

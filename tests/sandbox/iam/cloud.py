@@ -17,6 +17,7 @@ from reconcilers.cloud import endpoints
 from tests.sandbox.iam.accounts import Accounts
 from tests.sandbox.iam.front import Front, guarded, resource_manager
 from tests.sandbox.iam.issuers import MetadataServer, TokenServer
+from tests.sandbox.iam.permissions import Need
 
 
 class SignedInCloud:
@@ -51,6 +52,8 @@ class SignedInCloud:
                 endpoints.IAM_CREDENTIALS_ENDPOINT.name: self.token_server.address,
                 endpoints.PUBSUB.emulator.name: "",
                 endpoints.ALLOYDB.emulator.name: "",
+                endpoints.REST_EMULATOR.name: "",
+                **self._start_rest(tls),
                 "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": ca,
                 "REQUESTS_CA_BUNDLE": ca,
             }
@@ -92,7 +95,9 @@ class SignedInCloud:
         """Each API has a port of its own, so that a call to the wrong endpoint fails."""
         accounts, pubsub = self.accounts, self._sandbox.pubsub
         served = {
-            endpoints.PUBSUB.endpoint: guarded(accounts, "pubsub", pubsub.handlers("google.pubsub.")),
+            endpoints.PUBSUB.endpoint: guarded(
+                accounts, "pubsub", pubsub.handlers("google.pubsub.") | pubsub.handlers("google.iam.")
+            ),
             endpoints.MONITORING.endpoint: guarded(
                 accounts, "monitoring", pubsub.handlers("google.monitoring.")
             ),
@@ -104,6 +109,18 @@ class SignedInCloud:
             setting.name: self._stack.enter_context(Front(handlers, pair)).address
             for setting, handlers in served.items()
         }
+
+    def _start_rest(self, tls: ssl.SSLContext) -> dict[str, str]:
+        """Every bucket and log sink counts as one of the sandbox's project."""
+
+        def check(permission: str, authorization: str) -> None:
+            need = Need(permission, f"projects/{self._sandbox.project}")
+            self.accounts.authorize(self.accounts.authenticate(authorization), need)
+
+        server = self._stack.enter_context(self._sandbox.rest.listen(0, check, tls))
+        self._stack.callback(server.shutdown)
+        apis = (endpoints.STORAGE, endpoints.LOGGING, endpoints.SCHEDULER)
+        return {each.endpoint.name: f"127.0.0.1:{server.server_port}" for each in apis}
 
     def _credentials_file(self, name: str, content: Mapping[str, Any]) -> dict[str, str]:
         return self.env | {"GOOGLE_APPLICATION_CREDENTIALS": self._write(f"{name}.json", json.dumps(content))}

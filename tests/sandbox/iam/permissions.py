@@ -34,6 +34,8 @@ ROLES = {
 _IRREGULAR = {
     "Publish": "pubsub.topics.publish",
     "ListTopicSubscriptions": "pubsub.topics.get",
+    "GetIamPolicy": "pubsub.topics.getIamPolicy",
+    "SetIamPolicy": "pubsub.topics.setIamPolicy",
     "Pull": "pubsub.subscriptions.consume",
     "StreamingPull": "pubsub.subscriptions.consume",
     "Acknowledge": "pubsub.subscriptions.consume",
