@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
@@ -102,6 +103,9 @@ async def from_files(paths: str, context: str | None) -> Access:
         )
         chosen = msgspec.convert(_require(documents, "context", context), _Context)
         cluster = msgspec.convert(_require(documents, "cluster", chosen.cluster), Cluster)
+        server = urlsplit(cluster.server)
+        if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
+            raise ValueError(f"the server of the cluster {chosen.cluster!r} is no http or https URL")
         user = msgspec.convert(_find(documents, "user", chosen.user) or {}, _User)
         authorization: Callable[[], Awaitable[str | None]] = partial(_written_authorization, user)
         if user.exec or user.auth_provider:

@@ -56,13 +56,13 @@ class Store(Generic[T]):
         return unsubscribe
 
     def put(self, new: T) -> None:
-        old = self.objects.get(new.key)
+        old = self.objects.get(key := new.key)
         if old is not None and old.metadata.uid != new.metadata.uid:
-            self._change(new.key, old, None)
+            self._change(key, old, None)
             old = None
         # The answer to removing the last finalizer keeps the old version.
         if old is None or (old.version, old.metadata.finalizers) != (new.version, new.metadata.finalizers):
-            self._change(new.key, old, new)
+            self._change(key, old, new)
 
     def remove(self, keys: Iterable[Key]) -> None:
         for key in keys:

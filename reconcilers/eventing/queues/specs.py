@@ -4,7 +4,8 @@ import enum
 import hashlib
 import re
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from reconcilers.api import CloudResource, Object, Value
@@ -101,11 +102,11 @@ class QueueSpec:
     suffix: str = ""
     part_hash: str = ""
 
-    @property
+    @cached_property
     def name_hash(self) -> str:
         return self.part_hash or name_hash(self.owner.name)
 
-    @property
+    @cached_property
     def own_id(self) -> str:
         """The ID of a queue that is made for this very object."""
         _, namespace, name, uid = self.owner
@@ -121,7 +122,7 @@ class QueueSpec:
 
     def reported_by(self, obj: Broker | Trigger) -> str:
         noted = obj.status.annotations.get(self.note, "")
-        return noted if self.could_be(noted) else self.own_id
+        return noted if noted and self.could_be(noted) else self.own_id
 
     def labels_for(self, retention: Retention) -> dict[str, str]:
         resource, namespace, name, uid = self.owner
@@ -163,10 +164,10 @@ def history_start(label: str, now: float) -> float:
 
 def retry_queue(target: Object, delivery: Delivery | None = None) -> QueueSpec:
     """Of a Trigger or a source."""
-    spec = QueueSpec(_prefix(target), _owner(target), "retry queue", backoff=_backoff(delivery))
+    spec = partial(QueueSpec, _prefix(target), _owner(target), "retry queue", backoff=_backoff(delivery))
     if isinstance(target, Trigger):
-        return replace(spec, note=QUEUE_NOTE, labels={INLET: name_hash(target.spec.broker)})
-    return replace(spec, conditions=(RETRY_QUEUE_READY, RETRY_QUEUE_READY))
+        return spec(note=QUEUE_NOTE, labels={INLET: name_hash(target.spec.broker)})
+    return spec(conditions=(RETRY_QUEUE_READY, RETRY_QUEUE_READY))
 
 
 def subscriber_queue(channel: Channel, uid: str, name: str, delivery: Delivery | None = None) -> QueueSpec:

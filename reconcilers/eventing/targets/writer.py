@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 
 import structlog
 from aiolimiter import AsyncLimiter
@@ -21,6 +22,10 @@ _BURST, _BURST_SECONDS = 4, 2
 _SHARD_REST = 3
 # One namespace may fill the config. Small namespaces then go past the limit, so that it cannot lock them out.
 _SMALL_SHARE, _OVERDRAFT = 1 / 32, 1.25
+
+
+# The pass of each Trigger asks for its Broker's.
+_decode_header = lru_cache(maxsize=64)(wire.decode_header)
 
 
 class TargetsWriter:
@@ -66,7 +71,7 @@ class TargetsWriter:
 
     def header(self, broker: str) -> BrokerEntry | None:
         record = self._records.get(Slot(broker, ""))
-        return wire.decode_header(record) if record else None
+        return _decode_header(record) if record else None
 
     def has_header(self, broker: str) -> bool:
         return Slot(broker, "") in self._records

@@ -1,8 +1,8 @@
 """Implements `sdk.Context` on the state of a pass. The interface has the documentation of each method."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconcilers.kube.client import Body
 from reconcilers.kube.errors import Conflict
-from reconcilers.kube.objects import ConditionStatus, Object, Status, T
+from reconcilers.kube.objects import Condition, ConditionStatus, Object, Status, T
 from reconcilers.runtime.loop import far_children
 from reconcilers.runtime.loop.children import converge, fingerprint, wanted_document
 from reconcilers.runtime.loop.reader import CacheReader
@@ -21,6 +21,31 @@ from reconcilers.runtime.sdk.conditions import AS_EXPECTED, good_status
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class _Step:
+    state: PassState
+    type: str
+    failure: str
+    success: str
+    keep_going: bool
+    before: Condition | None = None
+
+    async def __aenter__(self) -> None:
+        self.before = self.state.marks.get(self.type)
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        state = self.state
+        if isinstance(error, Exception):
+            state.fail(error, self.type, self.failure)
+            return self.keep_going
+        if error is None and state.marks.get(self.type) is self.before:
+            if state.descriptor.is_operator:
+                state.mark(self.type, good_status(self.type), self.success or AS_EXPECTED)
+            else:
+                state.mark(self.type, "True", self.success)
+        return False
 
 
 class PassContext(CacheReader):
@@ -42,22 +67,10 @@ class PassContext(CacheReader):
     def changed(self) -> bool:
         return self._state.changed
 
-    @asynccontextmanager
-    async def step(
+    def step(
         self, type: str, *, failure: str = "SyncError", success: str = "", keep_going: bool = False
-    ) -> AsyncIterator[None]:
-        state = self._state
-        operator, before = state.descriptor.is_operator, state.marks.get(type)
-        try:
-            yield
-        except Exception as error:
-            state.fail(error, type, failure)
-            if not keep_going:
-                raise
-        else:
-            if state.marks.get(type) is before:
-                good = good_status(type) if operator else "True"
-                state.mark(type, good, success or (AS_EXPECTED if operator else ""))
+    ) -> _Step:
+        return _Step(self._state, type, failure, success, keep_going)
 
     def mark(self, type: str, status: ConditionStatus, reason: str = "", message: str = "") -> None:
         self._state.mark(type, status, reason, message)

@@ -1,8 +1,8 @@
 """What a supervisor and the manager's own two controllers know of the manager, beyond what a loop needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Protocol
 
 from reconcilers.runtime.loop.environment import LoopEnvironment
 from reconcilers.runtime.manager.leader import Leadership
@@ -10,13 +10,16 @@ from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.process.tokens import AccountToken
 
 
-class Reporting(NamedTuple):
+class Reporting(Protocol):
     """Where a controller stands with its conditions on the ControlPlane."""
 
-    # The controller is starting or running, and the ControlPlane does not show its current conditions yet.
-    overdue: bool
-    # The controller is off, or has given up its conditions.
-    silent: bool
+    @property
+    def overdue(self) -> bool:
+        """The controller is starting or running, and the ControlPlane does not show its current conditions yet."""
+
+    @property
+    def silent(self) -> bool:
+        """The controller is off, or has given up its conditions."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class ManagerEnvironment(LoopEnvironment):
     selection: Selection
     # Each controller's token, by its name. Empty without --use-service-account-credentials.
     tokens: Mapping[str, AccountToken]
-    reporting: Callable[[], Mapping[str, Reporting]]
+    reporting: Mapping[str, Reporting]
 
     def is_enabled(self, controller: str) -> bool:
         decision = self.selection.decisions.get(controller)

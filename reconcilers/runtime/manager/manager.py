@@ -18,7 +18,7 @@ from reconcilers.runtime.loop.exposed import Exposed
 from reconcilers.runtime.loop.metrics import Metrics
 from reconcilers.runtime.manager import blocking
 from reconcilers.runtime.manager.conflicts import refuse_rivals
-from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
+from reconcilers.runtime.manager.environment import ManagerEnvironment
 from reconcilers.runtime.manager.leader import Leadership, Timing
 from reconcilers.runtime.manager.metrics import ManagerCollector
 from reconcilers.runtime.manager.selection import Selection
@@ -155,7 +155,7 @@ class Manager:
                 control_plane=control_plane,
                 selection=self._selection,
                 tokens=tokens,
-                reporting=self._reporting,
+                reporting=self.supervisors,
                 leadership_check=self._leadership.check,
                 time_share=time_share,
                 shared_value=shared.value_of,
@@ -169,9 +169,6 @@ class Manager:
     def _conditions(self) -> tuple[Condition, ...]:
         found = self._control_plane and self._control_plane.get(CONTROL_PLANE_KEY)
         return found.status.conditions if found else ()
-
-    def _reporting(self) -> dict[str, Reporting]:
-        return {name: each.reporting for name, each in self.supervisors.items()}
 
     async def _keep_control_plane(self, control_plane: Informer[ControlPlane]) -> None:
         await self._leadership.elected.wait()

@@ -18,7 +18,7 @@ from reconcilers.runtime.loop.results import Results
 from reconcilers.runtime.loop.vanished import Vanished
 from reconcilers.runtime.manager.blocking import Blocked
 from reconcilers.runtime.manager.condition_writer import ConditionWriter
-from reconcilers.runtime.manager.environment import ManagerEnvironment, Reporting
+from reconcilers.runtime.manager.environment import ManagerEnvironment
 from reconcilers.runtime.manager.selection import Decision
 from reconcilers.runtime.manager.shared import SharedValues
 from reconcilers.runtime.process.clock import backoff
@@ -84,10 +84,14 @@ class Supervisor:
         return self._decision is not _SYNCING
 
     @property
-    def reporting(self) -> Reporting:
+    def overdue(self) -> bool:
         state = self.decision.state
         expected = state is State.RUNNING or (not state.off and not self.started.is_set())
-        return Reporting(expected and not self._status.current, state.off or self._wanted_conditions() == [])
+        return expected and not self._status.current
+
+    @property
+    def silent(self) -> bool:
+        return self.decision.state.off or self._wanted_conditions() == []
 
     def report(self, failing: int) -> ControllerReport:
         report = ControllerReport(self.descriptor.name, *self.decision, restarts=self._restarts)

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 from reconcilers.kube.objects import Object, T, Value
@@ -227,7 +228,7 @@ class Descriptor(Generic[T]):
         if not self.is_operator and (self.finalize is None) != (not self.finalizer):
             raise ValueError(f"{self.name}: give both `finalize` and `finalizer`, or neither")
 
-    @property
+    @cached_property
     def is_operator(self) -> bool:
         return self.kind.KIND == ControlPlane.KIND
 

@@ -31,7 +31,8 @@ class Inertia(Value, frozen=True):
 INERTIA = Section("inertia", Inertia, "Keeps a blip from paging anybody. 0 turns it off.")
 
 
-_REPORTING_POLL_SECONDS = 0.25
+# A report starts a pass by itself. This is for a controller that catches up and has nothing new to report.
+_REPORTING_POLL_SECONDS = 1
 
 
 @asynccontextmanager
@@ -61,7 +62,7 @@ def _roll_up(ctx: Context, control_plane: ControlPlane) -> None:
         "Available": inertia.unavailable_seconds if status.is_true("Available") else 0,
         "Progressing": 0,
     }
-    silent = any(each.overdue for name, each in ctx.use(manager).reporting().items() if name != ctx.name)
+    silent = any(each.overdue for name, each in ctx.use(manager).reporting.items() if name != ctx.name)
     if silent:
         ctx.requeue_after(_REPORTING_POLL_SECONDS)
     for type in TYPES:
@@ -90,8 +91,7 @@ async def _clean_up(env: ManagerEnvironment, live: ControlPlane) -> None:
         )
     if patch := stranded.takeover_patch(live, selection.enabled):
         live = cached(await client.patch(ControlPlane, CONTROL_PLANE_KEY, patch))
-    reporting = env.reporting()
-    silent = [each for each in selection.registry.descriptors if reporting[each.name].silent]
+    silent = [each for each in selection.registry.descriptors if env.reporting[each.name].silent]
     if patch := stranded.removal_patch(live, silent):
         cached(await client.patch(ControlPlane, CONTROL_PLANE_KEY, patch, subresource="status"))
 
