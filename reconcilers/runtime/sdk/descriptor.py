@@ -3,7 +3,6 @@
 import enum
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 from reconcilers.kube.objects import Object, T, Value
@@ -228,7 +227,7 @@ class Descriptor(Generic[T]):
         if not self.is_operator and (self.finalize is None) != (not self.finalizer):
             raise ValueError(f"{self.name}: give both `finalize` and `finalizer`, or neither")
 
-    @cached_property
+    @property
     def is_operator(self) -> bool:
         return self.kind.KIND == ControlPlane.KIND
 
