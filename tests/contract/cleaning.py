@@ -4,8 +4,10 @@ import uuid
 from contextlib import suppress
 
 from reconcilers.alloydb.admin.client import CALL_SECONDS, CloudError, Mutation, open_client
-from reconcilers.cloud.errors import Missing, PubSubError
+from reconcilers.cloud.errors import GoogleError, Missing
 from reconcilers.cloud.pubsub import message_type, open_pubsub
+from reconcilers.cloud.rest import open_rest
+from reconcilers.eventing.sources.gcp import methods
 from tests.contract.target import until
 
 # Something else has to end first, such as an operation, or the delete of a secondary.
@@ -15,12 +17,24 @@ _NOT_YET = ("ABORTED", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "UNAVAILABLE",
 async def clean_up(target, say):
     """Returns what went wrong. A failure in one service does not keep the other from being cleaned."""
     problems = []
-    for clean in (_clean_pubsub, _clean_alloydb) if target.network else (_clean_pubsub,):
+    for clean in (
+        [_clean_feeds] * bool(target.bucket) + [_clean_pubsub] + [_clean_alloydb] * bool(target.network)
+    ):
         try:
             await clean(target, say)
-        except (PubSubError, CloudError) as error:
+        except (GoogleError, CloudError) as error:
             problems.append(str(error))
     return problems
+
+
+async def _clean_feeds(target, say):
+    async with open_rest(target.settings) as rest:
+        for each in await rest.list(methods.LIST_NOTIFICATIONS, "items", target.bucket):
+            if _is_ours(each["topic"], target.prefix):
+                await rest.find(methods.DELETE_NOTIFICATION, target.bucket, each["id"])
+                say(f"deleted the notification {each['id']} of {target.bucket}")
+        if await rest.find(methods.DELETE_SINK, target.settings.project, f"{target.prefix}sink") is not None:
+            say(f"deleted the log sink {target.prefix}sink")
 
 
 async def _clean_pubsub(target, say):

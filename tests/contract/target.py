@@ -23,6 +23,8 @@ class Target:
     network: str = ""
     regions: tuple[str, str] = ("us-central1", "us-east1")
     run: str = field(default_factory=lambda: secrets.token_hex(4))
+    # A bucket that exists. Without one, notifications, log sinks and Cloud Scheduler are not checked.
+    bucket: str = ""
     # How long to wait for Pub/Sub, and for a sample or a long operation.
     seconds: float = 120
     long_seconds: float = 2700

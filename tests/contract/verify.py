@@ -58,6 +58,11 @@ def parse_flags():
         default=",".join(Target.regions),
         help="of the primary and of the secondary (default: %(default)s)",
     )
+    add(
+        "--bucket",
+        type=matching("[a-z0-9][a-z0-9._-]+", "give a bucket's name, with no gs://"),
+        help="a bucket that exists. Without it, notifications, log sinks and Cloud Scheduler are not checked",
+    )
     add("--yes", action="store_true", help="do not ask first")
     add(
         "--clean-up",
@@ -73,6 +78,7 @@ def target_of(flags):
     if network and "/" not in network:
         network = f"projects/{flags.project}/global/networks/{network}"
     run = {"run": flags.clean_up} if flags.clean_up else {}
+    run["bucket"] = flags.bucket or ""
     return Target(Settings(os.environ, flags.project), network, tuple(flags.regions.split(",")), **run)
 
 
@@ -91,13 +97,15 @@ def describe(target):
         ]
     else:
         lines.append("  Nothing in AlloyDB, which is checked only with ARGS=--network=NAME.")
+    if target.bucket:
+        lines.append(f"  Two notifications on gs://{target.bucket}, and a log sink that matches no entry.")
     lines.append(f"Their IDs start with {target.prefix}, and nothing else is changed.")
     lines.append(f"It also lists what the project has, and reads metrics at {settings[MONITORING.endpoint]}.")
     return "\n".join(lines)
 
 
 def cleaning_command(target):
-    flags = [f"--clean-up={target.run}"]
+    flags = [f"--clean-up={target.run}"] + [f"--bucket={target.bucket}"] * bool(target.bucket)
     if target.network:
         flags += [f"--network={target.network}", f"--regions={','.join(target.regions)}"]
     return f"make verify-cloud PROJECT={target.settings.project} ARGS={shlex.quote(' '.join(flags))}"

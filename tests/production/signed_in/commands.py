@@ -100,13 +100,19 @@ def test_verify_says_what_it_would_make_and_without_consent_does_not_even_sign_i
     assert verify.account not in cloud.accounts.issued
 
 
-def test_verify_passes_and_leaves_nothing(verify, sandbox):
+def test_verify_passes_and_leaves_nothing(cloud, verify, sandbox):
     def polled_the_instance():
         with sandbox.alloydb.lock:
             methods = [method for method, subject in sandbox.alloydb.history if verify.project in subject]
         return "CreateInstance" in methods and "GetOperation" in methods[methods.index("CreateInstance") :]
 
-    process = verify("--network=default")
+    sandbox.rest.create_bucket(verify.project)
+    sandbox.rest.jobs[f"projects/{verify.project}/locations/us-central1/jobs/nightly"] = {}
+    for project in (verify.project, sandbox.project):
+        cloud.accounts.grant(
+            verify.account, f"projects/{project}", permissions("sources") | permissions("doctor")
+        )
+    process = verify("--network=default", f"--bucket={verify.project}")
     # The suite counts on an instance that takes long enough for it to be seen in the making.
     with sandbox.alloydb.hold("/instances/main"):
         process.stdin.write(f"{verify.project}\n")

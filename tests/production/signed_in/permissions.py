@@ -17,7 +17,17 @@ from tests.reconcilers.alloydb.tenant import (
     secondary_of,
 )
 from tests.reconcilers.eventing.cluster import DELETE
-from tests.reconcilers.eventing.sources import BROKER, ping_source, pubsub_source, subscription_id
+from tests.reconcilers.eventing.sources import (
+    AUDIT,
+    BROKER,
+    METHOD,
+    SERVICE,
+    STORAGE,
+    google_source,
+    ping_source,
+    pubsub_source,
+    subscription_id,
+)
 from tests.sandbox.iam.permissions import Need
 
 EVENTING = (
@@ -107,6 +117,31 @@ def test_eventing_with_dead_letters_sources_and_backlogs(cloud, account, rig, ru
     assert_needed_exactly(cloud, manager, listed)
     assert_needed_exactly(cloud, data_plane, permissions("data plane"))
     assert_needed_exactly(cloud, operator, permissions("events"))
+
+
+def test_buckets_and_audit_logs(cloud, account, rig):
+    listed, rest = permissions("sources"), rig.sandbox.rest
+    manager = account(permissions("manager") | listed)
+    controllers = "--controllers=cloudstoragesource-controller,cloudauditlogssource-controller"
+    rig.start(controllers, **cloud.workload_identity(manager))
+    rig.run_broker(**cloud.workload_identity(account(permissions("data plane"))))
+    rest.create_bucket("files", "", **{"pilothouse-namespace": rig.namespace})
+    rules = {"allowedAuditLogs": [{"namespaces": [rig.namespace], "services": [SERVICE]}]}
+    rig.api.patch("ControlPlane", "cluster", "", {"spec": {"sources": rules}})
+    for kind in (STORAGE, AUDIT):
+        rig.api.apply(google_source(kind, rig.namespace, "files", sink={"uri": rig.subscribers.url(kind)}))
+        rig.wait(kind, "files")
+    rest.change_object("files", "a")
+    rest.audit(SERVICE, METHOD, "files")
+    eventually(lambda: rig.subscribers.received[STORAGE] and rig.subscribers.received[AUDIT])
+    (name,) = rest.sinks
+    rest.sinks[name]["disabled"] = True
+    rig.annotate(AUDIT, "files", {"pilothouse.dev/reconcile-requested-at": "now"})
+    eventually(lambda: "disabled" not in rest.sinks[name])
+    for kind in (STORAGE, AUDIT):
+        rig.delete(kind, "files")
+    assert cloud.accounts.denied[manager] == set()
+    assert cloud.accounts.used[manager] - permissions("manager") == listed
 
 
 def test_alloydb_through_the_life_of_all_four_kinds(cloud, account, sandbox, manage, run, tmp_path):
