@@ -8,12 +8,13 @@ import itertools
 import shlex
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.gateway import ROUTE_KINDS, gateway_document, report, route_crd
+from controlplane.sandbox.sandbox import KubectlFailed
 from controlplane.sandbox.waiting import eventually
 from reconcilers.domainmapping.types import Gateway
 from reconcilers.kube.errors import ApiError, Forbidden
@@ -23,7 +24,15 @@ from tests.e2e.pods import Install, install_wheel, publish_tokens, start_contain
 from tests.reconcilers.alloydb import tenant as alloydb
 from tests.reconcilers.eventing.cluster import broker_document, queue_id, trigger_document
 from tests.reconcilers.eventing.policies.documents import account, policy, send, start_pod
-from tests.reconcilers.eventing.sources import pubsub_source
+from tests.reconcilers.eventing.sources import (
+    AUDIT,
+    BUILD,
+    METHOD,
+    SERVICE,
+    STORAGE,
+    google_source,
+    pubsub_source,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -176,6 +185,45 @@ def test_reading_anothers_topic_or_queue(pair):
     eventually(got)
     assert not any(b"cHJpdmF0Z" in each.body for each in guest.install.subscribers.received[guest.name])
     assert len(got()) == 1
+
+
+def test_watching_anothers_bucket_builds_or_audit_logs(pair):
+    owner, guest = pair
+    pubsub, rest, (inbox, got) = owner.sandbox.pubsub, owner.sandbox.rest, guest.inbox()
+    rest.create_bucket(owner.name, "", **{"pilothouse-namespace": owner.name})
+    pubsub.create_topic("cloud-builds", labels={"pilothouse-namespace": owner.name})
+
+    def happen(word):
+        rest.change_object(owner.name, word)
+        pubsub.publish("cloud-builds", f'"{word}"'.encode(), {"buildId": "1", "status": "SUCCESS"})
+        rest.audit(SERVICE, METHOD, word)
+
+    reasons = {STORAGE: "BucketNotAllowed", BUILD: "TopicNotAllowed", AUDIT: "AuditLogsNotAllowed"}
+    for kind, reason in reasons.items():
+        spec = {"resourceName": ""} if kind == AUDIT else {}
+        guest.api.apply(google_source(kind, guest.name, owner.name, sink=inbox, **spec))
+        guest.refused(kind, owner.name, reason)
+        # A status that names a subscription and a feed would pass for knative-gcp's.
+        with pytest.raises(Forbidden):
+            guest.api.patch_status(kind, owner.name, guest.name, {"subscriptionId": "theirs"})
+    happen("private")
+    assert not rest.notifications[owner.name] and not rest.sinks
+
+    for kind in reasons:
+
+        def is_granted(kind=kind):
+            """Until the source has seen the last grant, its command is one that fails rather than replace that."""
+            with suppress(KubectlFailed):
+                guest.is_granted_by(guest.refused(kind, owner.name, reasons[kind]))
+                return True
+
+        eventually(is_granted)
+        guest.ready(kind, owner.name)
+    with pytest.raises(ApiError, match="cannot be changed"):
+        guest.api.patch(STORAGE, owner.name, guest.name, {"spec": {"bucket": "another"}})
+    happen("shared")
+    eventually(lambda: len(got()) >= 3)
+    assert all(b"shared" in each.body for each in guest.install.subscribers.received[guest.name])
 
 
 def test_reading_or_purging_anothers_dead_letters(pair):

@@ -160,7 +160,7 @@ def _fail_the_cloud(run, after):
         code = world.rng.choice(["UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", last])
         creates, _, deletes, *_ = [
             stack.enter_context(cloud.fail(method, code, after=after))
-            for cloud in (pubsub, alloydb)
+            for cloud in (pubsub, alloydb, run.sandbox.rest)
             for method in ("Create*", "Update*", "Delete*")
         ]
         world.delete_trigger(doomed)
@@ -178,6 +178,15 @@ def _fail_the_cloud(run, after):
         )
         if world.rng.random() < 0.3:
             run.fleet.managers[run.fleet.leader()].kill()
+
+
+def lose_the_answers_about_feeds(run):
+    """Pub/Sub works, so the passes get as far as their notifications and log sinks."""
+    rest = run.sandbox.rest
+    with rest.fail("Create*", after=True) as creates, rest.fail("Delete*", after=True):
+        for _ in range(3):
+            run.world.sources.replace_a_feed()
+        run.settle(lambda: creates.hits)
 
 
 def fail_cloud_calls_before_they_take_effect(run):
@@ -214,4 +223,5 @@ FAULTS = (
     kill_the_leader_during_a_restore_and_a_promotion,
     fail_cloud_calls_before_they_take_effect,
     fail_cloud_calls_after_they_take_effect,
+    lose_the_answers_about_feeds,
 )

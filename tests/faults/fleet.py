@@ -12,6 +12,7 @@ from reconcilers.runtime.manager.selection import select
 
 CONTROLLERS = (
     "serviceaccount-token,broker,trigger,pingsource-controller,cloudpubsubsource-controller,"
+    + "".join(f"cloud{each}source-controller," for each in ("storage", "scheduler", "build", "auditlogs"))
     + ",".join(f"alloydb-{noun}-controller" for noun in ("cluster", "instance", "user", "backup"))
 )
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import threading
+from contextlib import ExitStack
 
+from reconcilers.eventing.feature import SOURCES
 from reconcilers.eventing.queues import specs as queues
-from reconcilers.eventing.sources.gcp.pubsub import CloudPubSubSource
+from reconcilers.eventing.sources.types import Source
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.reader import join, read_parts
 from reconcilers.eventing.targets.wire import Garbled
@@ -13,7 +15,6 @@ from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import connect
 from reconcilers.kube.core import ConfigMap
 from reconcilers.kube.errors import ApiError
-from tests.faults.sources import TOPIC
 from tests.reconcilers.eventing.cluster import CLASS, dead_letter_queue_id, queue_id, stored_config
 
 
@@ -86,7 +87,7 @@ def _check_pubsub(pubsub, ours, routed, sources):
     ids |= sources.queues()
     with pubsub.lock:
         for resources, wanted in (
-            (pubsub.topics, ids | {TOPIC}),
+            (pubsub.topics, ids | sources.topics()),
             (pubsub.subscriptions, ids | sources.subscriptions()),
         ):
             found = {name.rpartition("/")[2] for name in resources}
@@ -137,10 +138,10 @@ class ConfigHistory:
 
     def _note_the_end(self, old, new):
         if new is None and old.metadata.finalizers:
-            self.held_to_the_end.add(
-                queues.source_subscription(old).own_id
-                if isinstance(old, CloudPubSubSource)
-                else queues.queue_id(old)
+            self.held_to_the_end |= (
+                {queues.source_subscription(old).own_id, queues.retry_queue(old).own_id}
+                if isinstance(old, Source)
+                else {queues.queue_id(old)}
             )
 
     async def _follow(self):
@@ -150,11 +151,12 @@ class ConfigHistory:
                 cache.watch(ConfigMap, self._sandbox.namespace, name=ROOT) as informer,
                 cache.watch(Broker) as brokers,
                 cache.watch(Trigger) as triggers,
-                cache.watch(CloudPubSubSource) as sources,
+                ExitStack() as sources,
             ):
                 brokers.subscribe(self._note_the_end)
                 triggers.subscribe(self._note_the_end)
-                sources.subscribe(self._note_the_end)
+                for each in SOURCES:
+                    sources.enter_context(cache.watch(each.kind)).subscribe(self._note_the_end)
                 informer.subscribe(lambda _, new: roots.put_nowait(new))
                 while not self._stop.is_set():
                     try:

@@ -50,6 +50,7 @@ class Run:
             return
         pubsub = self.sandbox.pubsub
         for id in self.world.went_at_once & self.history.held_to_the_end.copy():
+            self.world.sources.drop_feeds(id)
             with pubsub.lock:
                 for find, delete in (
                     (pubsub.subscription, pubsub.delete_subscription),

@@ -5,12 +5,28 @@ from contextlib import suppress
 
 from reconcilers.eventing.sources.types import PingConfig, PullConfig
 from reconcilers.eventing.targets.protobuf import decode
-from reconcilers.kube.errors import NotFound
+from reconcilers.kube.errors import Conflict, NotFound
 from tests.reconcilers.eventing.cluster import queue_id
-from tests.reconcilers.eventing.sources import ping_source, pubsub_source, subscription_id
+from tests.reconcilers.eventing.sources import (
+    AUDIT,
+    BUILD,
+    SCHEDULER,
+    STORAGE,
+    google_source,
+    ping_source,
+    pubsub_source,
+    subscription_id,
+)
 
-TOPIC = "uploads"
-_MOST = 8
+TOPIC, BUCKET = "uploads", "files"
+USERS_TOPICS = {TOPIC, "cloud-builds"}
+_PULLING = ("CloudPubSubSource", STORAGE, BUILD, AUDIT)
+_KINDS = ("PingSource", SCHEDULER, *_PULLING)
+_MOST = 10
+
+
+def _topic_of(feed):
+    return feed.get("topic", feed.get("destination")).rpartition("/")[2]
 
 
 class Sources:
@@ -23,23 +39,56 @@ class Sources:
             world,
         )
         self._serial, self._live = itertools.count(), {}
-        sandbox.pubsub.create_topic(TOPIC, labels={"pilothouse-namespace": namespace})
-        for kind in ("PingSource", "CloudPubSubSource"):
+        for topic in USERS_TOPICS:
+            sandbox.pubsub.create_topic(topic, labels={"pilothouse-namespace": namespace})
+        sandbox.rest.create_bucket(BUCKET, "", **{"pilothouse-namespace": namespace})
+        rules = {"allowedAuditLogs": [{"namespaces": [namespace], "services": ["*"]}]}
+        plane = {
+            "apiVersion": "pilothouse.dev/v1alpha1",
+            "kind": "ControlPlane",
+            "metadata": {"name": "cluster"},
+        }
+        with suppress(Conflict):
+            self._api.create(plane)
+        self._api.patch("ControlPlane", "cluster", "", {"spec": {"sources": rules}})
+        for kind in _KINDS:
             self._apply(kind, f"s{next(self._serial)}")
 
     def change(self):
         rng, roll = self._rng, self._rng.random()
         if not self._live or (roll < 0.45 and len(self._live) < _MOST):
-            self._apply(rng.choice(["PingSource", "CloudPubSubSource"]), f"s{next(self._serial)}")
+            self._apply(rng.choice(_KINDS), f"s{next(self._serial)}")
         elif roll < 0.7:
             self._apply(*rng.choice(list(self._live)))
         else:
             self._delete(self._live.pop(rng.choice(list(self._live))))
 
-    def subscriptions(self):
-        return {
-            subscription_id(each) for (kind, _), each in self._live.items() if kind == "CloudPubSubSource"
-        }
+    def replace_a_feed(self):
+        """Deletes a source that has a feed, if there is one, and creates another of its kind."""
+        kind = self._rng.choice([STORAGE, AUDIT])
+        if old := next((key for key in self._live if key[0] == kind), None):
+            self._delete(self._live.pop(old))
+        self._apply(kind, f"s{next(self._serial)}")
+
+    def subscriptions(self, kinds=_PULLING):
+        return {subscription_id(each) for (kind, _), each in self._live.items() if kind in kinds}
+
+    def topics(self):
+        return USERS_TOPICS | self.subscriptions((STORAGE, AUDIT))
+
+    def drop_feeds(self, topic):
+        rest = self._sandbox.rest
+        with rest.lock:
+            for feeds in (rest.notifications[BUCKET], rest.sinks):
+                for id in [id for id, each in feeds.items() if _topic_of(each) == topic]:
+                    del feeds[id]
+
+    def _check_feeds(self):
+        rest = self._sandbox.rest
+        with rest.lock:
+            for kind, feeds in ((STORAGE, rest.notifications[BUCKET]), (AUDIT, rest.sinks)):
+                found, wanted = sorted(map(_topic_of, feeds.values())), sorted(self.subscriptions((kind,)))
+                assert found == wanted, f"feeds go to {found}, and should go once each to {wanted}"
 
     def queues(self):
         uid = self._api.get("Namespace", self._namespace)["metadata"]["uid"]
@@ -47,10 +96,10 @@ class Sources:
         return shared | set(map(queue_id, self._live.values()))
 
     def check_settled(self, config):
-        kinds = ("PingSource", "CloudPubSubSource")
+        self._check_feeds()
         found = {
             (kind, each["metadata"]["name"]): each
-            for kind in kinds
+            for kind in _KINDS
             for each in self._api.list(kind, self._namespace)
         }
         assert found.keys() == self._live.keys(), f"stuck deleting: {found.keys() - self._live.keys()}"
@@ -62,7 +111,7 @@ class Sources:
                 f"untrue status: {name} {status}"
             )
             subscription = f"projects/{self._sandbox.project}/subscriptions/{subscription_id(each)}"
-            route = (spec["sink"]["uri"], spec.get("schedule", ""), subscription if "topic" in spec else "")
+            route = (spec["sink"]["uri"], spec.get("schedule", ""), subscription if kind in _PULLING else "")
             wanted[f"{kind}:{self._namespace}/{name}"] = route
         routes = {
             key: (
@@ -80,8 +129,11 @@ class Sources:
             document = ping_source(
                 self._namespace, name, sink=sink, schedule=f"{self._rng.randrange(60)} * * * *"
             )
-        else:
+        elif kind == "CloudPubSubSource":
             document = pubsub_source(self._namespace, name, TOPIC, sink=sink)
+        else:
+            spec = {"bucket": BUCKET, "objectNamePrefix": f"{name}/"} if kind == STORAGE else {}
+            document = google_source(kind, self._namespace, name, sink=sink, **spec)
         self._live[kind, name] = self._api.apply(document)
 
     def _delete(self, document):
