@@ -294,6 +294,20 @@ def test_retained_subscription_is_taken_over_with_its_messages(rig, name, eventu
     assert not rig.pubsub.subscription(id).expiration_policy.HasField("ttl")
 
 
+def test_kept_subscription_that_has_lost_its_topic_is_read_by_the_next_source(rig, name, eventually):
+    id = subscription_id(pull(rig, name))
+    rig.annotate(PUBSUB, name, {"pilothouse.dev/deletion-policy": "retain"})
+    rig.wait(PUBSUB, name)
+    rig.delete(PUBSUB, name)
+    eventually(lambda: not rig.pubsub.streams(name))
+    rig.pubsub.publish(name, b"meanwhile")
+    rig.pubsub.delete_topic(name)
+    rig.create_topic(name)
+    pull(rig, name)
+    assert rig.wait(PUBSUB, name)["status"]["subscriptionId"] != id
+    eventually(lambda: payloads(got(rig, name)) == {b"meanwhile"})
+
+
 def test_source_of_knative_gcp_is_adopted_with_its_messages_and_can_be_deleted(rig, name, eventually):
     rig.pubsub.topic(name).labels.clear()  # what it reads already needs no grant
     deployment(rig, "cloud-run-events", "controller")
@@ -460,6 +474,7 @@ def test_missing_bucket_or_permission_is_named_and_does_not_hold_up_a_delete(rig
         eventually(lambda: all(each in rig.condition(STORAGE, name)["message"] for each in texts))
 
     watch(rig, STORAGE, name, bucket=f"{name}-new")
+    says("BucketNotAllowed", "The specified bucket does not exist")
     grant(rig, STORAGE, name, "BucketNotAllowed")
     says("BucketNotFound", "The specified bucket does not exist")
     try:

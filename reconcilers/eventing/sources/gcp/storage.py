@@ -35,6 +35,7 @@ from reconcilers.eventing.sources.types import (
 _ALL_TYPES = tuple(OBJECT_TYPES.values())
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,220}[A-Za-z0-9]")
 _MAX_OBJECT_NAME = 1024
+_NOT_ALLOWED = "BucketNotAllowed"
 
 
 class CloudStorageSpec(GoogleSpec, frozen=True):
@@ -88,18 +89,22 @@ class CloudStorage(WithOwnTopic[CloudStorageSource]):
 
     async def refusal(self, ctx: Context, source: CloudStorageSource, command: str) -> Stalled | None:
         namespace, bucket = source.metadata.namespace, source.spec.bucket
+        refused = f"This namespace may not watch gs://{bucket}"
         # A bucket's label cannot give the right to make a topic in another project.
         if spec_of(ctx, source).location:
-            how = f" through the project {source.spec.project}. An admin can run"
-        elif await _given_to(ctx, bucket) == namespace:
-            return None
-        else:
-            ctx.requeue_after(60)
-            how = (
-                f". An admin can label the bucket {NAMESPACE_LABEL}={namespace}, which the manager sees only "
-                f"with {methods.GET_BUCKET.permission}, or run"
-            )
-        return Stalled("BucketNotAllowed", f"This namespace may not watch gs://{bucket}{how}: {command}")
+            message = f"{refused} through the project {source.spec.project}. An admin can run: {command}"
+            return Stalled(_NOT_ALLOWED, message)
+        try:
+            found = await ctx.use(google_rest).call(methods.GET_BUCKET, bucket)
+            if found.get("labels", {}).get(NAMESPACE_LABEL) == namespace:
+                return None
+        except GoogleError as error:
+            if error.code not in ("NOT_FOUND", "PERMISSION_DENIED", "INVALID_ARGUMENT"):
+                raise Failed("CallFailed", str(error), "Unknown") from None
+            refused += f", whose label could not be read with {error.permission} ({error})"
+        ctx.requeue_after(60)
+        label = f"{NAMESPACE_LABEL}={namespace}"
+        return Stalled(_NOT_ALLOWED, f"{refused}. An admin can label the bucket {label}, or run: {command}")
 
     async def ensure_feed(self, ctx: Context, source: CloudStorageSource, topic: str) -> None:
         rest, bucket, reported = ctx.use(google_rest), source.spec.bucket, source.status.notification_id
@@ -131,16 +136,6 @@ class CloudStorage(WithOwnTopic[CloudStorageSource]):
         bucket = source.spec.bucket
         for each in await _notifications(ctx, bucket, topic) if _BUCKET.fullmatch(bucket) else ():
             await ctx.use(google_rest).find(methods.DELETE_NOTIFICATION, bucket, each["id"])
-
-
-async def _given_to(ctx: Context, bucket: str) -> str:
-    try:
-        found = await ctx.use(google_rest).call(methods.GET_BUCKET, bucket)
-    except GoogleError as error:
-        if error.code in ("NOT_FOUND", "PERMISSION_DENIED", "INVALID_ARGUMENT"):
-            return ""
-        raise Failed("CallFailed", str(error), "Unknown") from None
-    return str(found.get("labels", {}).get(NAMESPACE_LABEL, ""))
 
 
 async def _notifications(ctx: Context, bucket: str, topic: str) -> list[dict[str, Any]]:
