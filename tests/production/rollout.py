@@ -27,7 +27,9 @@ class Service(ThreadingTCPServer):
 
 class _Link(BaseRequestHandler):
     def handle(self):
-        with socket.create_connection(("127.0.0.1", random.choice(self.server.endpoints))) as pod:
+        endpoint = "127.0.0.1", random.choice(self.server.endpoints)
+        # As within a cluster, the pod sees the sender's own address.
+        with socket.create_connection(endpoint, source_address=(self.client_address[0], 0)) as pod:
             threading.Thread(target=_pump, args=(self.request, pod), daemon=True).start()
             _pump(pod, self.request)
 

@@ -16,7 +16,7 @@ from tests.e2e.pods import ROOT, Container, install_wheel, publish_tokens, start
 from tests.e2e.test_install import CLASS, eventing
 from tests.production.installing import manifests
 from tests.production.tools import tool
-from tests.releases import files_of
+from tests.releases import LAST_RELEASE, files_of
 
 IMAGE = "example.com/pilothouse:1"
 ACCOUNT = "a@p.iam.gserviceaccount.com"
@@ -196,7 +196,7 @@ def test_upgrade_that_reuses_the_values_of_the_last_release_gets_what_is_new(
     helm, chart, new_sandbox, tmp_path
 ):
     sandbox = new_sandbox(crds=False)
-    manifests(f"--helm={tmp_path / 'old'}", source=files_of("bf422db"))
+    manifests(f"--helm={tmp_path / 'old'}", source=files_of(LAST_RELEASE))
     chosen = {"image": IMAGE, "project": "p", "featureGates": {"AlloyDB": False}}
     for *args, values in (
         ("install", "pilothouse", tmp_path / "old", chosen),

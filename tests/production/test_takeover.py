@@ -11,19 +11,18 @@ from controlplane.sandbox.waiting import eventually
 from tests.dataplane.rig import Subscribers
 from tests.reconcilers.eventing.cluster import Tenant, dead_letter_queue_id, queue_id
 from tests.reconcilers.eventing.sources import ping_source, pubsub_source, subscription_id
-from tests.releases import FIRST_RELEASE, files_of
+from tests.releases import FIRST_RELEASE, LAST_RELEASE, files_of
 
 pytestmark = pytest.mark.slow
 
-SECOND_RELEASE = "bf422db"
 IDS = {str(number) for number in range(20)}
 MANAGER = ("runcontrollers", "--leader-elect=false", "--address=127.0.0.1:0")
 BROKER = ("runbroker", "--address=127.0.0.1:0")
 
 
-@pytest.mark.parametrize("commit", [FIRST_RELEASE, SECOND_RELEASE])
+@pytest.mark.parametrize("commit", [FIRST_RELEASE, LAST_RELEASE])
 def test_queued_events_dead_letters_and_retained_queues_are_taken_over(commit, new_sandbox, manage):
-    sandbox, folder, second = new_sandbox(), files_of(commit), commit == SECOND_RELEASE
+    sandbox, folder, second = new_sandbox(), files_of(commit), commit == LAST_RELEASE
     shop, pubsub = Tenant(sandbox, "shop"), sandbox.pubsub
 
     def old(*args):
