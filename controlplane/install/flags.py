@@ -30,7 +30,7 @@ def _matching(pattern: str, what: str) -> Callable[[str], str]:
 
 
 namespace_name = _matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace, such as pilothouse-system")
-image_name = _matching(r"\w[\w./:@-]*", "an image, such as registry.example.com/pilothouse:0.2.0")
+image_name = _matching(r"\w[\w./:@-]*", "an image, such as registry.example.com/pilothouse:0.3.0")
 _project = _matching(r"[a-z][a-z0-9.:-]*", "a project ID, such as my-project")
 _account = _matching(r"[\w.-]+@[\w.-]+\.gserviceaccount\.com", "like NAME@PROJECT.iam.gserviceaccount.com")
 
