@@ -1,17 +1,16 @@
 """Calls Google's JSON APIs. A bucket's notifications have no other API, and log sinks take too few calls for a client.
 
-Nothing is loaded or opened, and nobody signs in, before the first call.
+Nothing is opened, and nobody signs in, before the first call.
 """
-
-from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import aiohttp
 import msgspec
 
 from reconcilers.api import ConfigurationError, Environment, Settings, trusting
@@ -19,9 +18,6 @@ from reconcilers.cloud.channels import Endpoint
 from reconcilers.cloud.credentials import any_emulator
 from reconcilers.cloud.endpoints import Api
 from reconcilers.cloud.errors import NO_TOKEN, GoogleError
-
-if TYPE_CHECKING:
-    import aiohttp
 
 _CALL_SECONDS = 20
 # As in google/rpc/code.proto. Cloud Storage's errors have only the HTTP status.
@@ -61,8 +57,6 @@ class Rest:
 
     async def call(self, method: Method, *names: str, body: Any = None, **query: str) -> dict[str, Any]:
         """One try, because a create is not safe to repeat. Raises GoogleError."""
-        import aiohttp
-
         path = method.path.format(*(quote(each, safe="") for each in names))
         try:
             endpoint, session = await self._open(method.api)
@@ -109,8 +103,6 @@ class Rest:
             query = {"pageToken": page["nextPageToken"]}
 
     async def _open(self, api: Api) -> tuple[Endpoint, aiohttp.ClientSession]:
-        import aiohttp
-
         async with self._opening:
             if api not in self._opened:
                 settings = self._settings

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
+import aiohttp
 import msgspec
+from yarl import URL
 
 from reconcilers.kube.connection import Connection, Credentials, open_connection
 from reconcilers.kube.decoding import decode, shallow
 from reconcilers.kube.errors import ApiError, NotFound, Unreachable, Unserved, api_error
 from reconcilers.kube.objects import Key, Kind, Object, T, Value
-from reconcilers.kube.transport import Exchange
 
 REQUEST_SECONDS = 30.0
 PAGE_SIZE = 500
@@ -25,6 +26,8 @@ _MAX_RETRY_AFTER = 10.0
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
+# OpenSSL's buffer grows to a connection's largest write and stays so, which would add up over the whole pool.
+_LARGEST_WRITE = 16_384
 
 V = TypeVar("V")
 Body = Mapping[str, Any]
@@ -99,7 +102,7 @@ class Client:
         # Requests by (status code, method), shared with every client derived from this one.
         self.requests: Counter[tuple[str, str]] = Counter()
         self._credentials = connection.credentials
-        self._transport = connection.transport
+        self._session = connection.session
         self._before_write: Callable[[], object] | None = None
 
     def derive(
@@ -115,7 +118,7 @@ class Client:
         other._before_write = before_write or self._before_write
         if credentials is not None:
             other._credentials = credentials
-            other._transport = self.connection.anonymous
+            other._session = self.connection.anonymous
         return other
 
     async def get(self, shape: type[T], key: Key) -> T | None:
@@ -221,25 +224,23 @@ class Client:
             "timeoutSeconds": str(seconds),
             **_selectors(labels, fields),
         }
-        target, headers = f"{path_of(shape.KIND, namespace)}?{urlencode(params)}", {"Accept": _accept(shape)}
-        try:
-            with await self._send("GET", target, headers, b"", seconds + min(seconds, 10)) as response:
-                yield None
-                pending = bytearray()
-                while chunk := await response.next_piece():
-                    pending += chunk
-                    if b"\n" not in chunk:
-                        continue
-                    *lines, rest = bytes(pending).split(b"\n")
-                    pending = bytearray(rest)
-                    for line in filter(None, lines):
-                        event = _envelope(WatchEvent, line)
-                        if event.type == "ERROR":
-                            failure = msgspec.json.decode(event.object, type=_Failure)
-                            raise api_error(failure.code, failure.message, failure.reason)
-                        yield event
-        except OSError as error:
-            raise self._unreachable("GET", error) from error
+        timeout = aiohttp.ClientTimeout(total=seconds + min(seconds, 10), connect=REQUEST_SECONDS)
+        path, headers = path_of(shape.KIND, namespace), {"Accept": _accept(shape)}
+        async with self._exchange("GET", path, params, None, headers, timeout) as response:
+            yield None
+            pending = bytearray()
+            async for chunk in response.content.iter_any():
+                pending += chunk
+                if b"\n" not in chunk:
+                    continue
+                *lines, rest = bytes(pending).split(b"\n")
+                pending = bytearray(rest)
+                for line in filter(None, lines):
+                    event = _envelope(WatchEvent, line)
+                    if event.type == "ERROR":
+                        failure = msgspec.json.decode(event.object, type=_Failure)
+                        raise api_error(failure.code, failure.message, failure.reason)
+                    yield event
 
     async def request(
         self,
@@ -254,17 +255,15 @@ class Client:
         most_bytes: int | None = None,
     ) -> bytes:
         """Any request. Throttling is retried a few times, and so is a 401 if the credentials can renew."""
-        data = b"" if body is None else msgspec.json.encode(body)
+        data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": f"application/{content_type}"}
-        target = f"{path}?{urlencode(params)}" if params else path
+        deadline = aiohttp.ClientTimeout(total=timeout)
         tries = 0
         while True:
             tries += 1
             try:
-                with await self._send(method, target, headers, data, timeout) as response:
+                async with self._exchange(method, path, params, data, headers, deadline) as response:
                     return await (response.read() if most_bytes is None else _read(response, most_bytes))
-            except OSError as error:
-                raise self._unreachable(method, error) from error
             except ApiError as error:
                 if error.status in (429, 503) and error.retry_after and tries < _THROTTLED_TRIES:
                     await asyncio.sleep(min(error.retry_after, _MAX_RETRY_AFTER))
@@ -280,26 +279,42 @@ class Client:
         )
         return decode(shape, answer)
 
-    async def _send(
-        self, method: str, target: str, headers: dict[str, str], data: bytes, seconds: float
-    ) -> Exchange:
-        """Raises ApiError for a refusal, and OSError if there is no answer."""
+    @asynccontextmanager
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        data: bytes | None,
+        headers: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers["User-Agent"] = self.field_manager
         if authorization := await self._credentials.header():
             headers["Authorization"] = authorization
         if method != "GET" and self._before_write is not None:
             self._before_write()
-        response = await self._transport.send(method, target, headers, data, seconds)
-        self.requests[str(response.status), method] += 1
-        if response.status >= 300:
-            with response:
-                raise await _refusal(response)
-        return response
-
-    def _unreachable(self, method: str, error: OSError) -> Unreachable:
-        self.requests["<error>", method] += 1
-        cause = "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        return Unreachable(0, f"cannot reach the API server: {cause}")
+        if data:
+            headers["Content-Length"] = str(len(data))
+        try:
+            async with self._session.request(
+                method,
+                URL(self.connection.host + path, encoded=True),
+                params=params,
+                data=_in_pieces(data) if data and len(data) > _LARGEST_WRITE else data,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                server_hostname=self.connection.server_name,
+            ) as response:
+                self.requests[str(response.status), method] += 1
+                if response.status >= 300:
+                    raise await _refusal(response)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.requests["<error>", method] += 1
+            cause = "no answer in time" if isinstance(error, TimeoutError) else str(error)
+            raise Unreachable(0, f"cannot reach the API server: {cause}") from error
 
 
 @asynccontextmanager
@@ -315,13 +330,18 @@ def _accept(shape: type[Object], metadata_only: str = _METADATA_ONLY) -> str:
     return metadata_only if shape.__struct_fields__ == Object.__struct_fields__ else _JSON
 
 
-async def _read(response: Exchange, most_bytes: int) -> bytes:
+async def _read(response: aiohttp.ClientResponse, most_bytes: int) -> bytes:
     chunks, size = [], 0
-    while chunk := await response.next_piece():
+    async for chunk in response.content.iter_any():
         chunks.append(chunk)
         if (size := size + len(chunk)) > most_bytes:
             raise _TooLarge
     return b"".join(chunks)
+
+
+async def _in_pieces(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), _LARGEST_WRITE):
+        yield data[start : start + _LARGEST_WRITE]
 
 
 def _document(kind: Kind, key: Key, body: Body) -> dict[str, Any]:
@@ -336,14 +356,14 @@ def _selectors(labels: str, fields: str) -> dict[str, str]:
     return {name: value for name, value in (("labelSelector", labels), ("fieldSelector", fields)) if value}
 
 
-async def _refusal(response: Exchange) -> ApiError:
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
     body = await response.read()
     try:
         failure = msgspec.json.decode(body, type=_Failure)
     except msgspec.DecodeError:
         failure = _Failure(message=body[:200].decode(errors="replace").strip())
-    wait = response.headers.get(b"retry-after", b"")
+    wait = response.headers.get("Retry-After", "")
     message = failure.message or f"HTTP {response.status}"
     if response.status == 404 and not failure.details.name:
         return Unserved(404, message, failure.reason)
-    return api_error(response.status, message, failure.reason, float(wait) if wait.isdigit() else 0)
+    return api_error(response.status, message, failure.reason, float(wait) if wait.isdecimal() else 0)

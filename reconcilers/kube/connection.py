@@ -1,30 +1,33 @@
-"""Opens the way to the API server, and keeps our credentials fresh."""
+"""Holds the pooled HTTP sessions to the API server, and keeps our credentials fresh."""
 
 import ipaddress
 import os
+import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
-from urllib.parse import urlsplit
+
+import aiohttp
+from yarl import URL
 
 from reconcilers.kube.errors import ConfigurationError
 from reconcilers.kube.kubeconfig import from_files, in_pod
-from reconcilers.kube.transport import Transport
 
 
 def proxy_for(server: str, environ: Mapping[str, str]) -> str | None:
-    """Reads HTTPS_PROXY and NO_PROXY as kubectl does. Python's own reading knows no CIDR."""
+    """Reads HTTPS_PROXY and NO_PROXY as kubectl does. aiohttp's own reading knows no CIDR, and uses ~/.netrc."""
 
     def variable(name: str) -> str:
         return (environ.get(name) or environ.get(name.lower(), "")).strip()
 
-    url = urlsplit(server)
-    name, host = f"{url.scheme.upper()}_PROXY", url.hostname or ""
-    proxy, port = variable(name), url.port or (443 if url.scheme == "https" else 80)
+    url = URL(server)
+    name, host = f"{url.scheme.upper()}_PROXY", (url.host or "").lower()
+    proxy = variable(name)
     exempt = ["localhost", "127.0.0.0/8", "::1", *variable("NO_PROXY").lower().split(",")]
-    if not proxy or any(_covers(each.strip(), host, port) for each in exempt):
+    if not proxy or any(_covers(each.strip(), host, url.port) for each in exempt):
         return None
     if "://" not in proxy:
         return f"http://{proxy}"
@@ -47,6 +50,8 @@ def _covers(entry: str, host: str, port: int | None) -> bool:
 
 
 _CREDENTIAL_CHECK_SECONDS = 60
+# A peer that vanished is noticed after 30 + 3 * 5 idle seconds.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 class Credentials(Protocol):
@@ -79,12 +84,13 @@ class _OwnCredentials:
 @dataclass(frozen=True)
 class Connection:
     host: str
+    server_name: str | None
     # The kubeconfig context's, which kubectl would use.
     namespace: str
     credentials: Credentials
     # It presents our client certificate, if there is one. `anonymous` never does, so a token decides.
-    transport: Transport
-    anonymous: Transport
+    session: aiohttp.ClientSession
+    anonymous: aiohttp.ClientSession
 
 
 @asynccontextmanager
@@ -99,10 +105,31 @@ async def open_connection(
     else:
         access = await from_files(paths or "~/.kube/config", context)
         proxy = access.cluster.proxy_url or proxy_for(access.cluster.server, os.environ)
-    cluster, credentials = access.cluster, _OwnCredentials(access.authorization, access.header)
-    host = cluster.server.rstrip("/")
-    transport = anonymous = Transport(host, access.tls, cluster.tls_server_name, proxy)
-    if access.anonymous_tls:
-        anonymous = Transport(host, access.anonymous_tls, cluster.tls_server_name, proxy)
-    with closing(transport), closing(anonymous):
-        yield Connection(host, access.namespace, credentials, transport, anonymous)
+    async with AsyncExitStack() as stack:
+        session = anonymous = await stack.enter_async_context(_session(access.tls, proxy))
+        if access.anonymous_tls:
+            anonymous = await stack.enter_async_context(_session(access.anonymous_tls, proxy))
+        cluster, credentials = access.cluster, _OwnCredentials(access.authorization, access.header)
+        host, server_name = cluster.server.rstrip("/"), cluster.tls_server_name or None
+        yield Connection(host, server_name, access.namespace, credentials, session, anonymous)
+
+
+def _session(tls: ssl.SSLContext, proxy: str | None) -> aiohttp.ClientSession:
+    # No pool limit: each watch holds a connection, and the workers bound the rest.
+    connector = aiohttp.TCPConnector(ssl=tls, limit=0, socket_factory=_keep_alive_socket)
+    return aiohttp.ClientSession(
+        connector=connector,
+        proxy=proxy,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        # Compressing a list costs the API server more than sending it.
+        skip_auto_headers=("Accept-Encoding",),
+    )
+
+
+def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEP_ALIVE.items():
+        if hasattr(socket, option):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock

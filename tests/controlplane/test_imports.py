@@ -5,7 +5,6 @@ from pathlib import Path
 # Each costs a tenth of a second or more, and megabytes.
 HEAVY = (
     "kubernetes",
-    "aiohttp",
     "google.api_core",
     "google.pubsub_v1",
     "google.cloud.monitoring_v3",

@@ -3,6 +3,8 @@
 import asyncio
 import os
 
+import aiohttp
+
 from reconcilers.api import Context, ControlPlane, Failed, Fault, trusting
 from reconcilers.health.oauth.inputs import as_pem, configured_roots
 from reconcilers.health.oauth.section import OAuthServer
@@ -16,8 +18,6 @@ async def probe(
     ctx: Context, server: OAuthServer, path: str, *, no_roots: str, failure: str
 ) -> tuple[int, bytes]:
     """The status, which is 2xx, and the body. `no_roots` and `failure` are the reasons to give otherwise."""
-    import aiohttp
-
     roots, url = await configured_roots(ctx, server, no_roots), server.url(path)
     ctx.requeue_after(INTERVAL_SECONDS)
     tls = await asyncio.to_thread(trusting, cadata=as_pem(roots) if roots else None)
@@ -41,8 +41,6 @@ async def probe(
 
 
 def _cause(error: Exception) -> str:
-    import aiohttp
-
     match error:
         case TimeoutError():
             return f"no answer within {DEADLINE_SECONDS} s"

@@ -136,14 +136,14 @@ def test_equal_child_gets_no_write_after_a_restart(owner, eventually, kind, body
     owner.api.patch(kind, "child", owner.namespace, {"metadata": {"labels": {"theirs": "x"}}})
     writes = []
     with owner.running() as run:
-        exchange = type(run.client)._send
+        exchange = type(run.client)._exchange
 
         def counted(client, method, path, *more):
-            writes.extend([path] if method != "GET" and "/child?" in path else [])
+            writes.extend([path] if method != "GET" and path.endswith("/child") else [])
             return exchange(client, method, path, *more)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(type(run.client), "_send", counted)
+            patch.setattr(type(run.client), "_exchange", counted)
             owner.api.patch(kind, "child", owner.namespace, {"metadata": {"labels": {"theirs": "y"}}})
             owner.api.patch("Widget", "a", owner.namespace, {"spec": {"size": 1}})
             owner.api.wait("Widget", "a", owner.namespace)
