@@ -309,6 +309,20 @@ def test_broker_of_another_class_and_its_triggers_are_untouched_even_a_moment_af
         gate.api.patch("Broker", name, "default", {"metadata": {"annotations": {CLASS: "googlecloud"}}})
 
 
+def test_broker_with_no_class_or_a_class_that_we_serve_is_checked(gate):
+    wrong = {"delivery": {"backoffDelay": "5s"}}
+    classless = broker("classless", **wrong)
+    del classless["metadata"]["annotations"]
+    with pytest.raises(ApiError, match="write PT5S"):
+        gate.api.create(classless)
+    gate.api.create(broker("served", "Kafka"))
+    gate.api.patch_status(
+        "Broker", "served", "default", {"annotations": {"pilothouse.dev/served-class": "Kafka"}}
+    )
+    with pytest.raises(ApiError, match="write PT5S"):
+        gate.api.patch("Broker", "served", "default", {"spec": wrong})
+
+
 def test_last_modifier_follows_the_spec_and_the_creator_stays(gate):
     name, creator, modifier = (
         "authors.example.com",
