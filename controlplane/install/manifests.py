@@ -22,7 +22,7 @@ def manifests(install: Installation) -> list[Document]:
         *map(kept, definitions),
         *identities(install),
         *tenant_roles(install),
-        *duck_roles(definitions),
+        *duck_roles(install, definitions),
         *network_policies(install),
         *services(install),
         *health_check_policies(install),

@@ -6,7 +6,6 @@ from typing import Any
 from controlplane.install.installation import MANAGER, WEB, WEBHOOK, Document, Installation
 from controlplane.webhook import identity as webhook
 from dashboard import identity as dashboard
-from reconcilers.kube.objects import Kind
 from reconcilers.runtime.manager import sidecar
 from reconcilers.runtime.manager.permissions import DUCK_LABELS, controller_grants, manager_grants
 from reconcilers.runtime.sdk.descriptor import Descriptor
@@ -125,10 +124,10 @@ _SUBSCRIBABLE = "messaging.knative.dev/subscribable"
 _DUCK_VERBS = {"addressable": _READ, "channelable": (*_READ, "create", "update", "patch", "delete")}
 
 
-def duck_roles(definitions: Iterable[Document]) -> list[Document]:
+def duck_roles(install: Installation, definitions: Iterable[Document]) -> list[Document]:
     """ClusterRoles that Knative adds to its controller's, so that it can make our kinds of channel and subscribe."""
-    specs = [each["spec"] for each in definitions if _SUBSCRIBABLE in each["metadata"]["labels"]]
-    kinds = [Kind(each["group"], "", each["names"]["kind"], each["names"]["plural"]) for each in specs]
+    names = {each["metadata"]["name"] for each in definitions if _SUBSCRIBABLE in each["metadata"]["labels"]}
+    kinds = [each.kind.KIND for each in install.selection.enabled if each.kind.KIND.resource in names]
     roles = []
     for duck, verbs in _DUCK_VERBS.items() if kinds else ():
         role = cluster_role(f"pilothouse-{duck}-channels", (Grant(kind, verbs) for kind in kinds))

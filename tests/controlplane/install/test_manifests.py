@@ -235,3 +235,20 @@ def test_anothers_crd_is_left_alone(new_sandbox, monkeypatch):
     sandbox.kubectl(*APPLY, "--warnings-as-errors", "-f-", stdin=online)
 
     assert sandbox.api.get("CustomResourceDefinition", BROKERS) == before
+
+
+def test_knatives_controller_may_make_and_subscribe_to_our_channels_if_we_run_them():
+    def ducks(*flags):
+        return {
+            label: {
+                verb for rule in role["rules"] if rule["resources"] == ["channels"] for verb in rule["verbs"]
+            }
+            for role in by_kind(*flags)["ClusterRole"].values()
+            for label in role["metadata"]["labels"]
+            if label.startswith("duck.knative.dev/")
+        }
+
+    granted = ducks()
+    assert granted["duck.knative.dev/addressable"] == {"get", "list", "watch"}
+    assert granted["duck.knative.dev/channelable"] > {"create", "patch", "delete", "watch"}
+    assert ducks("--controllers=*,-channel-controller") == {}
