@@ -1,6 +1,7 @@
 import argparse
 import asyncio
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from reconcilers.kube.errors import ApiError, ConfigurationError
 from reconcilers.runtime.manager import sidecar
 from reconcilers.runtime.manager.leader import LeadershipLost, Timing
 from reconcilers.runtime.manager.manager import Manager, Options
+from reconcilers.runtime.manager.registry import Registry
 from reconcilers.runtime.manager.selection import Selection
 from reconcilers.runtime.manager.server import serve
 from reconcilers.runtime.process.logs import describe
@@ -34,11 +36,15 @@ from reconcilers.runtime.sdk.settings import Settings, parse_list
 class Command(AsyncCommand):
     help = "Run the controllers, behind one Lease."
 
+    @cached_property
+    def _registry(self) -> Registry:
+        return registry.load()
+
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         add_selection_flags(parser)
         parser.formatter_class = argparse.RawDescriptionHelpFormatter
-        parser.epilog = help_text(registry.load())
+        parser.epilog = help_text(self._registry)
         add = parser.add_argument
         switch: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
         add("--address", type=address, default="127.0.0.1:8081", help="for /healthz, /readyz and /metrics")
@@ -61,7 +67,7 @@ class Command(AsyncCommand):
         add("--leader-elect-retry-period", type=duration, default="2s", metavar="TIME", help="default: 2s")
 
     async def run(self, flags: argparse.Namespace) -> None:
-        selection = selection_from(registry.load(), vars(flags))
+        selection = selection_from(self._registry, vars(flags))
         options = _options(flags, selection)
         needs_project = any(each.needs_project for each in selection.enabled)
         project = (flags.project or os.environ.get("GOOGLE_CLOUD_PROJECT", "")).strip()
