@@ -16,7 +16,7 @@ _MAX_NAMESPACES = 5000
 
 
 class Change(Shown, frozen=True):
-    """`trigger` is empty where the Broker's own entry changed. For a `source`, `broker` is empty too."""
+    """`trigger` is empty where the entry of the Broker, or `Channel:NAME`, changed. For a `source`, both are."""
 
     time: str
     namespace: str
@@ -51,10 +51,13 @@ def _differences(before: TargetsConfig, after: TargetsConfig, time: str) -> Iter
             (name, was.get(name), now.get(name)) for name in {**was, **now} if was.get(name) != now.get(name)
         ]
         for name, one, other in pairs:
+            called = getattr(one or other, "display_name", "") or name
             if one is None or other is None:
-                yield Change(time, broker.namespace, broker.name, name, "removed" if one else "added", [])
+                yield Change(
+                    time, broker.namespace, broker.inlet_name, called, "removed" if one else "added", []
+                )
             elif fields := _changed_fields(one, other):
-                yield Change(time, broker.namespace, broker.name, name, "changed", fields)
+                yield Change(time, broker.namespace, broker.inlet_name, called, "changed", fields)
     for key, source in {**before.sources, **after.sources}.items():
         first, second = before.sources.get(key), after.sources.get(key)
         change = partial(

@@ -16,13 +16,15 @@ from dashboard.model.access import Viewer
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal, Shown
 from reconcilers.eventing.broker import BROKER
+from reconcilers.eventing.channels.controller import CHANNEL
 from reconcilers.eventing.deadletters import letters as wire
 from reconcilers.eventing.deadletters import service
 from reconcilers.eventing.deadletters.reader import Disposal, Refused, dispose
 from reconcilers.eventing.feature import SOURCES
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import INLET_KINDS, Broker, Trigger, inlet_name
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.process.masking import mask_text
+from reconcilers.runtime.sdk.descriptor import Descriptor
 
 V = TypeVar("V")
 
@@ -31,7 +33,8 @@ V = TypeVar("V")
 DEAD_LETTERS = Kind("pilothouse.dev", "v1alpha1", "DeadLetter", "deadletters")
 # The verb that each needs on `deadletters`.
 VERBS = {Disposal.REPLAY: "update", Disposal.PURGE: "delete"}
-_KEEPERS = {each.kind.KIND.name: each for each in (BROKER, *SOURCES)}
+_CONTROLLERS: tuple[Descriptor[Any], ...] = (BROKER, CHANNEL, *SOURCES)
+_KEEPERS = {each.kind.KIND.name: each for each in _CONTROLLERS}
 _CALL_SECONDS = service.WAIT_SECONDS + service.LIMITS.seconds + 30
 
 Attribute = Annotated[str, Meta(max_length=1024, description="Only events with this value of the attribute.")]
@@ -42,7 +45,7 @@ Time = Annotated[str, Meta(max_length=40, description="An RFC 3339 time.")]
 class OwnerPath(Query, frozen=True):
     namespace: str
     trigger: Annotated[
-        str, Meta(description="A Trigger's name, or KIND:NAME for a source or for all of a Broker's letters.")
+        str, Meta(description="A Trigger's name, or KIND:NAME for a source, a Channel or a Broker.")
     ]
 
 
@@ -53,7 +56,7 @@ class LetterPath(OwnerPath, frozen=True):
 class Selected(OwnerPath, frozen=True):
     of: Annotated[
         str,
-        Meta(max_length=253, description="Of a Broker's letters, only this Trigger's, which may be deleted."),
+        Meta(max_length=253, description="Only those of this Trigger or subscriber, which may be deleted."),
     ] = ""
     id: Attribute = ""
     type: Attribute = ""
@@ -227,11 +230,11 @@ async def _subject(viewer: Viewer, path: OwnerPath, verb: str = "") -> _Subject:
             404, f"write a Trigger's name, or KIND:NAME with one of the kinds {', '.join(_KEEPERS)}"
         )
     entry = await require_entry(viewer, ObjectPath(keeper.kind.KIND.resource, namespace, name))
-    if keeper.kind is not Broker:
+    if kind not in INLET_KINDS:
         return _Subject(entry, keeper.name, "", f"{kind}/{name}")
-    if not await viewer.may("list", Trigger.KIND, namespace):
+    if keeper.kind is Broker and not await viewer.may("list", Trigger.KIND, namespace):
         raise viewer.forbidden("list", Trigger.KIND, namespace)
-    return _Subject(entry, keeper.name, name, getattr(path, "of", "") or None)
+    return _Subject(entry, keeper.name, inlet_name(kind, name), getattr(path, "of", "") or None)
 
 
 def selection_of(query: Any) -> wire.Selection:

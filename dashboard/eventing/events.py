@@ -1,4 +1,4 @@
-"""A Broker's own events: watching them pass, sending one, and replaying history. The manager does the work."""
+"""An inlet's own events: watching them pass, sending one, and replaying history. The manager does the work."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -22,12 +22,12 @@ from reconcilers.eventing.deadletters.letters import Selection
 from reconcilers.eventing.deadletters.reader import Refused, record_first
 from reconcilers.eventing.deadletters.service import WAIT_SECONDS
 from reconcilers.eventing.history import replay, service
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import INLET_KINDS, Trigger
 from reconcilers.kube.objects import Kind
 
 V = TypeVar("V")
 
-# Only RBAC knows this resource, and its names are those of Brokers: `get` reads data, `create` sends, `update` replays.
+# Only RBAC knows this resource, and its names are the routes': `get` reads data, `create` sends, `update` replays.
 BROKER_EVENTS = Kind("pilothouse.dev", "v1alpha1", "BrokerEvent", "brokerevents")
 _CALL_SECONDS = WAIT_SECONDS + service.PLAN_LIMITS.seconds + 30
 # What whoever may see the Triggers may see of an event, as in a list of dead letters.
@@ -101,7 +101,7 @@ class ReplayProgress(Shown, frozen=True):
 
 
 async def tail_events(viewer: Viewer, query: TailQuery) -> Tail:
-    """Show the events that pass through a Broker. For their data you need `get` on `brokerevents.pilothouse.dev`."""
+    """Show the events that pass. For their data you need `get` on `brokerevents.pilothouse.dev`."""
     await require_broker(viewer, query)
     whole = await viewer.may("get", BROKER_EVENTS, query.namespace, query.broker)
     found = await _call(viewer, query, "tail", service.Tail)
@@ -117,12 +117,14 @@ async def tail_events(viewer: Viewer, query: TailQuery) -> Tail:
 
 
 async def send_event(viewer: Viewer, query: tester.EventQuery) -> Sent:
-    """Send an event to a Broker, whatever its EventPolicies say. You need `create` on `brokerevents.pilothouse.dev`."""
+    """Send an event, whatever the EventPolicies say. You need `create` on `brokerevents.pilothouse.dev`."""
     await _require(viewer, query, "create")
     trial = await tester.match_event(viewer, query)
     message = message_for(*tester.request_in(query.event))
     what = f"sent an event of the type {trial.attributes['type'][:200]}"
-    await _record(viewer, Broker.KIND, query.namespace, query.broker, "EventSent", what, "sent")
+    await _record(
+        viewer, INLET_KINDS[query.ref.kind].KIND, query.namespace, query.ref.name, "EventSent", what, "sent"
+    )
     body = msgspec.json.encode(service.Outgoing(message.data, message.attributes))
     await _call(viewer, query, "send", type(None), body=body)
     return Sent(

@@ -17,8 +17,10 @@ from reconcilers.eventing.reports.traffic import Traffic, total, traffic_of
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.model import BrokerEntry, Target, TargetsConfig, source_key
 from reconcilers.eventing.targets.reader import SIZE_LIMIT, TargetsReader
+from reconcilers.eventing.types import Channel, Trigger
 from reconcilers.kube.cache import Scope
 from reconcilers.kube.core import ConfigMap
+from reconcilers.kube.objects import Kind
 from reconcilers.runtime.process import clock
 from reconcilers.runtime.sdk.feature import Grant
 
@@ -54,17 +56,23 @@ class EventingModel:
 
     @property
     def brokers(self) -> dict[str, BrokerEntry]:
-        """By `<namespace>/<name>`."""
+        """Brokers and Channels, by `inlet_key`."""
         return self.targets.config.brokers
 
     def derived(self, broker: BrokerEntry, what: Hashable, compute: Callable[[], V]) -> V:
-        """Computes a costly value from one Broker's entry, and keeps it until the targets-config changes."""
+        """Computes a costly value from one inlet's entry, and keeps it until the targets-config changes."""
         key = (id(broker), what)
         if key not in self._derived:
             # The entry is kept, so that no other can have its id.
             self._derived[key] = (broker, compute())
         answer: V = self._derived[key][1]
         return answer
+
+    def inlet_at(self, address: str) -> BrokerEntry | None:
+        if "addresses" not in self._derived:
+            self._derived["addresses"] = {each.address: each for each in self.brokers.values()}
+        found: BrokerEntry | None = self._derived["addresses"].get(address.rstrip("/"))
+        return found
 
     def broker_of(self, trigger: Entry) -> str:
         return next((each.ref.name for each in trigger.dependencies if each.condition == "BrokerReady"), "")
@@ -108,6 +116,15 @@ class EventingModel:
         self.changes.record(config, clock.timestamp())
         self._derived.clear()
         self._core.notify()
+
+
+def ref_of(inlet: BrokerEntry) -> Ref:
+    return Ref(inlet.kind, inlet.namespace, inlet.name)
+
+
+def holder_of_targets(inlet_kind: str) -> Kind:
+    """Whoever may list this kind in a namespace may see the routes and the traffic of those inlets."""
+    return Channel.KIND if inlet_kind == Channel.KIND.name else Trigger.KIND
 
 
 def eventing(viewer: Viewer) -> EventingModel:

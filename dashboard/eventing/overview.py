@@ -1,19 +1,20 @@
-"""The overview, with the Brokers whose traffic is most worth a look."""
+"""The overview, with the Brokers and Channels whose traffic is most worth a look."""
 
 from collections import Counter
 
 from dashboard.answers import overview as core
 from dashboard.answers.paging import Query
-from dashboard.eventing.deliveries import has_failed
-from dashboard.eventing.model import eventing
+from dashboard.eventing.deliveries import is_failing
+from dashboard.eventing.model import eventing, holder_of_targets, ref_of
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Shown
+from reconcilers.eventing.types import inlet_key, inlet_name
 
 _MAX_BROKERS = 5
 
 
 class BrokerActivity(Shown, frozen=True):
-    """`failingTriggers` counts the Triggers whose last delivery failed, or that had a failure in the last seconds."""
+    """`failingTriggers` counts the targets whose last delivery failed, or that had a failure in the last seconds."""
 
     broker: Ref
     rate: float
@@ -21,7 +22,7 @@ class BrokerActivity(Shown, frozen=True):
 
 
 class Overview(core.ObjectOverview, frozen=True):
-    # The Brokers with failing deliveries, then the busiest.
+    # Those with failing deliveries, then the busiest.
     traffic: list[BrokerActivity]
 
 
@@ -35,15 +36,25 @@ async def activity(viewer: Viewer) -> list[BrokerActivity]:
     rights, model = await viewer.rights(), eventing(viewer)
     traffic = model.traffic()
     failing = Counter(
-        (each.namespace, each.inlet)
+        inlet_key(each.namespace, each.inlet)
         for each in traffic.targets
-        if each.inlet and (each.failure_rate or has_failed(viewer, Ref(each.kind, each.namespace, each.name)))
+        if each.inlet and is_failing(viewer, each)
     )
-    rates = {(each.namespace, each.name): each.rate for each in traffic.inlets if each.accepted}
+    rates = {
+        inlet_key(each.namespace, inlet_name(each.kind, each.name)): each.rate
+        for each in traffic.inlets
+        if each.accepted
+    }
     visible = [
-        key
+        inlet
         for key in {*failing, *rates}
-        if rights.covers("Trigger", key[0]) and "/".join(key) in model.brokers
+        if (inlet := model.brokers.get(key))
+        and rights.covers(holder_of_targets(inlet.kind).name, inlet.namespace)
     ]
-    chosen = sorted(visible, key=lambda key: (-failing[key], -rates.get(key, 0), key))[:_MAX_BROKERS]
-    return [BrokerActivity(Ref("Broker", *key), rates.get(key, 0), failing[key]) for key in sorted(chosen)]
+    chosen = sorted(visible, key=lambda each: (-failing[each.key], -rates.get(each.key, 0), each.key))[
+        :_MAX_BROKERS
+    ]
+    return [
+        BrokerActivity(ref_of(each), rates.get(each.key, 0), failing[each.key])
+        for each in sorted(chosen, key=lambda each: (each.namespace, each.name, each.kind))
+    ]

@@ -13,6 +13,9 @@ from dashboard.eventing import (
     tester,
 )
 from dashboard.features import OBJECT_ROUTE, Link, Pages, View
+from dashboard.model.values import Ref
+from dashboard.web.prefix import root
+from reconcilers.eventing.types import inlet_name
 
 _FLOW = "targets/<namespace>/<broker>/"
 _LETTERS = "dead-letters/<namespace>/<trigger>/"
@@ -27,6 +30,10 @@ def payload(data: bytes) -> str:
         return data.decode()[:_MAX_SHOWN] + cut
     except UnicodeDecodeError:
         return data[:_MAX_SHOWN].hex(" ") + cut
+
+
+def flow_url(inlet: Ref | targets.TenantEntry) -> str:
+    return f"{root()}/targets/{inlet.namespace}/{inlet_name(inlet.kind, inlet.name)}/"
 
 
 PAGES = Pages(
@@ -70,7 +77,12 @@ PAGES = Pages(
         OBJECT_ROUTE: [screens.target_panel, screens.inlet_panel, screens.policy_panel],
     },
     links=(Link("Targets", "/targets/", "targets"),),
-    template_filters={"filter_rules": targets.filter_rules, "payload": payload},
+    template_filters={
+        "filter_rules": targets.filter_rules,
+        "payload": payload,
+        "flow_url": flow_url,
+        "target_noun": lambda kind: "subscriber" if kind == "Channel" else "Trigger",
+    },
     model=model.EventingModel,
     grants=model.GRANTS,
 )

@@ -9,15 +9,17 @@ from msgspec import Meta
 from dashboard.eventing import dead_letters, events, flow, overview, senders, targets, tester
 from dashboard.eventing.backlogs import backlogs_in
 from dashboard.eventing.deliveries import Deliveries
-from dashboard.eventing.model import eventing
+from dashboard.eventing.model import eventing, holder_of_targets
 from dashboard.model.access import Viewer
 from dashboard.model.objects.entries import Entry
 from dashboard.model.values import Ref, Refusal
 from dashboard.web.pages.screens import Screen, link
 from reconcilers.eventing.annotations import GIVE_UP, HISTORY
+from reconcilers.eventing.channels.admission import names_of
 from reconcilers.eventing.policies.types import EventPolicy
-from reconcilers.eventing.targets.model import source_key
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.targets.model import CHANNEL, source_key
+from reconcilers.eventing.types import INLET_KINDS, Broker, Channel, Trigger, inlet_key, inlet_name
+from reconcilers.kube.decoding import convert
 
 _EXAMPLE_EVENT = "specversion: 1.0\nid: 1\nsource: /shop\ntype: order.created"
 _MAX_PASSING = 20
@@ -62,7 +64,7 @@ async def sources_screen(viewer: Viewer, query: targets.TargetQuery) -> Screen:
 
 async def flow_screen(viewer: Viewer, query: FlowView) -> Screen:
     screen = {
-        "title": f"Events through {query.broker}",
+        "title": f"Events through {query.ref.name}",
         "flow": await flow.get_flow(viewer, query),
         "query": query,
     }
@@ -80,7 +82,12 @@ async def flow_screen(viewer: Viewer, query: FlowView) -> Screen:
 async def tester_screen(viewer: Viewer, query: tester.EventQuery) -> Screen:
     """Below the flow. It is not kept live, because an event can be far too long for a socket's URL."""
     may_send = await viewer.may("create", events.BROKER_EVENTS, query.namespace, query.broker)
-    screen = {"event": query.event or _EXAMPLE_EVENT, "q": query.q, "may_send": may_send}
+    screen = {
+        "event": query.event or _EXAMPLE_EVENT,
+        "q": query.q,
+        "may_send": may_send,
+        "kind": query.ref.kind,
+    }
     try:
         return {**screen, "trial": await tester.match_event(viewer, query) if query.event else None}
     except Refusal as refusal:
@@ -151,13 +158,15 @@ async def _letter_frame(viewer: Viewer, path: dead_letters.OwnerPath, trigger: s
     }
     route = f"/dead-letters/{quote(path.namespace)}/{quote(path.trigger, ':')}/"
     owner, entries = dead_letters.owner_ref(path), viewer.model.objects.entries
-    gone = (
-        trigger
-        and owner.kind == Broker.KIND.name
-        and Ref(Trigger.KIND.name, path.namespace, trigger) not in entries
-    )
-    may["replay"] &= not gone
-    return {"owner": owner, "route": route, "may": may, "gone": trigger if gone else ""}
+    gone, noun = False, "Trigger"
+    if owner.kind == Broker.KIND.name:
+        gone = Ref(Trigger.KIND.name, path.namespace, trigger) not in entries
+    elif owner.kind == Channel.KIND.name and (entry := entries.get(owner)):
+        names, noun = names_of(convert(Channel, entry.body())), "subscriber"
+        gone = trigger not in (*names, *names.values())
+    may["replay"] &= not (trigger and gone)
+    noun = noun if owner.kind in INLET_KINDS else ""
+    return {"owner": owner, "route": route, "may": may, "gone": trigger if gone else "", "target_noun": noun}
 
 
 async def overview_panel(viewer: Viewer, screen: Screen) -> Screen | None:
@@ -187,19 +196,23 @@ async def target_panel(viewer: Viewer, screen: Screen) -> Screen | None:
 
 
 async def inlet_panel(viewer: Viewer, screen: Screen) -> Screen | None:
-    """For a routed Broker."""
+    """For a routed Broker or Channel."""
     detail = screen["object"]
-    broker = eventing(viewer).brokers.get(f"{detail.namespace}/{detail.name}")
-    if broker is None or detail.kind != Broker.KIND.name:
+    name = inlet_name(detail.kind, detail.name)
+    inlet = eventing(viewer).brokers.get(inlet_key(detail.namespace, name))
+    if inlet is None or detail.kind not in INLET_KINDS:
         return None
-    backlogs = await backlogs_in(viewer, detail.namespace)
+    backlogs, path = await backlogs_in(viewer, detail.namespace), flow.FlowQuery(detail.namespace, name)
+    sees_targets = await viewer.may("list", holder_of_targets(detail.kind), detail.namespace)
     return {
-        "template": "eventing/broker_panel.html",
-        **{name: backlogs.of(detail.name, name) for name in ("broker", "dead_letters")},
-        "senders": await senders.get_senders(viewer, targets.BrokerPath(detail.namespace, detail.name)),
+        "template": "eventing/inlet_panel.html",
+        **{queue: backlogs.of(name, queue) for queue in ("broker", "dead_letters")},
+        "senders": await senders.get_senders(viewer, path),
         "actions": "eventing/object_actions.html",
-        "flow": broker.key if await viewer.may("list", Trigger.KIND, detail.namespace) else "",
-        "keeps_dead_letters": bool(broker.dead_letter_queue.topic),
+        "flow": f"{detail.namespace}/{name}" if sees_targets else "",
+        "keeps_dead_letters": bool(inlet.dead_letter_queue.topic),
+        # Subscribers have no pages of their own.
+        "subscribers": await flow.get_flow(viewer, path) if sees_targets and inlet.type == CHANNEL else None,
     }
 
 

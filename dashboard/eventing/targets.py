@@ -1,22 +1,23 @@
-"""The targets-config, decoded, in the namespaces where the viewer may list Triggers, or a source's kind."""
+"""The targets-config, decoded, in the namespaces where the viewer may list Triggers, Channels or a source's kind."""
 
 import bisect
 import heapq
 import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 
 from dashboard.answers.paging import Namespace, Page, Paged, Query, Search, holds_words, page, page_by_name
 from dashboard.eventing.changes import KEPT, Change
 from dashboard.eventing.deliveries import source_kinds
-from dashboard.eventing.model import EventingModel, eventing
+from dashboard.eventing.model import EventingModel, eventing, holder_of_targets, ref_of
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Refusal, Shown
-from reconcilers.eventing.targets.model import BrokerEntry, Queue, SourceEntry, Target
-from reconcilers.eventing.types import Trigger
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, Queue, SourceEntry, Target
+from reconcilers.eventing.types import INLET_KINDS, Channel, Trigger, inlet_key, inlet_name, split_inlet_name
 from reconcilers.kube.objects import Kind
 from reconcilers.runtime.process.masking import mask_text
 
@@ -32,7 +33,14 @@ class StatusQuery(Query, frozen=True):
 
 class BrokerPath(Query, frozen=True):
     namespace: str
-    broker: str
+    broker: Annotated[str, Meta(description="A Broker's name, or Channel:NAME.")]
+
+    @property
+    def ref(self) -> Ref:
+        kind, name = split_inlet_name(self.broker)
+        if self.broker != inlet_name(kind, name) or kind not in INLET_KINDS:
+            raise Refusal(404, "write a Broker's name, or Channel:NAME")
+        return Ref(kind, self.namespace, name)
 
 
 class PubSubQueue(Shown, frozen=True):
@@ -42,7 +50,7 @@ class PubSubQueue(Shown, frozen=True):
 
 
 class TargetEntry(Shown, frozen=True):
-    """A Trigger, or a source's sink. `filters`, if not empty, overrides `filterAttributes`."""
+    """A Trigger, a Channel's subscriber or a source's sink. `filters`, if not empty, overrides `filterAttributes`."""
 
     name: str
     id: str
@@ -57,11 +65,14 @@ class TargetEntry(Shown, frozen=True):
     paused: bool
     # 0 where there is no limit.
     max_per_second: float
+    # A subscriber's `name` is its uid, and this is its Subscription's name if it has one.
+    display_name: str
+    reply_address: str
 
 
 # knative-gcp calls a Broker a tenant. The name stays, because clients are generated from the API's schema.
 class TenantEntry(Shown, frozen=True):
-    """A Broker, with those of its `targetCount` Triggers that fall on this page."""
+    """A Broker or a Channel, with those of its `targetCount` targets that fall on this page."""
 
     namespace: str
     name: str
@@ -71,6 +82,7 @@ class TenantEntry(Shown, frozen=True):
     decouple_queue: PubSubQueue
     target_count: int
     targets: list[TargetEntry]
+    kind: str
 
 
 class SourceRoute(Shown, frozen=True):
@@ -97,10 +109,11 @@ class TargetsStatus(Shown, frozen=True):
     storage: Storage | None
     changes: list[Change]
     sources: int
+    channels: int
 
 
 async def list_targets(viewer: Viewer, query: TargetQuery) -> Page[TenantEntry]:
-    """List the targets-config by Broker. `limit` counts Triggers, so a Broker may go on in the next page."""
+    """List the targets-config by Broker and Channel. `limit` counts targets, so one may go on in the next page."""
     brokers = await _visible(viewer, query.namespace)
     rows = page(
         query, _rows(eventing(viewer), brokers, query), lambda row: f"{row[0].key}/{row[1]}", lambda row: row
@@ -119,6 +132,7 @@ async def list_targets(viewer: Viewer, query: TargetQuery) -> Page[TenantEntry]:
                 _queue(broker.decouple_queue),
                 len(broker.targets),
                 [target_entry(broker.targets[name]) for _, name in together if name],
+                broker.kind,
             )
         )
     return Page(entries, rows.next)
@@ -142,7 +156,8 @@ async def list_sources(viewer: Viewer, query: TargetQuery) -> Page[SourceRoute]:
 async def get_targets_status(viewer: Viewer, query: StatusQuery) -> TargetsStatus:
     """Show the targets-config's size against its limit, and what changed last."""
     model = eventing(viewer)
-    brokers = await _visible(viewer, query.namespace)
+    inlets = await _visible(viewer, query.namespace)
+    brokers = [each for each in inlets if each.type != CHANNEL]
     everywhere = await viewer.may("list", Trigger.KIND)
     changes = await _changes(viewer, query.namespace)
     config = model.targets.config
@@ -159,15 +174,16 @@ async def get_targets_status(viewer: Viewer, query: StatusQuery) -> TargetsStatu
         storage if everywhere else None,
         changes,
         len(await _visible_sources(viewer, query.namespace)),
+        len(inlets) - len(brokers),
     )
 
 
 async def require_broker(viewer: Viewer, path: BrokerPath) -> BrokerEntry:
-    if not await viewer.may("list", Trigger.KIND, path.namespace):
-        raise viewer.forbidden("list", Trigger.KIND, path.namespace)
-    broker = eventing(viewer).brokers.get(f"{path.namespace}/{path.broker}")
-    if broker is None:
-        raise Refusal(404, f"the targets-config has no Broker {path.namespace}/{path.broker}")
+    if not await viewer.may("list", holder := holder_of_targets(path.ref.kind), path.namespace):
+        raise viewer.forbidden("list", holder, path.namespace)
+    broker = eventing(viewer).brokers.get(inlet_key(path.namespace, path.broker))
+    if broker is None or ref_of(broker) != path.ref:
+        raise Refusal(404, f"the targets-config has no {path.ref}")
     return broker
 
 
@@ -184,6 +200,8 @@ def target_entry(target: Target) -> TargetEntry:
         mask_text(target.delivery.dead_letter_address),
         target.paused,
         target.max_per_second,
+        target.display_name or target.name,
+        mask_text(target.reply_address),
     )
 
 
@@ -201,7 +219,7 @@ def search_text(broker: BrokerEntry, target: Target | None) -> str:
         shown.retry_queue.topic,
         broker.decouple_queue.topic,
     )
-    return " ".join((broker.key, target.name, *addresses, *filter_rules(shown))).lower()
+    return " ".join((broker.key, target.name, target.display_name, *addresses, *filter_rules(shown))).lower()
 
 
 def filter_rules(target: TargetEntry) -> list[str]:
@@ -216,11 +234,15 @@ def filter_rules(target: TargetEntry) -> list[str]:
 
 
 async def _visible(viewer: Viewer, namespace: str) -> list[BrokerEntry]:
-    brokers = eventing(viewer).brokers.values()
-    if namespace and not await viewer.may("list", Trigger.KIND, namespace):
+    inlets, allowed = eventing(viewer).brokers.values(), {}
+    for kind in {each.kind for each in inlets}:
+        among = [each.namespace for each in inlets if each.kind == kind]
+        allowed[kind] = await _listable(viewer, holder_of_targets(kind), namespace, among)
+    if namespace and not (
+        await viewer.may("list", Trigger.KIND, namespace) or await viewer.may("list", Channel.KIND, namespace)
+    ):
         raise viewer.forbidden("list", Trigger.KIND, namespace)
-    allowed = await _listable(viewer, Trigger.KIND, namespace, [each.namespace for each in brokers])
-    return [each for each in brokers if allowed(each.namespace)]
+    return [each for each in inlets if allowed[each.kind](each.namespace)]
 
 
 async def _listable(
@@ -252,11 +274,12 @@ async def _changes(viewer: Viewer, namespace: str) -> list[Change]:
         list(logs.get(namespace, ())) if namespace else [each for log in logs.values() for each in log]
     )
     found: list[Change] = []
-    for kind in (Trigger.KIND, *(each.kind for each in source_kinds(viewer))):
+    for kind in (Trigger.KIND, Channel.KIND, *(each.kind for each in source_kinds(viewer))):
         if changes := [
             each
             for each in everything
-            if (each.source.kind if each.source else Trigger.KIND.name) == kind.name
+            if (each.source.kind if each.source else holder_of_targets(split_inlet_name(each.broker)[0]).name)
+            == kind.name
         ]:
             allowed = await _listable(viewer, kind, namespace, [each.namespace for each in changes])
             found += (each for each in changes if allowed(each.namespace))

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from dashboard.answers.paging import Search, holds_words
-from dashboard.eventing.model import eventing
+from dashboard.eventing.model import eventing, ref_of
 from dashboard.eventing.targets import BrokerPath, require_broker, search_text
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Refusal, Shown
@@ -16,7 +16,7 @@ from dataplane.cloudevents import structured
 from dataplane.cloudevents.event import InvalidEvent
 from dataplane.ingress import attributes_for_matching
 from reconcilers.eventing.filters.matching import Matcher
-from reconcilers.eventing.targets.model import BrokerEntry
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry
 from reconcilers.runtime.sdk.settings import Settings
 
 MAX_SHOWN = 100
@@ -98,6 +98,10 @@ def _ignored(text: str) -> list[str]:
     return [name for name, _ in request_in(text)[0] if not name.startswith("ce-") and name != "content-type"]
 
 
+def _ref(inlet: BrokerEntry, name: str) -> Ref:
+    return ref_of(inlet) if inlet.type == CHANNEL else Ref("Trigger", inlet.namespace, name)
+
+
 async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], query: EventQuery) -> Trial:
     misses, wanted = {}, holds_words(query.q)
     for name, target in broker.targets.items():
@@ -106,7 +110,7 @@ async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], 
             misses[name] = Matcher(target).explain(attributes)
     found = [name for name in misses if not query.q or wanted(search_text(broker, broker.targets[name]))]
     verdicts = [
-        Verdict(Ref("Trigger", broker.namespace, name), misses[name] is None, misses[name] or "")
+        Verdict(_ref(broker, name), misses[name] is None, misses[name] or "")
         for name in sorted(found, key=lambda name: (misses[name] is not None, name))[:MAX_SHOWN]
     ]
     return Trial(

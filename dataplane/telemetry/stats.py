@@ -9,7 +9,7 @@ from msgspec import field
 
 from reconcilers.eventing.reports.observations import Fault, Observation
 from reconcilers.eventing.reports.traffic import InletCounts, StuckKey, TargetCounts
-from reconcilers.eventing.types import INLET_KINDS, inlet_name
+from reconcilers.eventing.types import INLET_KINDS, SUBSCRIBER, inlet_name
 from reconcilers.runtime.process import clock
 
 LATENCY_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
@@ -28,7 +28,9 @@ class Subject(NamedTuple):
     @property
     def labels(self) -> dict[str, str]:
         if self.inlet:
-            return {"namespace": self.namespace, "broker": self.inlet, "trigger": self.name}
+            # Alerts sum by `trigger`, and a subscriber's uid is unique only in its Channel.
+            name = f"{self.inlet}/{self.name}" if self.kind == SUBSCRIBER else self.name
+            return {"namespace": self.namespace, "broker": self.inlet, "trigger": name}
         if self.kind in INLET_KINDS:
             return {"namespace": self.namespace, "broker": inlet_name(self.kind, self.name)}
         return {"namespace": self.namespace, "kind": self.kind, "name": self.name}

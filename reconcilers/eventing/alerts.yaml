@@ -15,8 +15,8 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "Broker {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.broker }} refuses over 5% of its events."
-          action: For 429, add data-plane replicas. For 503, run `pilothouse why` on the Broker and check Pub/Sub's status.
+          summary: '{{ if match ":" $labels.broker }}Channel{{ else }}Broker{{ end }} {{ or $labels.exported_namespace $labels.namespace }}/{{ reReplaceAll ".*:" "" $labels.broker }} refuses over 5% of its events.'
+          action: For 429, add data-plane replicas. For 503, run `pilothouse why` on it and check Pub/Sub's status.
       - alert: PilothouseSubscriberFailing
         expr: >-
           sum by (namespace, exported_namespace, trigger) (rate(pilothouse_trigger_events_total{outcome="failed"}[5m]))
@@ -25,8 +25,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Most deliveries of Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} fail."
-          action: Tell the subscriber's owner. Events are retried as the Trigger's spec.delivery says.
+          summary: 'Most deliveries of {{ if match ":" $labels.trigger }}subscriber{{ else }}Trigger{{ end }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} fail.'
+          action: Tell the subscriber's owner. Events are retried as its delivery spec says.
       # A Trigger's series appear with its first event, and `increase` does not count a series' first value.
       - alert: PilothouseEventsDropped
         expr: >-
@@ -36,8 +36,8 @@ groups:
           or increase(pilothouse_trigger_events_total{outcome="dropped"}[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Trigger {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} gave up on events."
-          action: Mend the subscriber, and give the Trigger a spec.delivery.deadLetterSink so that such events are kept.
+          summary: '{{ if match ":" $labels.trigger }}Subscriber{{ else }}Trigger{{ end }} {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.trigger }} gave up on events.'
+          action: Mend the subscriber, and give it a delivery.deadLetterSink so that such events are kept.
       - alert: PilothouseSourceFailing
         expr: >-
           sum by (namespace, exported_namespace, kind, name)
@@ -56,7 +56,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An event has waited over 30 minutes in the {{ $labels.queue }} queue of {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }}."
-          action: Run `pilothouse why` on the Broker or Trigger. Its events are kept meanwhile.
+          action: Run `pilothouse why` on the object that it names. Its events are kept meanwhile.
       - alert: PilothouseDeadLettersWaiting
         expr: max by (namespace, exported_namespace, name) (pilothouse_queue_events{queue="dead_letters"}) > 0
         for: 30m

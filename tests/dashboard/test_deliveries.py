@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from controlplane.sandbox.waiting import eventually
 from tests.dashboard.browsing import flaws, live
 from tests.dashboard.world import READ, Visitor, World
+from tests.reconcilers.eventing.channels import CHANNEL, channel_document, subscriber
 
 FILTERS = {
     "json": {"filter": {"attributes": {"datacontenttype": "application/json"}}},
@@ -350,3 +351,41 @@ def test_sending_and_replaying_are_offered_only_with_the_right_and_sending_needs
     page.get_by_role("button", name="Send").click()
     eventually(lambda: ("/by-hand", "one") in world.subscribers.received)
     expect(page.get_by_role("heading", level=1)).to_have_text("Events through default")
+
+
+def test_flow_follows_replies_to_the_failed_step_whose_letters_are_replayed_from_there(world, visit):
+    local, inlets = (
+        f"http://127.0.0.1:{world.subscribers.server_port}",
+        f"http://{world.sandbox.broker_address}",
+    )
+    world.subscribers.refusing.add("/last")
+    steps = {
+        "one": subscriber("last", f"{local}/last"),
+        "zero": subscriber("first", f"{local}/answers", replyUri=f"{inlets}/channel/shop/one"),
+    }
+    for name, step in steps.items():
+        world.api.apply(channel_document("shop", name, step))
+        world.api.wait(CHANNEL, name, "shop")
+    event = "specversion: 1.0\nid: 1\nsource: /test\ntype: step"
+    route = "targets/shop/Channel:zero/"
+    eventually(lambda: world.admin.post(f"/api/v1/{route}send/", params={"event": event}).ok)
+
+    page = live(visit(f"/{route}"))
+    expect(page.locator("#later")).to_contain_text("Failing")
+    nodes = world.admin.json(route)["graph"]["nodes"]
+    assert [(each["name"], each["column"]) for each in nodes[:4]] == [
+        ("zero", 0),
+        ("first", 1),
+        ("one", 2),
+        ("last", 3),
+    ]
+    assert flaws(page) == []
+    only_triggers = world.user("shop")
+    for hidden in (route, "dead-letters/shop/Channel:one/"):
+        assert only_triggers.get(f"/api/v1/{hidden}").status_code == 403
+    assert {each["kind"] for each in only_triggers.rows("targets/")} == {"Broker"}
+
+    world.subscribers.refusing.remove("/last")
+    page.locator("#later").get_by_role("link", name="1", exact=True).click()
+    page.get_by_role("button", name="Replay 1").click()
+    eventually(lambda: ("/last", "1.0") in world.subscribers.received)

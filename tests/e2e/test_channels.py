@@ -17,7 +17,7 @@ from tests.reconcilers.eventing.channels import (
     subscriber,
 )
 from tests.reconcilers.eventing.cluster import DELETE
-from tests.reconcilers.eventing.policies.documents import account, policy
+from tests.reconcilers.eventing.policies.documents import policy
 from tests.reconcilers.runtime.harness import Widget, crd, widget
 
 
@@ -144,10 +144,27 @@ def test_parallel_reaches_each_branch_and_a_reply_that_fails_is_tried_again(chai
 
 def test_policy_of_a_later_step_takes_the_subscription_for_its_own_account(rig, chain):
     """With authentication-oidc, Knative gives each Subscription an account, and the next step admits only that."""
-    auth, to = {"serviceAccountName": "first-oidc"}, [{"ref": CHANNELS | {"name": chain.full("1")}}]
-    rig.api.apply(policy(rig.namespace, chain.full("1"), account(rig.namespace, "first-oidc"), to=to))
+    auth = {"serviceAccountName": "first-oidc-messaging.knative.dev-subscription"}
+    ref = {"apiVersion": Subscription.KIND.api_version, "kind": "Subscription"}
+    named = {"name": chain.full("first"), "namespace": rig.namespace}
+    rig.api.apply(ref | {"metadata": named})
+    rig.api.patch_status("Subscription", named["name"], rig.namespace, {"auth": auth})
+    to = [{"ref": CHANNELS | {"name": chain.full("1")}}]
+    rig.wait(
+        "EventPolicy",
+        rig.api.apply(policy(rig.namespace, chain.full("1"), ref | named, to=to))["metadata"]["name"],
+    )
     last = chain.channel("1", chain.step("second", subscriberAudience="second"))
-    head = chain.channel("0", chain.step("first", appending(b"1"), replyUri=chain.address("1"), auth=auth))
+    head = chain.channel(
+        "0",
+        chain.step(
+            "first",
+            appending(b"1"),
+            replyUri=chain.address("1"),
+            replyAudience=last["status"]["address"]["audience"],
+            auth=auth,
+        ),
+    )
     assert [each["name"] for each in last["status"]["policies"]] == [chain.full("1")]
     eventually(lambda: chain.post("1", "skipped").status == 401)
 

@@ -170,6 +170,7 @@ def test_two_configurations_hold_one_sorted_rule_a_type_and_belong_to_our_namesp
                 "cloudpubsubsources",
                 "cloudschedulersources",
                 "cloudstoragesources",
+                "channels",
                 "controlplanes",
                 "domainmappings",
                 "pingsources",

@@ -22,6 +22,7 @@ from tests.controlplane.webhook.objects import control_plane, mapping
 from tests.dataplane.rig import Subscribers
 from tests.e2e.pods import Install, install_wheel, publish_tokens, start_containers
 from tests.reconcilers.alloydb import tenant as alloydb
+from tests.reconcilers.eventing.channels import CHANNEL, channel_document, subscriber
 from tests.reconcilers.eventing.cluster import broker_document, queue_id, trigger_document
 from tests.reconcilers.eventing.policies.documents import account, policy, send, start_pod
 from tests.reconcilers.eventing.sources import (
@@ -88,8 +89,8 @@ class Team:
         received = self.install.subscribers.received[self.name]
         return {"uri": self.install.subscribers.url(self.name)}, lambda: {each.id for each in list(received)}
 
-    def trigger(self, name, subscriber, **spec):
-        return self.api.apply(trigger_document(self.name, name, subscriber=subscriber, **spec))
+    def trigger(self, name, to, **spec):
+        return self.api.apply(trigger_document(self.name, name, subscriber=to, **spec))
 
     def send(self, to, **options):
         return send(self.sandbox.broker_address, self.address, f"/{to.name}/default", **options)[0]
@@ -263,6 +264,39 @@ def test_delivering_to_anothers_service(pair):
     guest.is_granted_by(refusals["name"])
     for name in refusals:
         guest.ready("Trigger", name)
+
+
+def test_going_through_a_channel(pair):
+    owner, guest = pair
+    (inbox, got), host = owner.inbox(), f"http://web.{owner.name}.svc.cluster.local/"
+    theirs = subscriber("all", inbox["uri"])
+    eventually(lambda: owner.api.apply(channel_document(owner.name, "steps", theirs)))
+    owner.api.apply(policy(owner.name, "app", account(owner.name, "app"), account(guest.name, "trusted")))
+    address = owner.ready(CHANNEL, "steps")["status"]["address"]["url"]
+    entries = [
+        subscriber("service", host),
+        subscriber("reply", guest.inbox()[0]["uri"], replyUri=host),
+        # With the uid of the owner's subscriber, and an account that the owner trusts.
+        subscriber("forged", address, uid=theirs["uid"], auth={"serviceAccountName": "trusted"}),
+    ]
+    guest.api.apply(channel_document(guest.name, "steps", *entries))
+    assert [each["ready"] for each in guest.ready(CHANNEL, "steps")["status"]["subscribers"]] == [
+        "False",
+        "False",
+        "True",
+    ]
+
+    def post(sender, to, id):
+        return send(sender.sandbox.broker_address, sender.address, f"/channel/{to.name}/steps", id=id)[0]
+
+    eventually(lambda: post(guest, guest, "fed") == 202)
+    assert post(guest, owner, "direct") == 403
+    guest.admin.wait(CHANNEL, "steps", guest.name, "Delivering", "False", "SenderNotAllowed", timeout=120)
+    assert post(owner, owner, "own") == 202
+    assert eventually(got) == {"own"}
+    assert guest.admin.condition(CHANNEL, "steps", owner.name, "Delivering")["status"] == "True"
+    pages = (f"targets/{owner.name}/Channel:steps/", f"dead-letters/{owner.name}/Channel:steps/")
+    assert [(guest.dashboard(each)[0], owner.dashboard(each)[0]) for each in pages] == [(403, 200)] * 2
 
 
 def test_publishing_to_anothers_topic(pair):

@@ -58,6 +58,8 @@ def subscribers(stage: Stage) -> None:
             if destination.get("ref", {}).get("kind") == "Service":
                 path = destination.pop("ref")["name"] + destination.get("uri", "")
                 destination["uri"] = f"http://{address}/{path}"
+        for subscriber in document["spec"]["subscribers"] if document["kind"] == "Channel" else ():
+            subscriber["subscriberUri"] = f"http://{address}/{subscriber['uid']}"
 
     stage.adapters.append(point_at_loopback)
 

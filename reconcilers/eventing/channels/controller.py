@@ -1,7 +1,7 @@
 """channel-controller: a Channel's queues and address, and a route with a retry queue for each of its subscribers."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ from reconcilers.eventing import inlets
 from reconcilers.eventing.annotations import DELIVERY_SWITCH
 from reconcilers.eventing.channels.admission import ADMISSION, names_of, routable, subscriber_faults
 from reconcilers.eventing.channels.next_steps import NEXT_STEPS
-from reconcilers.eventing.channels.routes import channel_routes
+from reconcilers.eventing.channels.routes import Remembered, channel_routes
 from reconcilers.eventing.channels.subscribers import SUBSCRIBER_READS, queue_of, target_of
 from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED
 from reconcilers.eventing.entries import entry_for
@@ -94,7 +94,7 @@ async def _reconcile(ctx: Context, channel: Channel) -> None:
     for index, each in enumerate(channel.spec.subscribers):
         faults = list(subscriber_faults(review, index))
         if each.uid in names and each.uid not in routed:
-            part = _part(ctx, channel, each.uid)
+            part = _part(ctx, channel, each.uid, names[each.uid])
             target = await target_of(
                 part.context, channel, each, names[each.uid], faults, retention, dead_letters
             )
@@ -114,31 +114,25 @@ async def _reconcile(ctx: Context, channel: Channel) -> None:
 
 
 async def finalize(ctx: Context, channel: Channel) -> None:
-    retention, config, provision = (
-        await retention_of(ctx, channel, fresh=True),
-        ctx.use(routing),
-        ctx.use(provisioner),
-    )
-    await stored(ctx, config.remove_inlet(channel))
-    await provision.wait_listed(ctx)
-    names = names_of(channel)
-    for uid, each in routable(channel).items():
-        spec = queue_of(channel, replace(each, delivery=None), names[uid], provision.index)
-        await release(
-            Part(ctx, spec.owner.uid, SUBSCRIBERS_READY, Status(), changed=False).context, spec, retention
-        )
+    retention = await retention_of(ctx, channel, fresh=True)
+    await stored(ctx, ctx.use(routing).remove_inlet(channel))
+    for uid, name in names_of(channel).items():
+        _part(ctx, channel, uid, name)
     await _release_subscribers(ctx, channel, retention, but=())
     await inlets.release_queues(ctx, channel, specs.inlet_queue(channel), retention)
+    ctx.use(channel_routes).forget(channel)
 
 
-def _part(ctx: Context, channel: Channel, uid: str) -> Part:
+def _part(ctx: Context, channel: Channel, uid: str, name: str) -> Part:
     id, known = subscriber_id(channel.metadata.uid, uid), ctx.use(channel_routes).subscribers(channel)
-    if id not in known:
-        told = next((each for each in channel.status.subscribers if each.uid == uid), None)
-        ready = (Condition(READY, "True"),) if told and told.ready == "True" else ()
-        known[id] = Status(conditions=(*ready, *(told.conditions if told else ())))
+    if id in known:
+        status = known[id].status
+    else:
+        told = next((each for each in channel.status.subscribers if each.uid == uid), SubscriberStatus())
+        status = Status(conditions=(Condition(READY, "True"),) * (told.ready == "True") + told.conditions)
+    known[id] = Remembered(uid, name, status)
     # Not `ctx.changed`: each new subscriber would have the queues of all others read again.
-    return Part(ctx, id, SUBSCRIBERS_READY, known[id], changed=ctx.requested)
+    return Part(ctx, id, SUBSCRIBERS_READY, status, changed=ctx.requested)
 
 
 async def _route(
@@ -173,29 +167,41 @@ async def _route(
 
 
 async def _release_subscribers(
-    ctx: Context, channel: Channel, retention: Retention, *, but: Iterable[str]
+    ctx: Context, channel: Channel, retention: Retention, *, but: Collection[str]
 ) -> None:
-    """Only the labels of a queue tell of a subscriber that has left the spec."""
+    """A subscriber has no finalizer. Once it has left the spec, only our memory and its queue's labels tell of it."""
+    provision, routes = ctx.use(provisioner), ctx.use(channel_routes)
+    await provision.wait_listed(ctx)
     present = {subscriber_id(channel.metadata.uid, uid) for uid in but}
-    ctx.use(channel_routes).forget_subscribers(channel, but=present)
-    for spec in _subscriber_queues(ctx, channel, retention):
-        if spec.owner.uid not in present and spec.owner.uid not in but:
-            part = Part(ctx, spec.owner.uid, SUBSCRIBERS_READY, Status(), changed=False)
-            await release(part.context, spec, retention)
-
-
-def _subscriber_queues(ctx: Context, channel: Channel, retention: Retention) -> Iterator[QueueSpec]:
-    provision, like = ctx.use(provisioner), specs.subscriber_queue(channel, "-", "")
+    remembered = [
+        queue_of(channel, each.uid, each.name, provision.index)
+        for id, each in routes.subscribers(channel).items()
+        if id not in present
+    ]
+    for spec in remembered:
+        await _release(ctx, spec, retention)
+    routes.forget_subscribers(channel, but=present)
+    like = specs.subscriber_queue(channel, "-", "")
+    mine = provision.admin.cluster, retention.namespace_uid, like.labels[specs.INLET]
     # knative-gcp's queues have no labels of ours.
     adopted = {each.uid for each in channel.status.subscribers} | routable(channel).keys()
-    mine = provision.admin.cluster, retention.namespace_uid, like.labels[specs.INLET]
-    for each in provision.index.alike(like.own_id):
+    for each in await provision.unused_like(like.own_id):
         is_ours = (
             (each.cluster, each.namespace_uid, each.inlet) == mine if each.cluster else each.owner in adopted
         )
-        if is_ours and not each.until:
+        if is_ours and not each.until and each.owner not in (*present, *but):
             owner, suffix = like.owner._replace(uid=each.owner), each.id.rpartition("_")[2]
-            yield dataclasses.replace(like, owner=owner, suffix=suffix, part_hash=each.name_hash)
+            await _release(
+                ctx,
+                dataclasses.replace(like, owner=owner, suffix=suffix, part_hash=each.name_hash),
+                retention,
+            )
+
+
+async def _release(ctx: Context, spec: QueueSpec, retention: Retention) -> None:
+    await release(
+        Part(ctx, spec.owner.uid, SUBSCRIBERS_READY, Status(), changed=False).context, spec, retention
+    )
 
 
 def _report_subscribers(
@@ -203,8 +209,8 @@ def _report_subscribers(
 ) -> None:
     known, statuses = ctx.use(channel_routes).subscribers(channel), []
     for uid, each in routable(channel).items():
-        marks = routed[uid].part.marks
-        known[routed[uid].part.uid] = Status(conditions=tuple(marks.values()))
+        id, marks = routed[uid].part.uid, routed[uid].part.marks
+        known[id] = Remembered(uid, routed[uid].target.display_name, Status(conditions=tuple(marks.values())))
         wrong = tuple(
             replace(mark, message=mark.message[:_MAX_MESSAGE])
             for mark in marks.values()

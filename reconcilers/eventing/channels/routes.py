@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from reconcilers.api import Environment, Informer, Key, Status, Superseded
 from reconcilers.eventing.deadletters.census import dead_letter_census
@@ -12,20 +13,28 @@ from reconcilers.eventing.routing import routing
 from reconcilers.eventing.types import Channel, inlet_key, inlet_name, key_of, split_inlet_key
 
 
+class Remembered(NamedTuple):
+    """Of a subscriber: what its queue is made from, and all its conditions, for which the status has no room."""
+
+    uid: str
+    name: str
+    status: Status
+
+
 class ChannelRoutes:
     def __init__(self, env: Environment, channels: Informer[Channel]) -> None:
         self._env = env
         self._channels = channels
         self._config = env.use(routing)
-        # By the Channel's uid and then by `subscriber_id`: all conditions, for which the status has no room.
-        self._subscribers: dict[str, dict[str, Status]] = {}
+        # By the Channel's uid and then by `subscriber_id`.
+        self._subscribers: dict[str, dict[str, Remembered]] = {}
 
     def require_current(self, channel: Channel) -> None:
         current = self._channels.get(channel.key)
         if current is None or not current.live or current.metadata.uid != channel.metadata.uid:
             raise Superseded
 
-    def subscribers(self, channel: Channel) -> dict[str, Status]:
+    def subscribers(self, channel: Channel) -> dict[str, Remembered]:
         return self._subscribers.setdefault(channel.metadata.uid, {})
 
     def forget_subscribers(self, channel: Channel, *, but: set[str]) -> None:
@@ -48,8 +57,11 @@ class ChannelRoutes:
     def channel_changed(self, old: Channel | None, new: Channel | None) -> None:
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
             self._config.drop_inlet(key_of(old))
-            for id in (old.metadata.uid, *self._subscribers.pop(old.metadata.uid, ())):
-                self._forget(id)
+            self.forget(old)
+
+    def forget(self, channel: Channel) -> None:
+        for id in (channel.metadata.uid, *self._subscribers.pop(channel.metadata.uid, ())):
+            self._forget(id)
 
     def _forget(self, id: str) -> None:
         for each in (provisioner, delivery_health, dead_letter_census, backlogs):

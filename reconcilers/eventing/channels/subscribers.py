@@ -33,7 +33,7 @@ from reconcilers.eventing.queues.specs import Policy, QueueSpec, Retention
 from reconcilers.eventing.reach import NotAllowed
 from reconcilers.eventing.routing import routing
 from reconcilers.eventing.targets.delivery import delivery_for
-from reconcilers.eventing.targets.model import CHANNEL, Queue, Target
+from reconcilers.eventing.targets.model import CHANNEL, Delivery, Queue, Target
 from reconcilers.eventing.types import Channel, Endpoint, Subscriber, key_of
 
 
@@ -63,10 +63,11 @@ class Subscription(Object, frozen=True):
 SUBSCRIBER_READS = (Read(Subscription, Watch.ON_DEMAND),)
 
 
-def queue_of(channel: Channel, subscriber: Subscriber, name: str, index: QueueIndex) -> QueueSpec:
+def queue_of(
+    channel: Channel, uid: str, name: str, index: QueueIndex, delivery: Delivery | None = None
+) -> QueueSpec:
     """Anyone can write any uid. If knative-gcp's ID for it is taken, only the rules for kept queues lead there."""
-    delivery = delivery_for(subscriber.delivery or channel.spec.delivery)
-    spec = specs.subscriber_queue(channel, subscriber.uid, name, delivery)
+    spec = specs.subscriber_queue(channel, uid, name, delivery)
     stored = index.get(spec.own_id)
     is_taken = stored and stored.cluster and stored.owner != spec.owner.uid
     return dataclasses.replace(spec, suffix="") if is_taken else spec
@@ -85,9 +86,7 @@ async def target_of(
     provision, spec = ctx.use(provisioner), subscriber.delivery or channel.spec.delivery
     with suppress(Failed):  # `provide` says so
         await provision.wait_listed(ctx)
-    wanted = queue_of(
-        channel, replace(subscriber, delivery=None) if faults else subscriber, name, provision.index
-    )
+    wanted = queue_of(channel, subscriber.uid, name, provision.index, delivery_for(None if faults else spec))
     config = ctx.use(routing)
     routed = config.writer.target(key_of(channel), subscriber.uid) if config.header(channel) else None
     queue = await provide(ctx, wanted, retention, routed.retry_queue if routed else Queue())

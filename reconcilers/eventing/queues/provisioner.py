@@ -26,7 +26,7 @@ from reconcilers.eventing.queues.admin import (
     is_ours,
     pubsub_admin,
 )
-from reconcilers.eventing.queues.index import QueueIndex, described
+from reconcilers.eventing.queues.index import QueueIndex, StoredQueue, described
 from reconcilers.eventing.queues.quota import Quota
 from reconcilers.eventing.queues.specs import (
     HISTORY_LABEL,
@@ -34,6 +34,7 @@ from reconcilers.eventing.queues.specs import (
     history_seconds,
     holds_users_messages,
     is_sources_own,
+    stem,
 )
 from reconcilers.eventing.queues.user_topics import UserTopics
 from reconcilers.eventing.settings import QUOTA, REGIONS, VERIFY_SECONDS
@@ -128,6 +129,14 @@ class Provisioner:
             await ctx.park(self._listed.wait())
         if not self._has_listed:
             raise Failed("TopicVerificationFailed", self._outage, "Unknown")
+
+    async def unused_like(self, id: str) -> list[StoredQueue]:
+        """The queues without a user whose IDs differ from this one only in their uid, those that are half made too."""
+        found = self.index.alike(id)
+        for bare in self._known[_TOPIC].keys() - self._known[_SUBSCRIPTION].keys():
+            if stem(bare) == stem(id) and not self.is_used(bare) and (topic := await self._get_topic(bare)):
+                found.append(described(Subscription(bare, topic.labels, bare)))
+        return [each for each in found if not self.is_used(each.id)]
 
     async def list_again(self, ctx: Context) -> None:
         self._list_wanted.set()
