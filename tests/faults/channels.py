@@ -31,7 +31,7 @@ class Channels:
         self._apply(name, entries)
 
     def queues(self):
-        return {id for each in self._live.values() for id in _queues_of(each)}
+        return {id for each in self._live.values() for id in queues_of(each)}
 
     def check_settled(self, config):
         found = {each["metadata"]["uid"]: each for each in self._api.list(CHANNEL, self._namespace)}
@@ -65,14 +65,14 @@ class Channels:
         self._live[name] = self._api.apply(channel_document(self._namespace, full, *entries))
 
     def _delete(self, channel):
-        self._world.doomed.update(_queues_of(channel))
+        self._world.doomed.update(queues_of(channel))
         with suppress(NotFound):
             path = self._api.path(CHANNEL, channel["metadata"]["name"], self._namespace)
             if "deletionTimestamp" not in self._api.request("DELETE", path)["metadata"]:
-                self._world.went_at_once.update(_queues_of(channel))
+                self._world.went_at_once.update(queues_of(channel))
 
 
-def _queues_of(channel):
+def queues_of(channel):
     own = channel_queue_id(channel)
-    retries = (channel_queue_id(channel, each) for each in channel["spec"]["subscribers"])
+    retries = (channel_queue_id(channel, each) for each in channel.get("spec", {}).get("subscribers", ()))
     return {own, own.replace("cre-ch", "cre-cdl"), *retries}

@@ -22,6 +22,7 @@ from controlplane.sandbox.process import free_port
 from controlplane.sandbox.sandbox import Sandbox
 from controlplane.sandbox.waiting import eventually
 from tests.dataplane.rig import Subscribers, event_headers
+from tests.reconcilers.eventing.channels import CHANNEL, CHANNELS, channel_document, subscriber
 from tests.reconcilers.eventing.cluster import Tenant
 
 DAY = 86400
@@ -34,7 +35,7 @@ _TUNING = (
 
 
 class Storm:
-    """Two replicas, and Triggers of which one is steady, one flaky, one paused, and one replaced."""
+    """Two replicas, and five Triggers: steady, flaky, paused, replaced, and one that feeds a Channel."""
 
     def __init__(self, sandbox, subscribers, seed):
         self.sandbox, self.pubsub, self.random = sandbox, sandbox.pubsub, random.Random(seed)
@@ -54,7 +55,11 @@ class Storm:
         self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
         self.replicas = [self._start_replica(slot) for slot in range(2)]
         self.shop.broker()
-        for name in ("steady", "paused", "flaky", "replaced"):
+        self.sandbox.api.apply(
+            channel_document("shop", "chained", subscriber("last", subscribers.url("shop/chained")))
+        )
+        self.shop.wait(CHANNEL, "chained", timeout=180)
+        for name in ("steady", "paused", "flaky", "replaced", "chained"):
             self._add(name)
         assert all(each.address for each in self.replicas)
 
@@ -75,7 +80,7 @@ class Storm:
 
     def settle(self):
         def idle():
-            busy = re.compile(r"/cre-(bkr_shop_|tgr_shop_(?!paused_))")
+            busy = re.compile(r"/cre-((bkr|ch|sub)_shop_|tgr_shop_(?!paused_))")
             with self.pubsub.lock:
                 return not any(
                     self.pubsub.backlog(each) for each in self.pubsub.subscriptions if busy.search(each)
@@ -249,7 +254,11 @@ class Storm:
         return days
 
     def _start_manager(self):
-        flags = ("--controllers=broker,trigger", "--leader-elect=false", "--address=127.0.0.1:0")
+        flags = (
+            "--controllers=broker,trigger,channel-controller",
+            "--leader-elect=false",
+            "--address=127.0.0.1:0",
+        )
         env = {"PILOTHOUSE_PUBSUB_VERIFY_SECONDS": "1"}
         self._managers.append(self.sandbox.run("runcontrollers", *flags, env=env))
 
@@ -272,9 +281,8 @@ class Storm:
         self._subscribers.answers[path] = lambda got: self._answer((tenant.namespace, name), got)
         options = {"delivery": DELIVERY} if name in ("flaky", "replaced") else {}
         annotations = PAUSED if name == "paused" and self._paused else {}
-        tenant.trigger(
-            name, annotations=annotations, subscriber={"uri": self._subscribers.url(path)}, **options
-        )
+        to = {"ref": CHANNELS | {"name": name}} if name == "chained" else {"uri": self._subscribers.url(path)}
+        tenant.trigger(name, annotations=annotations, subscriber=to, **options)
         tenant.wait("Trigger", name, timeout=180)
 
     def _answer(self, key, got):

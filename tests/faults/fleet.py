@@ -11,7 +11,7 @@ from reconcilers.registry import load
 from reconcilers.runtime.manager.selection import select
 
 CONTROLLERS = (
-    "serviceaccount-token,broker,trigger,pingsource-controller,cloudpubsubsource-controller,"
+    "serviceaccount-token,broker,trigger,channel-controller,pingsource-controller,cloudpubsubsource-controller,"
     + "".join(f"cloud{each}source-controller," for each in ("storage", "scheduler", "build", "auditlogs"))
     + ",".join(f"alloydb-{noun}-controller" for noun in ("cluster", "instance", "user", "backup"))
 )

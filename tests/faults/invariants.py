@@ -4,17 +4,20 @@ import asyncio
 import threading
 from contextlib import ExitStack
 
+import msgspec
+
 from reconcilers.eventing.feature import SOURCES
 from reconcilers.eventing.queues import specs as queues
 from reconcilers.eventing.sources.types import Source
 from reconcilers.eventing.targets.layout import ROOT
 from reconcilers.eventing.targets.reader import join, read_parts
 from reconcilers.eventing.targets.wire import Garbled
-from reconcilers.eventing.types import Broker, Trigger
+from reconcilers.eventing.types import Broker, Channel, Trigger
 from reconcilers.kube.cache import Cache
 from reconcilers.kube.client import connect
 from reconcilers.kube.core import ConfigMap
 from reconcilers.kube.errors import ApiError
+from tests.faults.channels import queues_of
 from tests.reconcilers.eventing.cluster import CLASS, dead_letter_queue_id, queue_id, stored_config
 
 
@@ -38,9 +41,10 @@ def check_settled(sandbox, world):
         for each in routed
     }
     _check_statuses(objects, ours, addresses)
-    _check_pubsub(sandbox.pubsub, ours, routed, world.sources)
+    _check_pubsub(sandbox.pubsub, ours, routed, world.sources, world.channels)
     _check_config(config := stored_config(sandbox, sandbox.namespace), namespace, ours, routed, addresses)
     world.sources.check_settled(config)
+    world.channels.check_settled(config)
     world.databases.check_settled()
 
 
@@ -81,10 +85,10 @@ def _check_statuses(objects, ours, addresses):
             )
 
 
-def _check_pubsub(pubsub, ours, routed, sources):
+def _check_pubsub(pubsub, ours, routed, sources, channels):
     ids = {queue_id(each) for each in (*ours.values(), *routed)}
     ids |= {dead_letter_queue_id(queue_id(each)) for each in ours.values()}
-    ids |= sources.queues()
+    ids |= sources.queues() | channels.queues()
     with pubsub.lock:
         for resources, wanted in (
             (pubsub.topics, ids | sources.topics()),
@@ -108,8 +112,9 @@ def _check_config(config, namespace, ours, routed, addresses):
         address = addresses[_name(each)]
         entry = (queue_id(each), bool(address), address, each["spec"]["filter"]["attributes"])
         wanted[f"{namespace}/{each['spec']['broker']}", _name(each)] = entry
-    found = {(key, ""): (each.decouple_queue.topic, each.ready) for key, each in config.brokers.items()}
-    for key, entry in config.brokers.items():
+    brokers = {key: each for key, each in config.brokers.items() if each.kind == "Broker"}
+    found = {(key, ""): (each.decouple_queue.topic, each.ready) for key, each in brokers.items()}
+    for key, entry in brokers.items():
         for name, each in entry.targets.items():
             found[key, name] = (each.retry_queue.topic, each.ready, each.address, each.filter_attributes)
     different = [key for key in wanted.keys() | found.keys() if wanted.get(key) != found.get(key)]
@@ -137,7 +142,9 @@ class ConfigHistory:
         return self._thread.is_alive()
 
     def _note_the_end(self, old, new):
-        if new is None and old.metadata.finalizers:
+        if new is None and old.metadata.finalizers and isinstance(old, Channel):
+            self.held_to_the_end |= queues_of(msgspec.to_builtins(old))
+        elif new is None and old.metadata.finalizers:
             self.held_to_the_end |= (
                 {queues.source_subscription(old).own_id, queues.retry_queue(old).own_id}
                 if isinstance(old, Source)
@@ -151,10 +158,12 @@ class ConfigHistory:
                 cache.watch(ConfigMap, self._sandbox.namespace, name=ROOT) as informer,
                 cache.watch(Broker) as brokers,
                 cache.watch(Trigger) as triggers,
+                cache.watch(Channel) as channels,
                 ExitStack() as sources,
             ):
                 brokers.subscribe(self._note_the_end)
                 triggers.subscribe(self._note_the_end)
+                channels.subscribe(self._note_the_end)
                 for each in SOURCES:
                     sources.enter_context(cache.watch(each.kind)).subscribe(self._note_the_end)
                 informer.subscribe(lambda _, new: roots.put_nowait(new))

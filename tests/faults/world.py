@@ -4,6 +4,7 @@ import itertools
 from contextlib import suppress
 
 from reconcilers.kube.errors import NotFound
+from tests.faults.channels import Channels
 from tests.faults.databases import Databases
 from tests.faults.sources import Sources
 from tests.reconcilers.alloydb.tenant import Tenant
@@ -33,6 +34,7 @@ class World:
         self.went_at_once = set()
         self.triggers, self.databases = {}, Databases(self.tenant, rng, self.doomed)
         self.sources = Sources(sandbox, self.namespace, rng, self)
+        self.channels = Channels(sandbox, self.namespace, rng, self)
         self._serial = itertools.count()
         # So that a queue that is left is a leak. `tests.faults.events` runs without the annotation.
         self.api.patch("Namespace", self.namespace, "", {"metadata": {"annotations": DELETE}})
@@ -51,6 +53,7 @@ class World:
             self.flip_service: 1,
             self.change_database: 2,
             self.sources.change: 3,
+            self.channels.change: 3,
         }
         for move in self.rng.choices(list(moves), list(moves.values()), k=times):
             move()
