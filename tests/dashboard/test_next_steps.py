@@ -224,6 +224,8 @@ def test_a_cluster_is_restored_each_time_that_it_is_lost_and_a_typo_does_not_hid
         assert cause["subject"]["name"] == "db" and "its data is gone" in cause["message"]
         assert re.search(r"Its backups: saved \([^,]*\)\.", cause["message"])
         world.carry_out(cause["nextStep"])
+        # The instance may be Ready before the cluster's own status tells of the restore.
+        assert at.ready(CLUSTER, "db")["status"]["backupSource"]
         at.ready(INSTANCE, "main")
         assert at.cloud.contents(at.path())["rows"] == 42
     # The consent is spent, so the old backup never comes back by itself.
