@@ -22,10 +22,6 @@ class _Held(Object, frozen=True):
     metadata: ManagedMeta = ManagedMeta()
 
 
-class _Installed(Object, frozen=True):
-    aggregation_rule: dict[str, Any] | None = None
-
-
 class Removal:
     """Each step can be repeated, so a run that was cut short is finished by the next."""
 
@@ -118,9 +114,7 @@ class Removal:
                 current = await self._client.get(type(obj), obj.key)
 
     async def _delete_all(self, kind: Kind) -> None:
-        found = await list_all(self._client, as_kind(_Installed, kind), self._namespace, labels=OURS)
-        # Kubernetes rewrites an aggregated ClusterRole when one of its parts goes, even if it is deleted just then.
-        for each in sorted(found, key=lambda each: each.aggregation_rule is None):
+        for each in await list_all(self._client, as_kind(Object, kind), self._namespace, labels=OURS):
             await self._delete(kind, each.key)
 
     async def _delete(self, kind: Kind, key: Key) -> None:

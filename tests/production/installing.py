@@ -15,7 +15,10 @@ def install(sandbox, image, *flags, source=ROOT):
     """With the settings that lead the pods to the sandbox's emulators."""
     for_pods = sandbox.env.keys() - {"KUBECONFIG", "GOOGLE_CLOUD_PROJECT", "PILOTHOUSE_NAMESPACE"}
     if source != ROOT:
-        for_pods.remove("PILOTHOUSE_PUBSUB_QUOTA")  # which no earlier release knows
+        for_pods -= {
+            "PILOTHOUSE_PUBSUB_QUOTA",
+            "PILOTHOUSE_REST_EMULATOR_HOST",
+        }  # no earlier release knows them
     settings = [f"--set={name}={sandbox.env[name]}" for name in sorted(for_pods)]
     printed = manifests(f"--image={image}", f"--project={sandbox.project}", *settings, *flags, source=source)
     sandbox.kubectl(*APPLY, "--warnings-as-errors", "-f-", stdin=printed)

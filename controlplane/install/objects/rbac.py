@@ -13,6 +13,8 @@ from reconcilers.runtime.sdk.feature import Grant
 
 _RBAC = "rbac.authorization.k8s.io"
 _DUCKS = "pilothouse-addressable-reader"
+# Keeps our own roles out of that one. Deleting a part makes Kubernetes write the whole, even just after its delete.
+_FOR_KNATIVE = "pilothouse.dev/for-knative"
 
 
 def manager_rbac(
@@ -21,7 +23,8 @@ def manager_rbac(
     grants = [*manager_grants(descriptors, per_controller=per_controller), *sidecar.GRANTS]
     documents = identity(MANAGER, MANAGER, namespace, grants)
     if any(each.reads_any for each in descriptors):
-        selectors = [{"matchLabels": {label: "true"}} for label in DUCK_LABELS]
+        others = [{"key": _FOR_KNATIVE, "operator": "DoesNotExist"}]
+        selectors = [{"matchLabels": {label: "true"}, "matchExpressions": others} for label in DUCK_LABELS]
         documents += [
             _rbac("ClusterRole", _DUCKS, aggregationRule={"clusterRoleSelectors": selectors}),
             _binding("ClusterRole", _DUCKS, "", MANAGER, namespace),
@@ -131,6 +134,6 @@ def duck_roles(install: Installation, definitions: Iterable[Document]) -> list[D
     roles = []
     for duck, verbs in _DUCK_VERBS.items() if kinds else ():
         role = cluster_role(f"pilothouse-{duck}-channels", (Grant(kind, verbs) for kind in kinds))
-        role["metadata"]["labels"] = {f"duck.knative.dev/{duck}": "true"}
+        role["metadata"]["labels"] = {f"duck.knative.dev/{duck}": "true", _FOR_KNATIVE: "true"}
         roles.append(role)
     return roles
