@@ -46,11 +46,12 @@ def main() -> None:
 
 
 def _import_structlog_alone() -> None:
-    """If it finds rich, structlog loads that and pygments, for coloured tracebacks that our JSON logs never have."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        import_module("structlog")
-        del sys.modules["rich"]
+    """structlog loads rich and Twisted if it finds them, and our JSON logs need neither."""
+    hidden = {"rich", "twisted"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    import_module("structlog")
+    for name in hidden:
+        del sys.modules[name]
 
 
 def commands() -> list[str]:
