@@ -279,6 +279,10 @@ class PubSub(Struct, frozen=True):
     gather_step_seconds: float = 0.003
     gather_steps: int = 6
     gathered_enough: int = 100
+    # One event that fails for hundreds of targets would be a call for each. Such a namespace's retries gather longer.
+    crowd_of_topics: int = 50
+    calls_a_second_of_a_crowd: int = 300
+    max_crowd_seconds: float = 2
     publish_seconds: float = MINUTE
     # The pauses between them add up to about 5 s.
     publish_tries: int = 8

@@ -1,7 +1,7 @@
 """Publishes in batches that grow with the load. A lone message goes at once, and a busy topic gathers a batch."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from dataplane.limits import tuning
 from dataplane.limits.budget import Budget, Share
 from reconcilers.cloud.errors import PubSubError, pubsub_error
 from reconcilers.cloud.pubsub import PubSub, message_type
-from reconcilers.eventing.queues.specs import INLET_PREFIX
+from reconcilers.eventing.queues.specs import INLET_PREFIXES
 
 # Pub/Sub's limit on a request.
 _MAX_MESSAGES = 1000
@@ -24,6 +24,8 @@ class _Outbox:
     # Pub/Sub takes only one in a request.
     ordering_key: str
     share: Share
+    # It holds retries or dead letters, for which no sender waits.
+    patient: bool
     waiting: deque[_Entry] = field(default_factory=deque)
     senders: int = 0
     gathering: bool = False
@@ -38,16 +40,19 @@ class Publisher:
         self.request_bytes = 0
         self._to_inlets, self._to_others = Budget(numbers.inlet_request_bytes), Budget(numbers.request_bytes)
         self._senders: set[asyncio.Task[None]] = set()
+        # By namespace: its patient outboxes.
+        self._crowds: Counter[str] = Counter()
         self._pubsub = pubsub
         self._tasks = tasks
         self._outboxes: dict[tuple[str, str, str], _Outbox] = {}
 
     def publish(self, topic: str, message: Message, namespace: str) -> "asyncio.Future[None]":
         if (outbox := self._outboxes.get(key := (namespace, topic, message.ordering_key))) is None:
-            budget = self._to_inlets if topic.startswith(INLET_PREFIX) else self._to_others
-            outbox = self._outboxes[key] = _Outbox(
-                topic, message.ordering_key, budget.share(namespace, key[:2])
-            )
+            to_inlet = topic.startswith(INLET_PREFIXES)
+            share = (self._to_inlets if to_inlet else self._to_others).share(namespace, key[:2])
+            patient = not (to_inlet or message.ordering_key)
+            outbox = self._outboxes[key] = _Outbox(topic, message.ordering_key, share, patient)
+            self._crowds[namespace] += patient
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         outbox.waiting.append((message, stored))
         if not outbox.gathering and outbox.senders < self._numbers.calls_a_topic:
@@ -65,6 +70,8 @@ class Publisher:
     async def _drain(self, outbox: _Outbox) -> None:
         busy = outbox.senders > 1
         while outbox.waiting:
+            if outbox.patient:
+                await self._wait_in_a_crowd(outbox.share.namespace)
             if busy or len(outbox.waiting) > 1:
                 await _gather(outbox.waiting, self._numbers)
             usual = self._numbers.keyed_batch_bytes if outbox.ordering_key else self._numbers.batch_bytes
@@ -81,6 +88,13 @@ class Publisher:
         outbox.senders -= 1
         if not outbox.senders:
             del self._outboxes[outbox.share.namespace, outbox.topic, outbox.ordering_key]
+            if outbox.patient:
+                self._crowds[outbox.share.namespace] -= 1
+
+    async def _wait_in_a_crowd(self, namespace: str) -> None:
+        numbers = self._numbers
+        if (crowd := self._crowds[namespace]) > numbers.crowd_of_topics:
+            await asyncio.sleep(min(crowd / numbers.calls_a_second_of_a_crowd, numbers.max_crowd_seconds))
 
     async def _send_batch(self, outbox: _Outbox, room: int) -> None:
         (batch, size), failure = _take_batch(outbox.waiting, room), None

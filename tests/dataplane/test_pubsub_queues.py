@@ -110,6 +110,22 @@ async def test_a_namespaces_requests_are_bounded_and_hold_up_neither_others_nor_
     assert (emulator.calls["Publish"], queues.request_bytes) == (32, 0)
 
 
+async def test_retries_to_many_topics_gather_and_hold_up_no_inlet_key_or_other_namespace(emulator):
+    retries, message = [f"cre-tgr_{number}" for number in range(60)], Message(b"a", {}, 1)
+    for topic in (*retries, "cre-bkr_a", "cre-ch_a"):
+        emulator.create_topic(topic)
+    async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks, asyncio.timeout(30):
+        queues = PubSubQueues(pubsub, tasks, PubSub(calls_a_second_of_a_crowd=0.1, max_crowd_seconds=300))
+        for topic in retries:
+            queues.publish(topic, message, "greedy")
+        await queues.publish("cre-bkr_a", message, "greedy")
+        await queues.publish("cre-ch_a", message, "greedy")
+        await queues.publish("orders", Message(b"a", {}, 2, "key"), "greedy")
+        await queues.publish("orders", message, "quiet")
+        assert emulator.count("Publish", "cre-tgr") == 0
+        queues.abandon()
+
+
 @pytest.mark.soak
 async def test_a_publish_outlasts_a_service_that_is_slow_for_fifteen_seconds(emulator):
     async with client(emulator) as pubsub, asyncio.TaskGroup() as tasks:
