@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import structlog
+from msgspec.structs import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from reconcilers.api import (
@@ -107,7 +108,9 @@ class Census:
                     DEAD_LETTERS_CLEARED, "Unknown", NOT_CHECKED, "There is no queue of dead letters to read"
                 )
             return self.forget(uid_in(ctx))
-        self._users[uid_in(ctx)] = _User(queue.subscription, owner, retry_queue, ctx.waker(), obj)
+        # A pass has the whole object, with annotations of up to 256 KiB that the cache leaves out.
+        slim = replace(obj, metadata=replace(obj.metadata, annotations={}, labels={}))
+        self._users[uid_in(ctx)] = _User(queue.subscription, owner, retry_queue, ctx.waker(), slim)
         count = self._counts.setdefault(queue.subscription, _Count())
         if ctx.requested:
             self.recount(queue.subscription)
