@@ -10,7 +10,7 @@ from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.reports.backlogs import backlogs
 from reconcilers.eventing.reports.delivery_health import delivery_health
 from reconcilers.eventing.routing import routing
-from reconcilers.eventing.types import Channel, inlet_key, inlet_name, key_of, split_inlet_key
+from reconcilers.eventing.types import Channel, key_of, split_inlet_key
 
 
 class Remembered(NamedTuple):
@@ -44,15 +44,15 @@ class ChannelRoutes:
             self._forget(id)
 
     def stand_down(self) -> None:
-        for key in self._routed():
-            self._config.drop_inlet(inlet_key(key.namespace, inlet_name(Channel.KIND.name, key.name)))
+        for inlet in self._routed():
+            self._config.drop_inlet(inlet)
 
     async def remove_leftovers(self) -> None:
         """The entries of Channels that were deleted while no manager ran."""
-        for key in self._routed():
+        for inlet, key in self._routed().items():
             channel = self._channels.get(key) or await self._env.client.get(Channel, key)
             if channel is None or self._config.header(channel) is None:
-                self._config.drop_inlet(inlet_key(key.namespace, inlet_name(Channel.KIND.name, key.name)))
+                self._config.drop_inlet(inlet)
 
     def channel_changed(self, old: Channel | None, new: Channel | None) -> None:
         if old is not None and (new is None or new.metadata.uid != old.metadata.uid):
@@ -67,9 +67,11 @@ class ChannelRoutes:
         for each in (provisioner, delivery_health, dead_letter_census, backlogs):
             self._env.use(each).forget(id)  # type: ignore[attr-defined]
 
-    def _routed(self) -> list[Key]:
-        keys = (Key(*split_inlet_key(key)[1:]) for key in self._config.writer.channel_keys())
-        return [key for key in keys if key.namespace in (self._env.cache.namespaces or (key.namespace,))]
+    def _routed(self) -> dict[str, Key]:
+        """The Channels of our namespaces, by their keys in the targets-config."""
+        keys = {inlet: Key(*split_inlet_key(inlet)[1:]) for inlet in self._config.writer.channel_keys()}
+        ours = self._env.cache.namespaces
+        return {inlet: key for inlet, key in keys.items() if not ours or key.namespace in ours}
 
 
 @asynccontextmanager
