@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from typing import Any
 
 import structlog
 import uvicorn
@@ -14,10 +15,13 @@ from dashboard.web.feed import SEND_SECONDS
 from dashboard.web.prefix import Application
 from reconcilers.kube.errors import ConfigurationError
 from reconcilers.runtime.process.http.listening import cannot_listen, listening_socket
+from reconcilers.runtime.process.http.server import IDLE_SECONDS, connection_limit
 
 log = structlog.get_logger()
 
 _LOOK_SECONDS = 2
+_MAX_CLIENT_MESSAGE = 4096
+MAX_CONNECTIONS = 2000
 
 
 async def follow_renewals(context: ssl.SSLContext, certificate: str, key: str) -> None:
@@ -39,16 +43,22 @@ async def follow_renewals(context: ssl.SSLContext, certificate: str, key: str) -
             problem = str(error)
 
 
-log = structlog.get_logger()
-
-_MAX_CLIENT_MESSAGE = 4096
-
-
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The command owns the signals."""
         yield
+
+    async def on_tick(self, counter: int) -> bool:
+        """Past the limit, the peer that holds the most connections loses some. uvicorn would refuse everyone."""
+        connections: set[Any] = self.server_state.connections
+        if (excess := len(connections) - connection_limit(MAX_CONNECTIONS)) > 0:
+            by_peer: dict[str, list[Any]] = {}
+            for each in connections:
+                by_peer.setdefault(each.client[0] if each.client else "", []).append(each)
+            for each in max(by_peer.values(), key=len)[:excess]:
+                each.transport.abort()
+        return await super().on_tick(counter)
 
 
 @contextlib.asynccontextmanager
@@ -70,6 +80,7 @@ async def serve(
         ws_max_size=_MAX_CLIENT_MESSAGE,
         ws_ping_interval=SEND_SECONDS / 2,
         ws_ping_timeout=SEND_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=3,
     )
     try:

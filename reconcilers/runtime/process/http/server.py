@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 HEAD_SECONDS = 30.0
 # For a connection that has been used. Longer than load balancers keep one, so that they close it first.
-_IDLE_SECONDS = 3630
+IDLE_SECONDS = 3630
 # How long the rest of a refused body is read. Closing at once would keep the sender from reading the refusal.
 _LINGER_SECONDS = 10
 _MAX_PIPELINED = 32
@@ -110,6 +110,11 @@ class Request:
 Handler = Callable[[Request], Awaitable[Response]]
 
 
+def connection_limit(wanted: int) -> int:
+    """The other half of the descriptors is for what the process dials."""
+    return min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+
+
 class Server:
     """At its limit of connections, a new one takes the place of one of the peer that holds the most."""
 
@@ -117,8 +122,7 @@ class Server:
         self.handler = handler
         self.closing = False
         self.connections: dict[_Inbound, asyncio.Task[None]] = {}
-        # The other half of the descriptors is for what the process dials.
-        self._limit = min(max_connections, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self._limit = connection_limit(max_connections)
         # The connections that count against the limit, oldest first.
         self._by_peer: dict[str, dict[_Inbound, None]] = {}
         self._held = 0
@@ -372,7 +376,7 @@ class _Inbound(Connection):
                     await body.wait_complete()
         if self._drained:
             await self._drained
-        self.deadline = time.monotonic() + (HEAD_SECONDS if self._target else _IDLE_SECONDS)
+        self.deadline = time.monotonic() + (HEAD_SECONDS if self._target else IDLE_SECONDS)
         return keep and body.complete
 
     def _write(self, response: Response, connection: bytes, method: str) -> None:
