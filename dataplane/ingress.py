@@ -23,6 +23,7 @@ from reconcilers.runtime.sdk.settings import Settings
 
 _ACCEPTED = Response(202)
 _ALLOW = (("Allow", "POST, OPTIONS"),)
+# The handshake of CloudEvents' webhook spec. It grants nothing: each sender is still judged.
 _CONSENT = Response(headers=(*_ALLOW, ("WebHook-Allowed-Origin", "*"), ("WebHook-Allowed-Rate", "*")))
 _HEADERS = {
     401: (("WWW-Authenticate", "Bearer"),),
@@ -52,8 +53,6 @@ class Ingress:
         self._tracer = tracer
 
     async def handle(self, request: Request) -> Response:
-        if request.method == "OPTIONS":
-            return await self._consent(request.path.strip("/"))
         key, reservation = request.path.strip("/"), None
         # Made-up names share one part of the memory and of the time.
         inlet = self._routes.inlets.get(key)
@@ -62,7 +61,7 @@ class Ingress:
             await turn
         try:
             reservation = Reservation(self._memory.share(namespace, inlet), MAX_BYTES)
-            stats = (await self._accept(request, key, reservation)).stats
+            return await self._answer(request, key, reservation)
         except _Refused as refusal:
             return self._refuse(key, refusal)
         except Denied as denial:
@@ -76,19 +75,6 @@ class Ingress:
         finally:
             if reservation:
                 reservation.release()
-        stats.accepted += 1
-        stats.answers[202] += 1
-        stats.health.succeed()
-        return _ACCEPTED
-
-    async def _consent(self, key: str) -> Response:
-        """The handshake of CloudEvents' webhook spec. It grants nothing: each sender is still judged."""
-        try:
-            if key not in self._routes.inlets:
-                await self._find(key)
-        except _Refused as refusal:
-            return self._refuse(key, refusal)
-        return _CONSENT
 
     def _refuse(self, key: str, refusal: _Refused) -> Response:
         if inlet := self._routes.inlets.get(key):
@@ -102,14 +88,20 @@ class Ingress:
             self._routes.stats.strays[refusal.status] += 1
         return text_response(refusal.status, str(refusal), _HEADERS.get(refusal.status, ()))
 
-    async def _accept(self, request: Request, key: str, reservation: Reservation) -> Inlet:
+    async def _answer(self, request: Request, key: str, reservation: Reservation) -> Response:
         if key.count("/") != 1 and not (key.count("/") == 2 and key.startswith("channel/")):
             raise _Refused(404, "send events to /NAMESPACE/BROKER or /channel/NAMESPACE/NAME")
-        if request.method != "POST":
+        if request.method not in ("POST", "OPTIONS"):
             raise _Refused(405, "send events with POST")
         inlet = self._routes.inlets.get(key)
         if inlet is None or not inlet.entry.decouple_queue.ready:
             inlet = await self._find(key)
+        if request.method == "OPTIONS":
+            return _CONSENT
+        if not inlet.entry.decouple_queue.ready:
+            kind = inlet.subject.kind
+            why = f"the {kind}'s queue is not ready: see the {kind}'s conditions"
+            raise _Refused(503, why, Reason.QUEUE_NOT_READY)
         check = await self._authorizer.admit(request, key)
         event = await self._read(request, inlet, reservation)
         if check:
@@ -123,7 +115,10 @@ class Ingress:
                 span.end_with(result.status, result.error)
         if result.error:
             raise self._not_published(inlet, event, result)
-        return inlet
+        inlet.stats.accepted += 1
+        inlet.stats.answers[202] += 1
+        inlet.stats.health.succeed()
+        return _ACCEPTED
 
     async def _read(self, request: Request, inlet: Inlet, reservation: Reservation) -> Event:
         check_length(request.content_length, MAX_BYTES)
@@ -160,9 +155,6 @@ class Ingress:
             )
         if inlet is None:
             raise _Refused(404, f"there is no {kind} {f'{namespace}/{name}'!r} that Pilothouse serves")
-        if not inlet.entry.decouple_queue.ready:
-            why = f"the {kind}'s queue is not ready: see the {kind}'s conditions"
-            raise _Refused(503, why, Reason.QUEUE_NOT_READY)
         return inlet
 
 

@@ -101,14 +101,14 @@ def test_bad_requests_get_their_status_and_reason_and_publish_nothing(rig, bus):
         assert response.status == status, response.text
         assert reason in response.text
     for path in ("/", f"/{rig.namespace}/nobody", f"{bus.path}/more"):
-        assert rig.request("POST", path, good).status == 404
+        posted, asked = rig.request("POST", path, good), rig.request("OPTIONS", path)
+        assert (posted.status, asked.status, asked.text) == (404, 404, posted.text)
     for method, status in (("GET", 405), ("OPTIONS", 200)):
         response = rig.request(method, bus.path)
         assert (response.status, response.headers["Allow"]) == (status, "POST, OPTIONS")
     handshake = {"WebHook-Request-Origin": "events.example.com", "WebHook-Request-Rate": "120"}
     consent = rig.request("OPTIONS", bus.path, handshake).headers
     assert (consent["WebHook-Allowed-Origin"], consent["WebHook-Allowed-Rate"]) == ("*", "*")
-    assert rig.request("OPTIONS", f"/{rig.namespace}/nobody", handshake).status == 404
     assert rig.pubsub.count("Publish", bus.queue) == 0
 
 
