@@ -47,6 +47,8 @@ class Identity(Struct, frozen=True):
     watch_seconds: int = 20
     # Reading a page holds up events, and the allocator keeps the memory that the largest one took.
     page_size: int = 100
+    # How soon a namespace's policies are read again once they fit.
+    reread_seconds: float = 10
     new_pod_seconds: Annotated[float, Limit("The wait for a new pod's address to be reported", "401")] = 3
     # How long a token's review stands, how long its holder waits for the next, and the pause after a bad one.
     token_seconds: float = 60

@@ -19,6 +19,7 @@ from dataplane.cloudevents.event import Event
 from dataplane.limits import tuning
 from dataplane.routing.authentication import Authenticator, Denied, Sender
 from dataplane.routing.filters import attributes_of
+from dataplane.routing.policies import Policies
 from dataplane.telemetry.refusals import Refusals
 from reconcilers.eventing.filters.cesql import Meter, OverBudget
 from reconcilers.eventing.filters.matching import Matcher
@@ -131,8 +132,8 @@ class Authorizer:
         self._matchers: LRUCache[_Grant, tuple[Matcher, int]] = LRUCache(
             numbers.compiled_bytes, lambda each: each[1]
         )
-        self._policies = watch(EventPolicy, reduce=lambda policy: _bare(policy, labels={}))
-        self._policies.subscribe(self._take_policy)
+        self._policies = Policies(client, numbers)
+        self._policies.watch.subscribe(self._take_policy)
         self._inlets = {
             kind: watch(as_kind(Object, each.KIND), reduce=lambda obj: trim(_bare(obj)))
             for kind, each in INLET_KINDS.items()
@@ -145,7 +146,7 @@ class Authorizer:
             _ControlPlaneSpec, fields=f"metadata.name={CONTROL_PLANE_KEY.name}", reduce=_bare
         )
         control_plane.subscribe(self._take_mode)
-        self._watches: list[Informer[Any]] = [self._policies, self._inlets["Broker"], control_plane]
+        self._watches: list[Informer[Any]] = [self._policies.watch, self._inlets["Broker"], control_plane]
         self._pods = [authenticator.pods.watch] if authenticator and authenticator.pods else []
         self._unread = self._unready(self._watches)
         for each in self._watches:
@@ -156,6 +157,7 @@ class Authorizer:
             async with asyncio.TaskGroup() as tasks:
                 for watch in (*self._watches, *self._pods):
                     tasks.create_task(watch.run())
+                tasks.create_task(self._policies.read_what_fits_again())
                 await self._channel_seen.wait()
                 await self._inlets["Channel"].run()
         finally:
@@ -281,8 +283,10 @@ class Authorizer:
         ):
             # Checking a policy can take milliseconds, and the policies may change between two turns.
             async with self._cpu.turn(namespace):
+                if problem := self._policies.problem(namespace):
+                    raise Denied(503, problem)
                 if unchecked := next((each for each, grant in grants.items() if grant is None), None):
-                    grants[unchecked] = _grant_of(self._policies.objects[Key(namespace, unchecked)])
+                    grants[unchecked] = _grant_of(self._policies.watch.objects[Key(namespace, unchecked)])
                 elif grants is self._grants.get(namespace):
                     self._applying.setdefault(namespace, {})[name] = self._collect(inlet, grants)
         return self._applying[namespace][name] if grants else None
@@ -339,7 +343,5 @@ def _named(inlet: str) -> str:
     return "{} {}/{}".format(*split_inlet_key(inlet))
 
 
-def _bare(obj: T, **more: Any) -> T:
-    return replace(
-        obj, metadata=replace(obj.metadata, annotations={}, finalizers=(), owner_references=(), **more)
-    )
+def _bare(obj: T) -> T:
+    return replace(obj, metadata=replace(obj.metadata, annotations={}, finalizers=(), owner_references=()))

@@ -113,6 +113,7 @@ NEXT_STEPS: dict[str, NextStep] = {
     Reason.REPLY_LOOP: f"Give the Trigger a filter that its subscriber's own replies do not pass: {_EDIT}",
     Reason.EVENT_LOOP: "Find the subscriber that sends this Broker's events back, and filter those out of its Trigger.",
     Reason.SENDER_NOT_ALLOWED: "Ask the Broker's team for the EventPolicy that the message describes. The events wait.",
+    "TooManyEventPolicies": "Delete the policies that you can do without: kubectl get eventpolicies -n {namespace}",
     "EventPoliciesNotReady": "Mend the policies that the message names: kubectl get eventpolicies -n {namespace}",
     Reason.NOT_ALLOWED: (
         "Send to a Service of this namespace or to a public address, or ask an admin to add the host to "

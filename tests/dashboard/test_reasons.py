@@ -29,6 +29,7 @@ NO_COMMAND = {
         GatewayNotConfigured GatewayNotFound GetFailed InvalidControlPlane InvalidSpec KindNotServed
         MatchingBudgetExceeded MissingEndpoints NoIngressConfig NoIngressDomain NoMatchingParent NotFound ReferenceError
         ReplyLoop ResolveFailed ResourceNotFound RouteTooLarge SinkNotAddressable SubjectsNotResolved
+        TooManyEventPolicies
         SubscriberNotAddressable TopicNotFound UpdateFailed
     """,
     "It takes a certificate or key that only the user can get.": """

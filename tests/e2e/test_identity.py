@@ -20,7 +20,10 @@ def world(module_new_sandbox, module_manage):
     controllers = "--controllers=broker,trigger,eventpolicy-controller"
     flags = (controllers, "--leader-elect=false", "--address=127.0.0.1:0")
     sandbox.manager = module_manage("runcontrollers", *flags, sandbox=sandbox)
-    env = {"PILOTHOUSE_ALLOW_LOOPBACK": "false", "PILOTHOUSE_BROKER_TUNING": "identity.token_seconds=1"}
+    env = {
+        "PILOTHOUSE_ALLOW_LOOPBACK": "false",
+        "PILOTHOUSE_BROKER_TUNING": "identity.token_seconds=1,identity.reread_seconds=0.2",
+    }
     sandbox.replica = module_manage(
         "runbroker", f"--address={sandbox.broker_address}", env=env, sandbox=sandbox
     )
@@ -212,6 +215,29 @@ def test_stored_policy_that_is_broken_closes_the_broker(world, pair, set_mode, s
     other.gets(403, shop)
     world.api.wait("EventPolicy", "p", shop.name, status="False", reason="InvalidSpec")
     world.api.wait("Broker", "default", shop.name, type="EventPoliciesReady", status="False")
+
+
+def test_too_many_policies_shut_only_their_own_namespace_and_are_read_again_once_they_fit(world, pair):
+    shop, other = pair
+    bulk = [{"exact": {"type": "x" * 15_000}}]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: shop.allow(shop.app, name=f"bulk-{number}", filters=bulk), range(140)))
+    shop.allow(other.app, name="left-out")
+    world.api.wait(
+        "Broker",
+        "default",
+        shop.name,
+        type="EventPoliciesReady",
+        status="False",
+        reason="TooManyEventPolicies",
+    )
+    assert "over 2 MiB" in other.gets(503, shop)
+    other.gets(202, other)
+    for number in range(10):
+        world.api.delete("EventPolicy", f"bulk-{number}", shop.name)
+    other.gets(202, shop)
+    shop.gets(403, shop)
+    world.api.wait("Broker", "default", shop.name, type="EventPoliciesReady")
 
 
 def test_allow_all_shows_who_would_be_refused_and_deny_all_refuses_everyone(world, pair, set_mode, manage):

@@ -16,7 +16,14 @@ from reconcilers.api import (
     Value,
     Watch,
 )
-from reconcilers.eventing.policies.rules import ADMISSION, applies, faults
+from reconcilers.eventing.policies.rules import (
+    ADMISSION,
+    MAX_NAMESPACE_BYTES,
+    TOO_MANY,
+    applies,
+    faults,
+    size_of,
+)
 from reconcilers.eventing.policies.types import EventPolicy, subject_of
 from reconcilers.eventing.settings import POLICY, EventingPolicy
 from reconcilers.eventing.sources.stand_down import KNATIVE_EVENTING, reads_of, stand_down_for
@@ -94,7 +101,9 @@ async def report_policies(ctx: Context, inlet: Inlet) -> None:
     ours = [each for each in policies if applies(each, name, inlet.metadata.labels)]
     ctx.set_status(policies=tuple(PolicyName(each.KIND.api_version, each.metadata.name) for each in ours))
     broken = [each.metadata.name for each in ours if _is_failing(each)]
-    if broken:
+    if sum(map(size_of, policies)) > MAX_NAMESPACE_BYTES:
+        ctx.mark(POLICIES_READY, "False", "TooManyEventPolicies", f"Nobody can send, because {TOO_MANY}")
+    elif broken:
         message = f"These apply, but allow fewer senders than they name: {', '.join(broken)}"
         ctx.mark(POLICIES_READY, "False", "EventPoliciesNotReady", message)
     elif ours:

@@ -27,6 +27,10 @@ _LABEL_KEY = re.compile(rf"(?:[a-z0-9.-]{{1,253}}/)?(?=.){_LABEL_VALUE.pattern}"
 # Whether each takes values.
 _OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
 _INLETS = {(each.KIND.group, kind.lower()): kind for kind, each in INLET_KINDS.items()}
+MAX_NAMESPACE_BYTES = 2 * 2**20
+TOO_MANY = (
+    f"the namespace's EventPolicies are over {MAX_NAMESPACE_BYTES >> 20} MiB in all; delete or merge some"
+)
 _A_BROKER = f"apiVersion: {Broker.KIND.api_version}, kind: Broker"
 
 
@@ -38,6 +42,11 @@ def applies(policy: EventPolicy, inlet: str, labels: Mapping[str, str]) -> bool:
         for to in policy.spec.to
         if _inlet_kind(to) == kind
     )
+
+
+def size_of(policy: EventPolicy) -> int:
+    """What it counts towards `MAX_NAMESPACE_BYTES`."""
+    return len(msgspec.json.encode(policy.spec)) + 512
 
 
 def is_subject(text: str) -> bool:
