@@ -115,19 +115,25 @@ async def advice(client: AlloyDB, obj: AlloyDBCluster) -> str:
         f"{names.id_of(each['name'])} ({each['createTime'][:19]}Z)" for each in backups[:_MAX_LISTED]
     )
     more = f" and {len(backups) - _MAX_LISTED} older" if len(backups) > _MAX_LISTED else ""
-    ref = {"external": names.beside(backups[0]["name"], pinned_name(obj)), "name": None, "namespace": None}
-    patch: Message = {
-        "spec": {"restoreBackupSource": {"backupNameRef": ref}, "restoreContinuousBackupSource": None}
-    }
-    again = ""
+    patch, again = patch_to_restore(obj, backups[0]["name"]), ""
     if obj.status.backup_source:
-        patch["metadata"] = {"annotations": {RESTORE_LOST: obj.status.uid}}
         again = (
             f" It was itself restored, and that source is used again only with the annotation {RESTORE_LOST}."
         )
     command = f"kubectl patch alloydbcluster {obj.key.name} -n {obj.key.namespace}"
     command += f" --type=merge -p '{json.dumps(patch)}'"
     return f"Its backups: {listed}{more}.{again} {empty}. To restore the newest backup: {command}"
+
+
+def patch_to_restore(obj: AlloyDBCluster, backup: str) -> Message:
+    ref = {"external": names.beside(backup, pinned_name(obj)), "name": None, "namespace": None}
+    patch: Message = {
+        "spec": {"restoreBackupSource": {"backupNameRef": ref}, "restoreContinuousBackupSource": None}
+    }
+    # The spec too, as the cluster may have been restored and lost again before any pass saw it.
+    if obj.status.backup_source or obj.spec.restore_backup_source:
+        patch["metadata"] = {"annotations": {RESTORE_LOST: obj.status.uid}}
+    return patch
 
 
 async def _backups_of(client: AlloyDB, obj: AlloyDBCluster) -> list[Message]:

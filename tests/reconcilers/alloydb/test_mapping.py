@@ -9,16 +9,25 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconcilers.alloydb.adapters import ADAPTERS
+from reconcilers.alloydb.adapters import ADAPTERS, restore
 from reconcilers.alloydb.adapters.cluster import DATABASE_VERSIONS
 from reconcilers.alloydb.adapters.instance import INSTANCE_TYPES
 from reconcilers.alloydb.adapters.schedules import DAYS
 from reconcilers.alloydb.admin import diff
 from reconcilers.alloydb.admin.diff import Desired, mask_of
 from reconcilers.alloydb.admin.mapping import from_api, put, to_api, update_body
+from reconcilers.alloydb.records import Memory
 from reconcilers.alloydb.types import AlloyDBCluster, AlloyDBInstance
 from reconcilers.kube.decoding import convert
-from tests.reconcilers.alloydb.tenant import CLUSTER, INSTANCE, POOL, cluster_spec, document, instance_spec
+from tests.reconcilers.alloydb.tenant import (
+    CLUSTER,
+    INSTANCE,
+    POOL,
+    cluster_spec,
+    document,
+    from_backup,
+    instance_spec,
+)
 
 MESSAGES = {AlloyDBCluster: alloydb_v1beta.Cluster.pb(), AlloyDBInstance: alloydb_v1beta.Instance.pb()}
 NETWORK = {"external": "projects/shop/global/networks/default"}
@@ -213,3 +222,18 @@ def test_every_field_of_the_crd_is_typed_and_either_in_the_table_or_handled_by_n
 
 def test_the_database_versions_are_those_of_the_client():
     assert set(DATABASE_VERSIONS) == {each.name for each in alloydb_v1beta.DatabaseVersion if each.value}
+
+
+def test_patch_to_restore_takes_effect_although_no_pass_saw_the_last_restore():
+    backup = "projects/shop/locations/us-east1/backups/saved"
+    adapter, lost = (
+        ADAPTERS[AlloyDBCluster],
+        document(CLUSTER, "db", cluster_spec(**from_backup(external=backup))),
+    )
+    lost["status"] = {"uid": "first", "externalRef": "projects/shop/locations/us-east1/clusters/db"}
+    obj = convert(AlloyDBCluster, lost)
+    desired = Desired(obj.status.external_ref, {restore.FROM_BACKUP: "as sent"})
+    memory = Memory("", desired.name, {restore.FROM_BACKUP.path: "as sent"})
+    assert not adapter.keeps_data(obj, desired, None, memory)
+    lost["metadata"] |= restore.patch_to_restore(obj, backup)["metadata"]
+    assert adapter.keeps_data(convert(AlloyDBCluster, lost), desired, None, memory)
