@@ -34,6 +34,7 @@ from dataplane.cloudevents.event import (
     require_context,
 )
 from dataplane.limits.budget import TooLarge
+from reconcilers.eventing.queues.notes import ANSWER, NOTES, PACKED, LetterCause, notes_in, unpacked
 
 # A request also holds the topic's name.
 MAX_BATCH_BYTES = MAX_BYTES - 512
@@ -41,15 +42,12 @@ _MAX_ATTRIBUTES = 100
 _MAX_KEY, _MAX_VALUE = 256, 1024
 # A new event leaves room for our notes and for the three extensions of a dead letter.
 _SPARE_ATTRIBUTES, _SPARE_BYTES = 4, 2560
-_NOTES = "pilothouse-progress"
-_ANSWER = "pilothouse-answer"
 _AS_SENT = "pilothouse-as-sent-"
 _PASSED_ON = "pilothouse-headers-"
 _SERVED = "pilothouse-served-"
 _FIRST_AS_SENT, _FIRST_PASSED_ON, _FIRST_SERVED = _AS_SENT + "0", _PASSED_ON + "0", _SERVED + "0"
 _MARK_LENGTH = 8
 _NO_MARKS = frozenset[str]()
-_UNPACK = "pilothouse-base64"
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
@@ -84,30 +82,6 @@ class Attempts(msgspec.Struct, frozen=True, gc=False):
     key: str = ""
 
 
-class LetterCause(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Why an event is among the dead letters."""
-
-    # Empty for an event that was set aside before it was matched.
-    target: str
-    status: int
-    error: str
-
-
-class _Notes(msgspec.Struct, array_like=True, gc=False):
-    """A JSON array. Earlier releases skip the members that they do not know, so only append."""
-
-    first_seen: float
-    attempts: int = 0
-    not_before: float = 0
-    sink_attempts: int = 0
-    unmatched: bool = False
-    hops: int = MAX_HOPS
-    origin: str = ""
-    cause: LetterCause | None = None
-    key: str = ""
-
-
-_read_notes = msgspec.json.Decoder(_Notes).decode
 _read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -159,7 +133,7 @@ def encode_dead_letter(event: Event, attempts: Attempts, cause: LetterCause, ans
     event, packing = _packed(event)
     fields, size = _required(event, _notes(event, attempts, cause) | packing)
     return _with_optional(
-        event, fields, size, {_ANSWER: base64.b64encode(answer[:768]).decode()} if answer else {}
+        event, fields, size, {ANSWER: base64.b64encode(answer[:768]).decode()} if answer else {}
     )
 
 
@@ -197,12 +171,15 @@ def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Even
         raise InvalidEvent("an attribute's name or the content type cannot be sent in a header")
 
     hops, origin = MAX_HOPS, message_id
-    if notes := _notes_in(fields):
-        hops, origin = min(notes.hops, MAX_HOPS), notes.origin or origin
+    if notes := notes_in(fields):
+        hops, origin = MAX_HOPS if notes.hops is None else min(notes.hops, MAX_HOPS), notes.origin or origin
     if (left := attributes.pop("kgcphops", "")).isdecimal() and len(left) < 10:
         hops = min(int(left), MAX_HOPS)
-    if _UNPACK in fields:
-        data = _unpacked(data, fields[_UNPACK])
+    if PACKED in fields:
+        try:
+            data = unpacked(data, fields[PACKED])
+        except ValueError:
+            raise InvalidEvent(f"{PACKED} is not two numbers") from None
     as_sent, passed_on = {}, {}
     if _FIRST_AS_SENT in fields:
         as_sent = {name: text for name, text in _texts_in(_AS_SENT, fields).items() if name in attributes}
@@ -213,7 +190,7 @@ def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Even
 
 def attempts_in(received: Stored) -> Attempts:
     """Of a message in a retry queue."""
-    if (notes := _notes_in(received.attributes)) is None:
+    if (notes := notes_in(received.attributes)) is None:
         return Attempts(
             received.published, made=1, key=_key(received)
         )  # knative-gcp queued it, after one failure
@@ -227,14 +204,14 @@ def progress_in(received: Stored) -> tuple[Attempts, frozenset[str], bool]:
     if _FIRST_SERVED in fields:
         text = _from_pieces(_SERVED, fields)
         marks = frozenset(text[start : start + _MARK_LENGTH] for start in range(0, len(text), _MARK_LENGTH))
-    if (notes := _notes_in(fields)) is None or not notes.key:
+    if (notes := notes_in(fields)) is None or not notes.key:
         return Attempts(int(received.published), key=_key(received)), marks, False
     return Attempts(notes.first_seen, key=notes.key), marks, True
 
 
 def is_replayed(received: Stored) -> bool:
     """Whoever replays a dead letter writes only the first of the notes."""
-    return "," not in received.attributes.get(_NOTES, ",")
+    return "," not in received.attributes.get(NOTES, ",")
 
 
 def _key(received: Stored) -> str:
@@ -245,14 +222,7 @@ def _key(received: Stored) -> str:
 def _notes(event: Event, attempts: Attempts, cause: LetterCause | None = None) -> dict[str, str]:
     *progress, key = msgspec.structs.astuple(attempts)
     notes = (*progress, event.hops, event.origin, cause, key)
-    return {_NOTES: msgspec.json.encode(notes).decode()}
-
-
-def _notes_in(fields: Mapping[str, str]) -> _Notes | None:
-    try:
-        return _read_notes(fields[_NOTES]) if _NOTES in fields else None
-    except msgspec.DecodeError:
-        return None
+    return {NOTES: msgspec.json.encode(notes).decode()}
 
 
 def _required(
@@ -328,17 +298,9 @@ def _packed(event: Event) -> tuple[Event, dict[str, str]]:
         with suppress(ValueError):
             if base64.b64encode(raw := base64.b64decode(text)) == text:
                 return replace(event, data=data[:start] + raw + data[end:]), {
-                    _UNPACK: f"{start},{start + len(raw)}"
+                    PACKED: f"{start},{start + len(raw)}"
                 }
     return event, {}
-
-
-def _unpacked(data: bytes, span: str) -> bytes:
-    try:
-        start, end = map(int, span.split(","))
-    except ValueError:
-        raise InvalidEvent(f"{_UNPACK} is not two numbers") from None
-    return data[:start] + base64.b64encode(data[start:end]) + data[end:]
 
 
 def _add(fields: dict[str, str], more: dict[str, str]) -> int:

@@ -13,13 +13,14 @@ import structlog
 from cachetools import TTLCache
 
 from dataplane.cloudevents import messages
-from dataplane.cloudevents.messages import Attempts, LetterCause
+from dataplane.cloudevents.messages import Attempts
 from dataplane.limits import tuning
 from dataplane.limits.budget import TooLarge
 from dataplane.pubsub.queues import ACK_DEADLINE_SECONDS, Queues, Received
 from dataplane.routing.routes import Inlet, Route
 from dataplane.telemetry.event_log import EventLog
 from reconcilers.cloud.errors import PubSubError
+from reconcilers.eventing.queues.notes import LetterCause
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.eventing.targets.model import Queue
 from reconcilers.runtime.process import clock

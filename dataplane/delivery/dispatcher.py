@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import Event
-from dataplane.cloudevents.messages import Attempts, LetterCause
+from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery import policy
 from dataplane.delivery.policy import DeliveryResult, Interrupted, Postponed
 from dataplane.delivery.throttle import ConcurrencyLimit, RateLimit, ReplicaIndex, Throttle
@@ -23,6 +23,7 @@ from dataplane.routing.routes import Route
 from dataplane.telemetry.event_log import EventLog
 from dataplane.telemetry.stats import shortened
 from reconcilers.cloud.errors import Missing, PubSubError
+from reconcilers.eventing.queues.notes import LetterCause
 from reconcilers.eventing.reports.observations import Reason
 from reconcilers.runtime.process.clock import backoff
 

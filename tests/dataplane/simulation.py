@@ -37,7 +37,7 @@ from dataplane.telemetry.event_log import EventLog
 from dataplane.telemetry.reports import Reporter
 from dataplane.telemetry.stats import Stats
 from reconcilers.cloud.errors import pubsub_error
-from reconcilers.eventing.deadletters import letters
+from reconcilers.eventing.queues.notes import notes_in
 from reconcilers.eventing.reports.observations import verdict
 from reconcilers.eventing.targets import protobuf
 from reconcilers.eventing.targets.model import BrokerEntry, Queue, SourceEntry, Target, TargetsConfig
@@ -400,6 +400,4 @@ class World:
         return [each.time for each in self.subscribers.posts[url]]
 
     def letters(self, namespace="shop"):
-        """As the manager reads them."""
-        read = (letters._notes_on(each).failure for each in self.queues.held(f"{namespace}-letters"))
-        return [messages.LetterCause(*each) for each in read]
+        return [notes_in(each.attributes).cause for each in self.queues.held(f"{namespace}-letters")]

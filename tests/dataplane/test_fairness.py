@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from dataplane.cloudevents.binding import EncodedEvent
-from dataplane.cloudevents.messages import LetterCause
 from dataplane.limits.budget import Budget
 from dataplane.limits.scheduler import Scheduler
 from dataplane.limits.tuning import MIB, Tuning
 from reconcilers.eventing.filters.matching import Matcher
+from reconcilers.eventing.queues.notes import LetterCause
 from reconcilers.eventing.targets.model import Delivery
 from reconcilers.eventing.types import Filter
 from reconcilers.runtime.process import clock

@@ -11,8 +11,9 @@ from datetime import datetime
 import pytest
 
 from dataplane.cloudevents import messages
-from dataplane.cloudevents.messages import LetterCause, Message
+from dataplane.cloudevents.messages import Message
 from dataplane.sources.schedules import ticks_sent
+from reconcilers.eventing.queues.notes import LetterCause
 from reconcilers.eventing.sources.types import PingConfig, PullConfig
 from reconcilers.eventing.targets.model import Delivery, Queue
 from tests.dataplane.simulation import HANG, simulated

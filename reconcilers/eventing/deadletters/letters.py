@@ -5,16 +5,15 @@ import hashlib
 import time
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
-
-import msgspec
 
 from reconcilers.api import Object, Value, parse_duration, timestamp
 from reconcilers.eventing.queues.browser import Message, published
+from reconcilers.eventing.queues.notes import ANSWER, NOTES, PACKED, LetterCause, Notes, notes_in, unpacked
 from reconcilers.eventing.types import Broker, Trigger
 
-# Attributes of our own on a message. `dataplane` writes them.
-_NOTES, _ANSWER, _DECODED = "pilothouse-progress", "pilothouse-answer", "pilothouse-base64"
+# For a message with none, which knative-gcp queued after one failure.
+_NO_NOTES = Notes(0, attempts=1)
+_NO_CAUSE = LetterCause("", 0, "")
 
 
 class Selection(Value, frozen=True):
@@ -86,30 +85,6 @@ class Result(Value, frozen=True):
     problem: str = ""
 
 
-class _Failure(NamedTuple):
-    owner: str = ""
-    status: int = 0
-    error: str = ""
-
-
-class _Notes(msgspec.Struct, array_like=True, gc=False):
-    """The members of the data plane's notes that a reader needs."""
-
-    first_seen: float = 0
-    attempts: int = 1
-    not_before: Any = None
-    sink_attempts: Any = None
-    unmatched: Any = None
-    hops: Any = None
-    origin: Any = None
-    failure: _Failure | None = None
-    # The same on all copies of one queued event.
-    key: str = ""
-
-
-_read_notes = msgspec.json.Decoder(_Notes).decode
-
-
 def letter_owner(obj: Object) -> str:
     """A Trigger's name or a source's `KIND/NAME`. Empty for a Broker, whose own letters never reached a Trigger."""
     if isinstance(obj, Broker | Trigger):
@@ -136,17 +111,14 @@ def parse_time(text: str) -> float:
 def identify(message: Message) -> tuple[str, str]:
     """The letter's owner and key. An event that Pub/Sub repeated may have been given up twice, and is one letter."""
     notes = _notes_on(message)
-    owner = notes.failure.owner if notes.failure else ""
+    owner = (notes.cause or _NO_CAUSE).target
     return owner, hashlib.sha256(f"{owner} {notes.key}".encode()).hexdigest()[
         :20
     ] if notes.key else message.message_id
 
 
-def _notes_on(message: Message) -> _Notes:
-    try:
-        return _read_notes(message.attributes.get(_NOTES, "[]"))
-    except msgspec.DecodeError:
-        return _Notes()
+def _notes_on(message: Message) -> Notes:
+    return notes_in(message.attributes) or _NO_NOTES
 
 
 def selects(selection: Selection, message: Message, key: str, before: float) -> bool:
@@ -163,17 +135,17 @@ def selects(selection: Selection, message: Message, key: str, before: float) -> 
 
 def describe(message: Message, with_content: bool) -> DeadLetter:
     notes, fields = _notes_on(message), message.attributes
-    failure = notes.failure or _Failure()
+    cause = notes.cause or _NO_CAUSE
     return DeadLetter(
         key=identify(message)[1],
-        trigger=failure.owner,
+        trigger=cause.target,
         id=fields.get("ce-id", ""),
         source=fields.get("ce-source", ""),
         type=fields.get("ce-type", ""),
         time=timestamp(published(message)),
         attempts=notes.attempts,
-        status=failure.status,
-        error=failure.error,
+        status=cause.status,
+        error=cause.error,
         size=len(message.data),
         content=content_of(message) if with_content else None,
     )
@@ -181,8 +153,8 @@ def describe(message: Message, with_content: bool) -> DeadLetter:
 
 def as_replayed(message: Message, now: float) -> dict[str, str]:
     """The attributes of the event that the letter was, with no attempts made and a new chain of replies."""
-    fields = {key: value for key, value in message.attributes.items() if key not in (_ANSWER, "ce-kgcphops")}
-    return fields | {_NOTES: f"[{int(now)}]"}
+    fields = {key: value for key, value in message.attributes.items() if key not in (ANSWER, "ce-kgcphops")}
+    return fields | {NOTES: f"[{int(now)}]"}
 
 
 def is_requeued(message: Message) -> bool:
@@ -193,10 +165,10 @@ def is_requeued(message: Message) -> bool:
 def as_from_history(message: Message, mark: dict[str, str], matched: bool) -> dict[str, str]:
     """The attributes of a Broker's event for one Trigger's queue. Unless `matched`, the data plane matches it first."""
     fields = (
-        as_replayed(message, 0) | mark | {_NOTES: f"[{int(time.time())},0,0,0,{str(not matched).lower()}]"}
+        as_replayed(message, 0) | mark | {NOTES: f"[{int(time.time())},0,0,0,{str(not matched).lower()}]"}
     )
     # Ingress has left room for these two, but what is optional may have filled it.
-    optional = [key for key in fields if not key.startswith("ce-") and key not in ("Content-Type", _NOTES)]
+    optional = [key for key in fields if not key.startswith("ce-") and key not in ("Content-Type", NOTES)]
     return {key: value for key, value in fields.items() if len(fields) <= 100 or key not in optional}
 
 
@@ -212,9 +184,8 @@ def content_of(message: Message, *, with_data: bool = True) -> Content:
     if content_type := fields.get("Content-Type") or fields.get("content-type"):
         attributes["datacontenttype"] = content_type
     with suppress(ValueError):
-        answer = base64.b64decode(fields.get(_ANSWER, ""))
+        answer = base64.b64decode(fields.get(ANSWER, ""))
     with suppress(KeyError, ValueError):
-        start, end = map(int, fields[_DECODED].split(","))
-        data = data[:start] + base64.b64encode(data[start:end]) + data[end:]
+        data = unpacked(data, fields[PACKED])
     # A source's subscription holds plain messages.
     return Content(attributes if "id" in attributes else fields, data, answer)

@@ -9,10 +9,10 @@ from structlog.testing import capture_logs
 
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.event import ERROR_EXTENSIONS
-from dataplane.cloudevents.messages import LetterCause
 from dataplane.delivery.policy import DeliveryResult, Postponed
 from dataplane.delivery.throttle import ReplicaIndex
 from reconcilers.eventing.deadletters.letters import content_of
+from reconcilers.eventing.queues.notes import LetterCause
 from reconcilers.eventing.targets.model import Delivery, Queue
 from tests.dataplane.simulation import HANG, event, simulated
 

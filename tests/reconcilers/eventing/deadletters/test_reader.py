@@ -15,6 +15,7 @@ from reconcilers.eventing.deadletters.letters import Result, Selection, parse_ag
 from reconcilers.eventing.deadletters.reader import Disposal, LetterReader, Refused, dispose
 from reconcilers.eventing.queues.admin import PubSubAdmin, Subscription, Topic
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
+from reconcilers.eventing.queues.notes import LetterCause
 
 QUEUE = "cre-dlq_shop_default_1"
 DAY = 86400
@@ -27,7 +28,7 @@ class Letters:
     def give_up(self, *ids, trigger="a", type="test", key=""):
         for id in ids:
             event = Event({"specversion": "1.0", "id": str(id), "source": "/test", "type": type}, b"data")
-            failure = messages.LetterCause(trigger, 400, "HTTP 400")
+            failure = LetterCause(trigger, 400, "HTTP 400")
             letter = messages.encode_dead_letter(event, messages.Attempts(1, 2, key=key), failure, b"why")
             self.emulator.publish(QUEUE, letter.data, letter.attributes)
         self.emulator.advance(0.01, date_too=True)

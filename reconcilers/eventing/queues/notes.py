@@ -1,0 +1,53 @@
+"""Our own attributes on a queued message. The data plane writes them, and a list or a replay reads them."""
+
+import base64
+from collections.abc import Mapping
+
+import msgspec
+
+NOTES = "pilothouse-progress"
+# The start of the subscriber's last answer, in base64.
+ANSWER = "pilothouse-answer"
+# `START,END` of a part of the data that the event has in base64, and the message has decoded.
+PACKED = "pilothouse-base64"
+
+
+class LetterCause(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Why an event is among the dead letters."""
+
+    # Empty for an event that was set aside before it was matched.
+    target: str
+    status: int
+    error: str
+
+
+class Notes(msgspec.Struct, array_like=True, gc=False):
+    """A JSON array. Earlier releases skip the members that they do not know, so only append."""
+
+    first_seen: float
+    attempts: int = 0
+    not_before: float = 0
+    sink_attempts: int = 0
+    unmatched: bool = False
+    # How many more events may follow from this one. None if it starts a chain.
+    hops: int | None = None
+    origin: str = ""
+    cause: LetterCause | None = None
+    # The same on all copies of one queued event.
+    key: str = ""
+
+
+_read = msgspec.json.Decoder(Notes).decode
+
+
+def notes_in(fields: Mapping[str, str]) -> Notes | None:
+    try:
+        return _read(fields[NOTES]) if NOTES in fields else None
+    except msgspec.DecodeError:
+        return None
+
+
+def unpacked(data: bytes, span: str) -> bytes:
+    """Raises ValueError unless `span` is two numbers."""
+    start, end = map(int, span.split(","))
+    return data[:start] + base64.b64encode(data[start:end]) + data[end:]
