@@ -10,7 +10,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, asynccontextmanager
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -40,6 +39,7 @@ from reconcilers.eventing.queues.specs import ORDER_READY, dead_letter_queue_id,
 from reconcilers.eventing.queues.sweeper import Sweeper
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
+from reconcilers.eventing.targets.lingering import Lingering, LingeringRoutes
 from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, Queue, Target, split_key
 from reconcilers.eventing.targets.reader import SIZE_LIMIT
 from reconcilers.eventing.targets.storage import Shard, Storage
@@ -64,13 +64,6 @@ LINGER_SECONDS = 600
 Pending = Awaitable[None] | None
 
 
-class _Lingering(NamedTuple):
-    broker: str
-    queue: str
-    # Unix seconds.
-    end: float
-
-
 async def stored(ctx: Context, pending: Pending) -> None:
     if pending:
         await ctx.park(pending)
@@ -89,8 +82,7 @@ class Routing:
         self._brokers = brokers
         self._triggers = triggers
         self._provision = env.use(provisioner)
-        # The routes that outlive their targets.
-        self._lingering: dict[Key, _Lingering] = {}
+        self._lingering = LingeringRoutes()
 
     def header(self, inlet: Inlet) -> BrokerEntry | None:
         """As the config has it now."""
@@ -106,13 +98,8 @@ class Routing:
         broker = self._brokers.get(broker_key)
         return header.dead_letter_queue if header and broker and header.id == broker.metadata.uid else Queue()
 
-    def lingering_queues(self) -> set[str]:
-        targets = filter(
-            None, (self.writer.target(each.broker, key.name) for key, each in self._lingering.items())
-        )
-        return {each.queue for each in self._lingering.values()} | {
-            each.order_queue.topic for each in targets
-        }
+    def lingers_on(self, queue: str) -> bool:
+        return bool(self._lingering.feeding(queue))
 
     def put_broker(self, broker: Broker, queue: Queue, dead_letters: Queue, namespace_uid: str) -> Pending:
         if self._is_current(broker):
@@ -133,21 +120,21 @@ class Routing:
         if not self.writer.has_header(broker_key):
             self._add_broker(broker)
         # A route that lingers queues the events until its successor has a queue.
-        lingers_here = trigger.key in self._lingering and self._lingering[trigger.key].broker == broker_key
+        route = self._lingering.get(trigger.key)
+        lingers_here = route is not None and route.broker == broker_key
         if target.retry_queue.ready or not (lingers_here and self.writer.target(broker_key, target.name)):
             self.writer.put_target(broker_key, target)
             if lingers_here:
-                del self._lingering[trigger.key]
+                self._lingering.pop(trigger.key)
             self._end_lingering(trigger.key)
         return self.writer.pending(broker_key, target.name)
 
     def put_subscriber(self, channel_key: str, target: Target) -> None:
         """It takes the place of a route that lingers on the same queue."""
         self.writer.put_target(channel_key, target)
-        for key, route in list(self._lingering.items()):
-            if key == Key(channel_key, target.name):
-                del self._lingering[key]
-            elif route[:2] == (channel_key, target.retry_queue.topic):
+        self._lingering.pop(Key(channel_key, target.name))
+        for key in self._lingering.feeding(target.retry_queue.topic):
+            if key.namespace == channel_key:
                 self._end_lingering(key)
 
     def remove_subscriber(self, channel_key: str, name: str, *, retain: bool) -> None:
@@ -176,7 +163,7 @@ class Routing:
         while True:
             await asyncio.sleep(min(self._env.settings[VERIFY_SECONDS], 10))
             behind: dict[str, bool] = {}
-            for key, route in list(self._lingering.items()):
+            for key, route in self._lingering:
                 if route.end > time.time():
                     continue
                 target, kept = (
@@ -263,20 +250,21 @@ class Routing:
         key = Key(broker_key if target.inlet_type == CHANNEL else target.namespace, target.name)
         if retain and target.retry_queue.ready:
             self.writer.put_target(broker_key, replace(target, ready=False, address="", retain=True))
-            route = _Lingering(broker_key, target.retry_queue.topic, time.time() + LINGER_SECONDS)
-            if self._lingering.setdefault(key, route)[:2] != route[:2]:
-                self._lingering[key] = route
+            queues = target.retry_queue.topic, target.order_queue.topic
+            self._lingering.put(key, Lingering(broker_key, *queues, time.time() + LINGER_SECONDS))
         else:
-            self._lingering.pop(key, None)
+            self._lingering.pop(key)
             self.writer.remove_target(broker_key, target.name)
 
     def _end_lingering(self, key: Key) -> None:
-        if route := self._lingering.pop(key, None):
+        if route := self._lingering.pop(key):
             self.writer.remove_target(route.broker, key.name)
 
     def drop_inlet(self, broker_key: str) -> None:
         self.writer.remove_broker(broker_key)
-        self._lingering = {key: each for key, each in self._lingering.items() if each.broker != broker_key}
+        for key, route in self._lingering:
+            if route.broker == broker_key:
+                self._lingering.pop(key)
 
     def _is_current(self, broker: Broker) -> bool:
         current = self._brokers.get(broker.key)
@@ -346,6 +334,6 @@ async def routing(env: Environment) -> AsyncIterator[Routing]:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(writer.run(paused=lambda: env.management_state != "Managed"))
             tasks.create_task(table.end_lingering_routes())
-            sweeper = Sweeper(env, env.use(provisioner), table.lingering_queues)
+            sweeper = Sweeper(env, env.use(provisioner), table.lingers_on)
             tasks.create_task(sweeper.run(env.settings[VERIFY_SECONDS]))
             yield table

@@ -30,11 +30,11 @@ _EMPTYING = Limits(seconds=120, patience=8)
 
 
 class Sweeper:
-    def __init__(self, env: Environment, provision: Provisioner, routed: Callable[[], set[str]]) -> None:
-        """`routed` gives the IDs of the queues whose routes have outlived their objects."""
+    def __init__(self, env: Environment, provision: Provisioner, is_routed: Callable[[str], bool]) -> None:
+        """`is_routed` tells whether the queue of an ID has a route that has outlived its object."""
         self._env = env
         self._provision = provision
-        self._routed = routed
+        self._is_routed = is_routed
         # The queues that are left alone for now: those that were just in use, and those that held something.
         self._settling: TTLCache[str, bool] = TTLCache(100_000, SETTLING_SECONDS, timer=time.time)
         self._not_empty: TTLCache[str, bool] = TTLCache(100_000, _RECHECK_SECONDS, timer=time.time)
@@ -54,15 +54,16 @@ class Sweeper:
                     await self._sweep()
 
     async def _sweep(self) -> None:
-        routed, namespaces = self._routed(), self._env.cache.namespaces
-        self._settling.update(dict.fromkeys(routed, True))
+        namespaces = self._env.cache.namespaces
         for each in self._provision.index:
+            if self._is_routed(each.id):
+                self._settling[each.id] = True
             if each.resource == "brokers" and each.until:
                 self._kept_inlets[specs.namespace_in(each.id), each.name_hash] = True
         async with asyncio.TaskGroup() as tasks:
             for queue in self._provision.index:
                 kept = queue.until and queue.cluster == self._provision.admin.cluster
-                kept = kept and (queue.id not in routed or not queue.exactly_once)
+                kept = kept and not (queue.exactly_once and self._is_routed(queue.id))
                 watched = not namespaces or specs.namespace_in(queue.id) in namespaces
                 if watched and (kept or _is_cursor(queue)):
                     await self._turns.acquire()
@@ -98,7 +99,7 @@ class Sweeper:
         elif self._may_go_when_empty(queue, now):
             if not await QueueBrowser(provision.admin, queue.id, _EMPTYING).is_empty():
                 self._not_empty[queue.id] = True
-            elif self._is_unused(queue) and queue.id not in self._routed():
+            elif self._is_unused(queue) and not self._is_routed(queue.id):
                 await provision.delete(queue.id)
                 log.info("deleted a kept queue that is empty", queue=queue.id)
 
