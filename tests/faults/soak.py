@@ -14,6 +14,7 @@ PARTS = {
     **{f"events-{seed}": f"tests.faults.events --events 34000 --seed {seed}" for seed in (1, 2, 3)},
     **{f"order-{seed}": f"tests.faults.order --events 50000 --kills 6 --seed {seed}" for seed in (1, 2)},
     "churn": "benchmarks.churn",
+    "churn-kept": "benchmarks.churn --keep-queues --rate 8 --minutes 18.5 --warm-up 13",
     "tests": "pytest -m soak",
 }
 
