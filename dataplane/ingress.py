@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from dataplane.cloudevents import binding, messages
-from dataplane.cloudevents.event import MAX_BYTES, Event, InvalidEvent
+from dataplane.cloudevents.event import MAX_BYTES, PARTITION_KEY, Event, InvalidEvent
 from dataplane.delivery.policy import DeliveryResult
 from dataplane.limits.budget import Budget, Overloaded, Reservation, TooLarge, check_length
 from dataplane.parts import Parts
@@ -15,7 +16,9 @@ from dataplane.routing.filters import attributes_of
 from dataplane.routing.routes import Inlet
 from dataplane.telemetry.tracing import Tracer
 from reconcilers.eventing.data_plane_settings import RAW_FILTERS
+from reconcilers.eventing.queues.notes import Outgoing
 from reconcilers.eventing.reports.observations import Reason
+from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import split_inlet_key
 from reconcilers.runtime.process.http.body import HttpError, UnknownEncoding
 from reconcilers.runtime.process.http.server import Request, Response, text_response
@@ -162,19 +165,25 @@ def attributes_for_matching(
     headers: list[tuple[str, str]], body: bytes, settings: Settings
 ) -> dict[str, str]:
     """What filters would see of such a request. Raises InvalidEvent if ingress would refuse it."""
-    return attributes_of(_as_accepted(headers, body)[0], raw=settings[RAW_FILTERS])
+    return attributes_of(_as_accepted(headers, body), raw=settings[RAW_FILTERS])
 
 
-def message_for(headers: list[tuple[str, str]], body: bytes) -> messages.Message:
-    """What ingress would queue for such a request. Raises InvalidEvent."""
-    return _as_accepted(headers, body)[1]
+def messages_for(
+    headers: list[tuple[str, str]], body: bytes, inlet: str, matching: Iterable[Target]
+) -> list[Outgoing]:
+    """What ingress would queue for such a request, given the inlet's topic. Raises InvalidEvent."""
+    event = _as_accepted(headers, body)
+    ordered = [(each, False) for each in matching if each.in_order and event.attributes.get(PARTITION_KEY)]
+    writes = messages.encode_in_order(event, inlet, ordered)
+    return [Outgoing(topic, each.data, each.attributes, each.ordering_key) for topic, each in writes.items()]
 
 
-def _as_accepted(headers: list[tuple[str, str]], body: bytes) -> tuple[Event, messages.Message]:
+def _as_accepted(headers: list[tuple[str, str]], body: bytes) -> Event:
     fields = [(name.lower(), value.strip(" \t")) for name, value in headers]
     try:
         check_length(len(body), MAX_BYTES)
         event = binding.decode(fields, dict(fields[::-1]), body).arriving()
-        return event, messages.encode_new(event)
+        messages.encode_new(event)  # which may find it too large
+        return event
     except TooLarge as error:
         raise InvalidEvent(str(error)) from None

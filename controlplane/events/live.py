@@ -18,7 +18,7 @@ from controlplane.events.subject import COMPONENT, user_name
 from dashboard.eventing.tester import request_in
 from dashboard.model.values import Refusal
 from dataplane.cloudevents.event import MAX_BYTES, InvalidEvent
-from dataplane.ingress import attributes_for_matching, message_for
+from dataplane.ingress import attributes_for_matching, messages_for
 from reconcilers.eventing.channels.admission import names_of
 from reconcilers.eventing.deadletters.letters import Selection, counted
 from reconcilers.eventing.deadletters.reader import record_first
@@ -28,7 +28,7 @@ from reconcilers.eventing.history.events import Sieve, passing
 from reconcilers.eventing.history.replay import Replay
 from reconcilers.eventing.queues.admin import PubSubAdmin
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
-from reconcilers.eventing.queues.specs import queue_id
+from reconcilers.eventing.queues.specs import ORDER_READY, order_queue, queue_id
 from reconcilers.eventing.targets.model import Queue, Target
 from reconcilers.eventing.types import Broker, Channel, Inlet, Trigger, broker_of
 from reconcilers.kube.client import Client
@@ -111,10 +111,7 @@ class Live:
     async def _send(self, inlet: Inlet) -> None:
         try:
             headers, body = await asyncio.to_thread(self._request)
-            message, attributes = (
-                message_for(headers, body),
-                attributes_for_matching(headers, body, self._settings),
-            )
+            attributes = attributes_for_matching(headers, body, self._settings)
         except (InvalidEvent, Refusal) as error:
             raise CommandError(f"the {inlet.KIND.name} would refuse it: {error}", returncode=2) from None
         except UnicodeDecodeError:
@@ -123,24 +120,22 @@ class Live:
             ) from None
         except OSError as error:
             raise CommandError(f"cannot read {error.filename}: {error.strerror}", returncode=2) from None
-        matching = await self._matching(inlet, attributes)
+        targets = await self._matching(inlet, attributes) if isinstance(inlet, Broker) else []
+        matching = list(names_of(inlet).values() if isinstance(inlet, Channel) else (t.name for t in targets))
         what = f"{await user_name(self._client)} sent an event of the type {attributes['type'][:200]}"
         await record_first(
             partial(leave_event, self._client, inlet, component=COMPONENT), "EventSent", what, "sent"
         )
         queue, nobody = queue_id(inlet), "no Trigger" if isinstance(inlet, Broker) else "no subscriber"
-        await QueueBrowser(self._admin, queue, Limits()).publish(queue, [(message.data, message.attributes)])
+        await QueueBrowser(self._admin, queue, Limits()).publish(messages_for(headers, body, queue, targets))
         text = f"Sent {printing.printable(attributes['id'])}. It matches {', '.join(matching) or nobody}."
         self._say({"id": attributes["id"], "triggers": matching}, text)
 
-    async def _matching(self, inlet: Inlet, attributes: dict[str, str]) -> list[str]:
-        if isinstance(inlet, Channel):
-            return list(names_of(inlet).values())
-        triggers, _ = await self._client.list(Trigger, inlet.metadata.namespace)
-        valid = (each for each in triggers if broker_of(each) == inlet.key and not each.faults)
-        return [
-            each.metadata.name for each in valid if explain(self._target(each, inlet), attributes) is None
-        ]
+    async def _matching(self, broker: Broker, attributes: dict[str, str]) -> list[Target]:
+        triggers, _ = await self._client.list(Trigger, broker.metadata.namespace)
+        valid = (each for each in triggers if broker_of(each) == broker.key and not each.faults)
+        targets = (self._target(each, broker) for each in valid)
+        return [each for each in targets if explain(each, attributes) is None]
 
     def _request(self) -> tuple[list[tuple[str, str]], bytes]:
         """The headers and the body, as a sender would give them to the Broker."""
@@ -200,8 +195,11 @@ class Live:
         self._say(progress, f"Replayed {counted(progress.sent, 'event')}.")
 
     def _target(self, trigger: Trigger, broker: Broker) -> Target:
-        id = queue_id(trigger)
-        return trigger_target(trigger, broker, self._settings, Queue(id, id, True))
+        id, ordered = queue_id(trigger), order_queue(trigger).reported_by(trigger)
+        return msgspec.structs.replace(
+            trigger_target(trigger, broker, self._settings, Queue(id, id, True)),
+            order_queue=Queue(ordered, ordered, trigger.status.is_true(ORDER_READY)),
+        )
 
 
 def _read(name: str) -> bytes:

@@ -16,7 +16,7 @@ from dashboard.eventing.dead_letters import Age, Attribute, Time, selection_of
 from dashboard.eventing.targets import BrokerPath, require_broker
 from dashboard.model.access import Viewer
 from dashboard.model.values import Ref, Refusal, Shown
-from dataplane.ingress import message_for
+from dataplane.ingress import messages_for
 from reconcilers.eventing.broker import BROKER
 from reconcilers.eventing.deadletters.letters import Selection
 from reconcilers.eventing.deadletters.reader import Refused, record_first
@@ -119,14 +119,18 @@ async def tail_events(viewer: Viewer, query: TailQuery) -> Tail:
 async def send_event(viewer: Viewer, query: tester.EventQuery) -> Sent:
     """Send an event, whatever the EventPolicies say. You need `create` on `brokerevents.pilothouse.dev`."""
     await _require(viewer, query, "create")
-    trial = await tester.match_event(viewer, query)
-    message = message_for(*tester.request_in(query.event))
+    trial, broker = await tester.match_event(viewer, query), await require_broker(viewer, query)
+    ordered = [
+        each
+        for each in broker.targets.values()
+        if each.in_order and await tester.miss(viewer, each, trial.attributes) is None
+    ]
+    messages = messages_for(*tester.request_in(query.event), broker.decouple_queue.topic, ordered)
     what = f"sent an event of the type {trial.attributes['type'][:200]}"
     await _record(
         viewer, INLET_KINDS[query.ref.kind].KIND, query.namespace, query.ref.name, "EventSent", what, "sent"
     )
-    body = msgspec.json.encode(service.Outgoing(message.data, message.attributes))
-    await _call(viewer, query, "send", type(None), body=body)
+    await _call(viewer, query, "send", type(None), body=msgspec.json.encode(messages))
     return Sent(
         trial.attributes["id"], trial.matching, [each.resource for each in trial.verdicts if each.matches]
     )

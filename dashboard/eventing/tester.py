@@ -15,8 +15,8 @@ from dashboard.model.values import Ref, Refusal, Shown
 from dataplane.cloudevents import structured
 from dataplane.cloudevents.event import InvalidEvent
 from dataplane.ingress import attributes_for_matching
-from reconcilers.eventing.filters.matching import Matcher
-from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry
+from reconcilers.eventing.filters.matching import explain
+from reconcilers.eventing.targets.model import CHANNEL, BrokerEntry, Target
 from reconcilers.runtime.sdk.settings import Settings
 
 MAX_SHOWN = 100
@@ -94,6 +94,13 @@ def request_in(text: str) -> tuple[list[tuple[str, str]], bytes]:
     return headers, body.encode(errors="surrogatepass")
 
 
+async def miss(viewer: Viewer, target: Target, attributes: dict[str, str]) -> str | None:
+    """Why the target would not get the event, or None if it would."""
+    # A tenant's filters can be slow, and other viewers must not wait for them.
+    async with viewer.model.time_share.turn(target.namespace):
+        return explain(target, attributes)
+
+
 def _ignored(text: str) -> list[str]:
     return [name for name, _ in request_in(text)[0] if not name.startswith("ce-") and name != "content-type"]
 
@@ -103,11 +110,8 @@ def _ref(inlet: BrokerEntry, name: str) -> Ref:
 
 
 async def _try(viewer: Viewer, broker: BrokerEntry, attributes: dict[str, str], query: EventQuery) -> Trial:
-    misses, wanted = {}, holds_words(query.q)
-    for name, target in broker.targets.items():
-        # A tenant's filters can be slow, and other viewers must not wait for them.
-        async with viewer.model.time_share.turn(broker.namespace):
-            misses[name] = Matcher(target).explain(attributes)
+    misses = {name: await miss(viewer, target, attributes) for name, target in broker.targets.items()}
+    wanted = holds_words(query.q)
     found = [name for name in misses if not query.q or wanted(search_text(broker, broker.targets[name]))]
     verdicts = [
         Verdict(_ref(broker, name), misses[name] is None, misses[name] or "")

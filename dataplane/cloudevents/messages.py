@@ -7,7 +7,8 @@ shares one attribute, and the rest is written only where there is room.
 import base64
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, takewhile
 from typing import Protocol
@@ -35,6 +36,7 @@ from dataplane.cloudevents.event import (
 )
 from dataplane.limits.budget import TooLarge
 from reconcilers.eventing.queues.notes import ANSWER, NOTES, PACKED, LetterCause, notes_in, unpacked
+from reconcilers.eventing.targets.model import Target
 
 # A request also holds the topic's name.
 MAX_BATCH_BYTES = MAX_BYTES - 512
@@ -103,6 +105,18 @@ def encode_new(event: Event, served: Iterable[str] = ()) -> Message:
     )
 
 
+def encode_in_order(event: Event, inlet: str, ordered: Sequence[tuple[Target, bool]]) -> dict[str, Message]:
+    """A new event by topic. The inlet's queue keeps no order, so each ordered target's own queue gets it at once.
+
+    Beside each target stands whether its filters have yet to judge the event.
+    """
+    writes = {inlet: encode_new(event, [served_mark(target) for target, _ in ordered])}
+    for target, unmatched in ordered:
+        attempts = Attempts(int(time.time()), unmatched=unmatched)
+        writes[target.order_queue.topic] = encode_ordered(event, attempts)
+    return writes
+
+
 def encode_served(event: Event, attempts: Attempts, served: Iterable[str]) -> Message:
     """For its inlet's queue again."""
     return _with_optional(event, *_required(event, _notes(event, attempts)), *_served(served))
@@ -117,7 +131,9 @@ def _served(marks: Iterable[str]) -> Iterator[dict[str, str]]:
     return ({name: piece} for name, piece in _in_pieces(_SERVED, "".join(sorted(marks))).items())
 
 
-def served_mark(name: str) -> str:
+def served_mark(target: Target) -> str:
+    """Says on a message that this target has the event. It stays the same when a Trigger is restored."""
+    name = target.retry_queue.topic or target.id
     return base64.b64encode(
         hashlib.blake2b(name.encode(), digest_size=_MARK_LENGTH * 6 // 8).digest()
     ).decode()

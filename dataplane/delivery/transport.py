@@ -1,7 +1,6 @@
 """Sends an event on: over HTTP, straight into an inlet's queue, or to a topic. It passes replies on too."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 
@@ -11,7 +10,6 @@ from msgspec.structs import replace
 from dataplane.cloudevents import messages
 from dataplane.cloudevents.binding import EncodedEvent
 from dataplane.cloudevents.event import PARTITION_KEY, Event
-from dataplane.cloudevents.messages import Attempts
 from dataplane.delivery.http import HttpTransport, OnReply
 from dataplane.delivery.policy import DeliveryResult, Postponed
 from dataplane.limits.budget import TooLarge
@@ -109,17 +107,13 @@ class Transport:
         return _PUBLISHED
 
     async def _publish_in_order(self, inlet: Inlet, event: Event) -> None:
-        """The inlet's queue keeps no order, so ordered targets' own queues get the event before the 202."""
         matches = await self._filters.match(inlet, event)
-        routes = [route for route in (*matches.routes, *matches.too_costly) if route.ordered]
-        writes = {
-            inlet.entry.decouple_queue.topic: messages.encode_new(event, [route.mark for route in routes])
-        }
-        for route in routes:
-            attempts = Attempts(
-                int(time.time()), unmatched=route in matches.too_costly or route.target.awaited
-            )
-            writes[route.target.order_queue.topic] = messages.encode_ordered(event, attempts)
+        ordered = [
+            (route.target, route in matches.too_costly or route.target.awaited)
+            for route in (*matches.routes, *matches.too_costly)
+            if route.ordered
+        ]
+        writes = messages.encode_in_order(event, inlet.entry.decouple_queue.topic, ordered)
         await asyncio.gather(*(self._queues.publish(*each, inlet.namespace) for each in writes.items()))
 
     async def _send_in_span(

@@ -55,7 +55,7 @@ class Route:
         self.had_queue |= target.retry_queue.ready
         # Whether attempts may be made now.
         self.open = target.ready and not target.paused
-        self.ordered = target.ordered and target.order_queue.ready
+        self.ordered = target.in_order
 
     def close(self) -> None:
         self.gone, self.open, self.matcher = True, False, None
@@ -63,8 +63,7 @@ class Route:
 
     @property
     def mark(self) -> str:
-        """Says on a message that this target has the event. It stays the same when a Trigger is restored."""
-        return served_mark(self.target.retry_queue.topic or self.target.id)
+        return served_mark(self.target)
 
     @property
     def receivable(self) -> bool:

@@ -148,7 +148,7 @@ async def reconcile(ctx: Context, trigger: Trigger) -> None:
             target, refilled_at=ctx.use(provisioner).refilled_at(queue.topic), order_queue=ordered_queue
         )
         await stored(ctx, config.put_trigger(trigger, broker, target))
-        if target.ordered and not (routed.ordered and routed.order_queue.ready):
+        if target.ordered and not routed.in_order:
             await _start_order(ctx, ordered_queue)
     await report_delivery(ctx, trigger, subscriber, dead_letter, "the subscriber")
     ctx.use(dead_letter_census).report(

@@ -8,7 +8,6 @@ import enum
 import hashlib
 import heapq
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -20,7 +19,8 @@ from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.deadletters import letters
 from reconcilers.eventing.deadletters.letters import DeadLetter, Listing, Result, Selection, counted
 from reconcilers.eventing.queues.admin import PubSubAdmin
-from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser, published
+from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser, moved, published
+from reconcilers.eventing.queues.notes import Outgoing
 
 _MAX_CONTENT_BYTES = 16 << 20
 
@@ -95,15 +95,13 @@ class LetterReader:
                 or f"{counted(left)} stayed, because their Trigger, subscriber or source is gone or has no queue"
             )
 
-        async def send(batch: Sequence[Message]) -> None:
-            by_topic = defaultdict(list)
-            for each in batch:
-                attributes = dict(each.attributes) if as_is else letters.as_replayed(each, time.time())
-                by_topic[topics[self._selected[self._keys[each.message_id]]]].append((each.data, attributes))
-            for topic, messages in by_topic.items():
-                await self.browser.publish(topic, messages)
+        def again(message: Message) -> Outgoing:
+            topic = topics[self._selected[self._keys[message.message_id]]]
+            if as_is:
+                return moved(message, topic)
+            return Outgoing(topic, message.data, letters.as_replayed(message, time.time()))
 
-        return await self._remove(keys, doubt, send)
+        return await self._remove(keys, doubt, lambda batch: self.browser.publish(map(again, batch)))
 
     async def _select(self, note: Callable[[Message], None]) -> tuple[str, str]:
         """Returns the time as of which the selection holds, and why it may not be whole."""

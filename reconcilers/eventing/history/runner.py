@@ -8,7 +8,6 @@ import asyncio
 import hashlib
 import heapq
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,6 +24,7 @@ from reconcilers.eventing.history.replay import MARK, Position, Record, Replay, 
 from reconcilers.eventing.queues import specs
 from reconcilers.eventing.queues.admin import Subscription
 from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser
+from reconcilers.eventing.queues.notes import Outgoing
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.routing import routing
 from reconcilers.eventing.targets.model import Target
@@ -150,14 +150,10 @@ class Runner:
 
     async def _send(self, target: Target, portion: Sequence[_Event]) -> set[str]:
         """Returns the queues that it wrote to."""
-        batches: dict[tuple[str, str], list[tuple[bytes, dict[str, str]]]] = defaultdict(list)
-        for event in portion:
-            batches[_way_of(target, event.attributes)].append((event.data, event.attributes))
-        browser = QueueBrowser(self._admin, target.retry_queue.topic, _LIMITS)
-        for (topic, key), messages in batches.items():
-            await browser.publish(topic, messages, key)
+        messages = [_outgoing(target, event) for event in portion]
+        await QueueBrowser(self._admin, target.retry_queue.topic, _LIMITS).publish(messages)
         self._announce(target)
-        return {topic for topic, _ in batches}
+        return {each.topic for each in messages}
 
     async def _wait_for(self, queues: set[str], target: Target, record: Record) -> bool:
         """Until the portion has left the queues. False if the next must not follow: it would use up a rate limit."""
@@ -219,8 +215,9 @@ def _takes_events(target: Target) -> bool:
     return target.ready and not target.paused
 
 
-def _way_of(target: Target, attributes: dict[str, str]) -> tuple[str, str]:
-    """The topic and the ordering key. A key of the replay's own, so that no live event of that key waits for it."""
-    if target.ordered and target.order_queue.ready and (key := attributes.get("ce-partitionkey")):
-        return target.order_queue.topic, f"replay:{hashlib.sha256(key.encode()).hexdigest()}"
-    return target.retry_queue.topic, ""
+def _outgoing(target: Target, event: _Event) -> Outgoing:
+    """With an ordering key of the replay's own, so that no live event of that key waits for it."""
+    if target.in_order and (key := event.attributes.get("ce-partitionkey")):
+        own_key = f"replay:{hashlib.sha256(key.encode()).hexdigest()}"
+        return Outgoing(target.order_queue.topic, event.data, event.attributes, own_key)
+    return Outgoing(target.retry_queue.topic, event.data, event.attributes)

@@ -22,8 +22,9 @@ from reconcilers.eventing.history.events import PassingEvent, Sieve, filtered_at
 from reconcilers.eventing.history.replay import Plan, Progress, Replay
 from reconcilers.eventing.history.runner import Runner
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
+from reconcilers.eventing.queues.notes import Outgoing
 from reconcilers.eventing.queues.provisioner import provisioner
-from reconcilers.eventing.queues.specs import namespace_in
+from reconcilers.eventing.queues.specs import is_ordered, namespace_in
 from reconcilers.eventing.routing import routing
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.model import Target
@@ -42,13 +43,6 @@ class Call(Selection, frozen=True, kw_only=True):
     namespace: str
     broker: str
     trigger: str = ""
-
-
-class Outgoing(Value, frozen=True):
-    """The body of `send`: an event as its Broker's queue holds it."""
-
-    data: bytes
-    attributes: dict[str, str]
 
 
 class Tail(Value, frozen=True):
@@ -93,12 +87,17 @@ class Service:
                 raise Refused(409, "the Broker has no such Trigger, or that has no queue yet")
             inlet = broker.decouple_queue.topic
             if call.action == "send":
-                event = msgspec.json.decode(body, type=Outgoing)
-                await QueueBrowser(admin, inlet, Limits()).publish(inlet, [(event.data, event.attributes)])
+                await self._send(inlet, msgspec.json.decode(body, type=list[Outgoing]))
                 return None
             if call.action == "tail" or target is None:
                 return await self._tail(inlet, target)
             return await self._replay(call, Replay(admin, inlet, target))
+
+    async def _send(self, inlet: str, messages: list[Outgoing]) -> None:
+        for topic in {each.topic for each in messages} - {inlet}:
+            if not (is_ordered(topic) and namespace_in(topic) == namespace_in(inlet)):
+                raise Refused(409, "the queues have changed meanwhile; send it again")
+        await QueueBrowser(self._provision.admin, inlet, Limits()).publish(messages)
 
     async def _replay(self, call: Call, replay: Replay) -> Plan | Progress:
         if call.action == "plan":

@@ -9,7 +9,8 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from cachetools import LRUCache
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.cloud.pubsub import message_type
 from reconcilers.eventing.queues.admin import LOST_TOPIC, PubSubAdmin, Subscription
+from reconcilers.eventing.queues.notes import Outgoing
 from reconcilers.eventing.queues.specs import ALIVE_UNTIL, CURSOR_PREFIX, DAY, namespace_in
 
 SNAPSHOT_SECONDS = 7 * DAY
@@ -59,8 +61,23 @@ class Reading(NamedTuple):
     doubt: str
 
 
+def moved(message: Message, topic: str) -> Outgoing:
+    return Outgoing(topic, message.data, dict(message.attributes), message.ordering_key)
+
+
 def published(message: Message) -> float:
     return float(message.publish_time.seconds + message.publish_time.nanos / 1e9)
+
+
+def _in_requests(messages: list[Message]) -> list[list[Message]]:
+    batches: list[list[Message]] = []
+    size = math.inf
+    for message in messages:
+        if (size := size + message.ByteSize()) > _MAX_PUBLISH_BYTES:
+            batches.append([])
+            size = message.ByteSize()
+        batches[-1].append(message)
+    return batches
 
 
 class QueueBrowser:
@@ -201,22 +218,19 @@ class QueueBrowser:
         finally:
             await self._give_back(held)
 
-    async def publish(
-        self, topic: str, messages: Sequence[tuple[bytes, dict[str, str]]], ordering_key: str = ""
-    ) -> None:
-        """At most a thousand, each as its data and its attributes."""
-        batches: list[list[Any]] = []
-        size = math.inf
-        for data, attributes in messages:
-            message = message_type("PubsubMessage")(
-                data=data, attributes=attributes, ordering_key=ordering_key
+    async def publish(self, messages: Iterable[Outgoing]) -> None:
+        """At most a thousand for one topic. Those of one ordering key keep their order."""
+        # A request has one topic and one ordering key.
+        groups: defaultdict[tuple[str, str], list[Message]] = defaultdict(list)
+        for each in messages:
+            groups[each.topic, each.ordering_key].append(
+                message_type("PubsubMessage")(
+                    data=each.data, attributes=each.attributes, ordering_key=each.ordering_key
+                )
             )
-            if (size := size + message.ByteSize()) > _MAX_PUBLISH_BYTES:
-                batches.append([])
-                size = message.ByteSize()
-            batches[-1].append(message)
-        for batch in batches:
-            await self._call("Publish", topic=self._admin.pubsub.topic(topic), messages=batch)
+        for (topic, _), group in groups.items():
+            for batch in _in_requests(group):
+                await self._call("Publish", topic=self._admin.pubsub.topic(topic), messages=batch)
 
     async def _read_cursor(
         self, cursor: str, before: float, sought: float, visit: Callable[[Message], Awaitable[None]]

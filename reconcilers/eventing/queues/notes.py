@@ -1,4 +1,4 @@
-"""Our own attributes on a queued message. The data plane writes them, and a list or a replay reads them."""
+"""A queued message, and our own attributes on it. The data plane writes them, and a list or a replay reads them."""
 
 import base64
 from collections.abc import Mapping
@@ -10,6 +10,15 @@ NOTES = "pilothouse-progress"
 ANSWER = "pilothouse-answer"
 # `START,END` of a part of the data that the event has in base64, and the message has decoded.
 PACKED = "pilothouse-base64"
+
+
+class Outgoing(msgspec.Struct, frozen=True):
+    """A message to publish."""
+
+    topic: str
+    data: bytes
+    attributes: dict[str, str]
+    ordering_key: str = ""
 
 
 class LetterCause(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from reconcilers.api import ApiError, Client, Environment, Failed, Namespace, Telemetry, convert, leave_event
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.queues import specs
-from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser
+from reconcilers.eventing.queues.browser import Limits, Message, QueueBrowser, moved
 from reconcilers.eventing.queues.index import StoredQueue
 from reconcilers.eventing.queues.provisioner import Provisioner
 from reconcilers.eventing.queues.specs import Policy
@@ -138,7 +138,7 @@ class Sweeper:
             browser = QueueBrowser(self._provision.admin, queue.id, _EMPTYING)
 
             async def move(batch: Sequence[Message]) -> Sequence[Message]:
-                await browser.publish(heir, [(each.data, dict(each.attributes)) for each in batch])
+                await browser.publish(moved(each, heir) for each in batch)
                 self._provision.refill(heir)
                 return batch
 

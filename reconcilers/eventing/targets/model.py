@@ -95,6 +95,11 @@ class Target(Value, frozen=True):
     reply_audience: Annotated[str, 118] = ""
     reply_networks: Annotated[tuple[str, ...], 119] = ()
 
+    @property
+    def in_order(self) -> bool:
+        """Whether new events that have a key go to `order_queue`."""
+        return self.ordered and self.order_queue.ready
+
 
 class BrokerEntry(Value, frozen=True):
     """An inlet, with its targets by name."""

@@ -22,7 +22,7 @@ ROUTE = "/api/v1/targets/shop/%s/"
 def world(module_new_sandbox, module_manage):
     world = World(module_new_sandbox(movable_clock=True), module_manage)
     world.manager, world.web = world.start_manager(**MANAGER), world.start_web()
-    world.run("runbroker", "--address=127.0.0.1:0")
+    world.data_plane = world.run("runbroker", "--address=127.0.0.1:0")
     world.shop, world.admin = Tenant(world.sandbox, "shop"), Visitor(world.web.url, world.sandbox.token)
     with Subscribers() as world.subscribers:
         yield world
@@ -128,6 +128,30 @@ def test_replay_by_the_api_takes_its_right_lets_live_events_pass_and_can_be_canc
         operator.account in said["HistoryReplayRequested"]
         and operator.account in said["HistoryReplayCancelled"]
     )
+
+
+def test_what_is_sent_is_in_the_ordered_queue_before_the_answer_and_gets_there_once(world):
+    bus, pubsub = Bus(world, None), world.sandbox.pubsub
+    paid, _ = (bus.trigger(each, delivery_order="ordered", delivery="paused") for each in ("paid", "other"))
+    queues = [each.order_queue.topic for each in world.shop.entry(bus.name).targets.values()]
+
+    def queued():
+        return [(each.ordering_key, each.attributes["ce-id"]) for id in queues for each in pubsub.backlog(id)]
+
+    def by_the_api(id):
+        event = f"specversion: 1.0\nid: {id}\nsource: /\ntype: paid\npartitionkey: k"
+        assert world.admin.post(f"{ROUTE % bus.name}send/", params={"event": event}).json()["count"] == 1
+
+    eventually(lambda: world.admin.get(f"{ROUTE % bus.name}history/{paid}/").status_code == 200)
+    world.data_plane.stop()
+    try:
+        events(world, "send", f"broker/{bus.name}", "--type=paid", "--id=1", "--attribute=partitionkey=k")
+        by_the_api(2)
+        assert queued() == [("k", "1"), ("k", "2")]
+    finally:
+        world.data_plane = world.run("runbroker", "--address=127.0.0.1:0")
+    bus.settle()
+    assert queued() == [("k", "1"), ("k", "2")]
 
 
 def test_tail_shows_what_is_sent_takes_nothing_and_leaves_nothing_when_killed(world, tmp_path):

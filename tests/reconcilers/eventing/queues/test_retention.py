@@ -173,6 +173,28 @@ def test_queue_that_lost_its_topic_is_replaced_under_a_new_id_with_its_events(e)
     assert len(eventually(lambda: e.said("QueueReplaced"))) == 3
 
 
+@pytest.mark.parametrize("by", ["the manager", "an admin"])
+def test_ordered_events_keep_their_keys_and_order_when_they_move_to_another_queue(e, by):
+    def ordered_queue():
+        e.broker()
+        e.trigger("billing", annotations={"pilothouse.dev/delivery-order": "ordered"})
+        e.wait("Trigger", "billing")
+        return e.entry().targets["billing"].order_queue.topic
+
+    old, sent = ordered_queue(), [(key, b"%d" % number) for key in "ab" for number in range(5)]
+    for key, data in sent:
+        e.pubsub.publish(old, data, {}, key)
+    if by == "an admin":
+        e.recreate_namespace()
+        ordered_queue()
+        e.command("replay", f"queue/{old}")
+    else:
+        e.pubsub.delete_topic(old)
+    eventually(lambda: not e.pubsub.backlog(old))
+    moved = e.pubsub.backlog(e.entry().targets["billing"].order_queue.topic)
+    assert sorted(((each.ordering_key, each.data) for each in moved), key=lambda each: each[0]) == sent
+
+
 @pytest.mark.parametrize("project", ["pilothouse-sandbox", "elsewhere"])
 def test_source_takes_over_all_three_of_its_queues_and_drains_a_subscription_that_lost_its_topic(e, project):
     topic = f"projects/{project}/topics/{e.namespace}"
