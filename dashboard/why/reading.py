@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from dashboard.model.diagnosis.causes import Diagnosis, is_unverified
-from dashboard.model.diagnosis.explanations import Cause
+from dashboard.model.diagnosis.explanations import Cause, unserved_warnings
 from dashboard.model.diagnosis.grouping import CauseGroup, Grouping
 from dashboard.model.diagnosis.obstacles import Obstacles, Termination
 from dashboard.model.diagnosis.outages import (
@@ -35,7 +35,7 @@ class Explanation(Shown, frozen=True):
     resource: Ref
     health: Health
     causes: list[Cause]
-    # Bad conditions that do not count against its health.
+    # What does not count against its health, such as an advisory condition that is False.
     warnings: list[str]
     # What the caller may not read, and so was left out of the search.
     unseen: list[str]
@@ -96,7 +96,7 @@ async def explain(client: Client, kinds: Kinds, start: Ref, own_namespace: str) 
         f"{each.type}: {each.message}"
         for each in entry.conditions
         if not entry.decides_health(each) and each.status == "False"
-    ]
+    ] + unserved_warnings(entry)
     causes = Diagnosis(found.get, obstacles, absent).causes(entry)
     unseen += [_STATES] if obstacles.fleet is None else []
     return Explanation(start, entry.health, causes, warnings, unseen, is_unverified(entry, obstacles))

@@ -173,6 +173,19 @@ class TestWithAHealthyManager:
         )
         assert "check that its class" not in command.log
 
+    def test_broker_that_another_controller_left_ready_says_whose_word_that_is(self, world):
+        world.sandbox.create_namespace("left")
+        broker = world.broker("left", cls="MTChannelBasedBroker")
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": clock.timestamp()}
+        head = {key: broker[key] for key in ("apiVersion", "kind")}
+        metadata = {"name": "default", "namespace": "left"}
+        world.api.apply(head | {"metadata": metadata, "status": {"conditions": [ready]}}, "mt", "status")
+        command = world.run("why", "broker/default", "-n", "left")
+        assert command.wait() == 0
+        assert "Pilothouse does not serve it. This is the status that mt last wrote" in command.log
+        assert "spec.eventing.brokerClasses" in command.log
+        world.api.delete("Broker", "default", "left")
+
     def test_namespace_and_cluster_are_grouped_as_on_the_overview(self, world):
         everything = world.run("why", "-A", "-o", "json", "--exit-code")
         shop, empty = world.run("why", "-n", "shop"), world.run("why", "dm", "-n", "shop", "--exit-code")

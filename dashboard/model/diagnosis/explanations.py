@@ -221,6 +221,16 @@ def unreported_cause(entry: Entry) -> Cause:
     return Cause(entry.ref, reason, mask_text(message), step, owner, since, subject_seen=True)
 
 
+def unserved_warnings(entry: Entry) -> list[str]:
+    """A status that is another controller's stays as it is when that controller stops, and we cannot tell."""
+    if entry.verdict is None or (unclaimed := entry.not_claimed()) is None:
+        return []
+    writer = reporter_of(entry, entry.verdict)[0] or "another controller"
+    step = fill_in(advice(entry, entry.kind.controllers, *unclaimed, entry.ref), entry.ref, entry.ref)
+    told = f"Pilothouse does not serve it. This is the status that {writer} last wrote, which may have stopped since."
+    return [f"{told} If it has: {step}" if step else told]
+
+
 def hop(entry: Entry, condition: Condition | None) -> Hop:
     if condition is None:
         return Hop(entry.ref, "", "", "")
