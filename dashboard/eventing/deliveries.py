@@ -1,6 +1,5 @@
 """What becomes of one target's events, summed over the data plane: a Trigger's, a subscriber's or a sink's."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
@@ -13,7 +12,7 @@ from dashboard.model.objects.entries import Entry
 from dashboard.model.objects.kinds import ShownKind
 from dashboard.model.values import Health, Ref, Shown
 from reconcilers.eventing.channels.controller import SUBSCRIBER_HEALTH
-from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED
+from reconcilers.eventing.deadletters.census import DEAD_LETTERS_CLEARED, letters_in
 from reconcilers.eventing.reports.backlogs import backlog_name
 from reconcilers.eventing.reports.delivery_health import DELIVERING, DELIVERY_PAUSED
 from reconcilers.eventing.reports.traffic import StuckKey, TargetTraffic, Traffic
@@ -260,7 +259,4 @@ def _waiting(standing: _Standing | None, expected: bool) -> int | None:
     if told is None:
         # The condition comes with the first count that finds some.
         return None if expected else 0
-    if told.status == "True":
-        return 0
-    number = re.match(r"(?:At least )?([\d,]+) ", told.message)
-    return int(number[1].replace(",", "")) if number else None
+    return 0 if told.status == "True" else letters_in(told.message)

@@ -10,7 +10,6 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count, takewhile
 from typing import Protocol
 
 import msgspec
@@ -35,7 +34,17 @@ from dataplane.cloudevents.event import (
     require_context,
 )
 from dataplane.limits.budget import TooLarge
-from reconcilers.eventing.queues.notes import ANSWER, NOTES, PACKED, LetterCause, notes_in, unpacked
+from reconcilers.eventing.queues.notes import (
+    ANSWER,
+    AS_SENT_PIECES,
+    NOTES,
+    PACKED,
+    LetterCause,
+    from_pieces,
+    notes_in,
+    texts_in,
+    unpacked,
+)
 from reconcilers.eventing.targets.model import Target
 
 # A request also holds the topic's name.
@@ -44,10 +53,9 @@ _MAX_ATTRIBUTES = 100
 _MAX_KEY, _MAX_VALUE = 256, 1024
 # A new event leaves room for our notes and for the three extensions of a dead letter.
 _SPARE_ATTRIBUTES, _SPARE_BYTES = 4, 2560
-_AS_SENT = "pilothouse-as-sent-"
 _PASSED_ON = "pilothouse-headers-"
 _SERVED = "pilothouse-served-"
-_FIRST_AS_SENT, _FIRST_PASSED_ON, _FIRST_SERVED = _AS_SENT + "0", _PASSED_ON + "0", _SERVED + "0"
+_FIRST_AS_SENT, _FIRST_PASSED_ON, _FIRST_SERVED = AS_SENT_PIECES + "0", _PASSED_ON + "0", _SERVED + "0"
 _MARK_LENGTH = 8
 _NO_MARKS = frozenset[str]()
 
@@ -82,9 +90,6 @@ class Attempts(msgspec.Struct, frozen=True, gc=False):
     unmatched: bool = False
     # The same in all the messages that carry this event from one attempt to the next.
     key: str = ""
-
-
-_read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def encode_new(event: Event, served: Iterable[str] = ()) -> Message:
@@ -198,9 +203,11 @@ def decode(data: bytes, fields: Mapping[str, str], message_id: str = "") -> Even
             raise InvalidEvent(f"{PACKED} is not two numbers") from None
     as_sent, passed_on = {}, {}
     if _FIRST_AS_SENT in fields:
-        as_sent = {name: text for name, text in _texts_in(_AS_SENT, fields).items() if name in attributes}
+        as_sent = {
+            name: text for name, text in texts_in(AS_SENT_PIECES, fields).items() if name in attributes
+        }
     if _FIRST_PASSED_ON in fields:
-        passed_on = passed_on_in(_texts_in(_PASSED_ON, fields).items())
+        passed_on = passed_on_in(texts_in(_PASSED_ON, fields).items())
     return Event(attributes, data, trace_in(fields), as_sent, hops, origin, passed_on)
 
 
@@ -218,7 +225,7 @@ def progress_in(received: Stored) -> tuple[Attempts, frozenset[str], bool]:
     """Of a message in an inlet's queue: also the marks of the targets that have it, and whether it was queued again."""
     fields, marks = received.attributes, _NO_MARKS
     if _FIRST_SERVED in fields:
-        text = _from_pieces(_SERVED, fields)
+        text = from_pieces(_SERVED, fields)
         marks = frozenset(text[start : start + _MARK_LENGTH] for start in range(0, len(text), _MARK_LENGTH))
     if (notes := notes_in(fields)) is None or not notes.key:
         return Attempts(int(received.published), key=_key(received)), marks, False
@@ -279,7 +286,7 @@ def _optional(event: Event, extras: Iterable[dict[str, str]]) -> Iterator[dict[s
     if event.hops != MAX_HOPS:
         yield {"ce-kgcphops": str(event.hops)}  # the notes have it too, but knative-gcp reads only this
     yield event.trace
-    yield _texts_in_pieces(_AS_SENT, event.as_sent)
+    yield _texts_in_pieces(AS_SENT_PIECES, event.as_sent)
     yield from extras
     yield _texts_in_pieces(_PASSED_ON, event.passed_on)
 
@@ -292,16 +299,6 @@ def _in_pieces(prefix: str, text: str) -> dict[str, str]:
     """The text must be ASCII, which can be cut anywhere."""
     starts = enumerate(range(0, len(text), _MAX_VALUE))
     return {f"{prefix}{number}": text[start : start + _MAX_VALUE] for number, start in starts}
-
-
-def _from_pieces(prefix: str, fields: Mapping[str, str]) -> str:
-    return "".join(takewhile(bool, (fields.get(f"{prefix}{number}", "") for number in count())))
-
-
-def _texts_in(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
-    with suppress(msgspec.DecodeError):
-        return _read_texts(_from_pieces(prefix, fields))
-    return {}
 
 
 def _packed(event: Event) -> tuple[Event, dict[str, str]]:

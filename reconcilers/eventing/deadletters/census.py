@@ -6,6 +6,7 @@ reports a new letter in the namespace, or when the oldest letter has changed, an
 
 import asyncio
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -263,6 +264,12 @@ class Census:
 
     def _browser(self, queue: str) -> QueueBrowser:
         return QueueBrowser(self._provision.admin, queue, _LIMITS)
+
+
+def letters_in(message: str) -> int | None:
+    """The number that the condition's message opens with, if it has one."""
+    number = re.match(r"(?:At least )?([\d,]+) ", message)
+    return int(number[1].replace(",", "")) if number else None
 
 
 def _dead_lettered(lease: Lease | None) -> dict[str, int]:

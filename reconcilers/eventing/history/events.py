@@ -2,20 +2,16 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count, takewhile
-
-import msgspec
 
 from reconcilers.api import Value
 from reconcilers.eventing.deadletters.letters import content_of, is_requeued
 from reconcilers.eventing.filters.cesql import Meter, OverBudget
 from reconcilers.eventing.filters.matching import AS_SENT, Matcher
 from reconcilers.eventing.queues.browser import Message, published
+from reconcilers.eventing.queues.notes import AS_SENT_PIECES, texts_in
 from reconcilers.eventing.targets.model import Target
 
-_AS_SENT = "pilothouse-as-sent-"
 _WORK_SECONDS = 0.005
 
 
@@ -41,13 +37,8 @@ def rfc3339(moment: float) -> str:
 
 def filtered_attributes(message: Message) -> dict[str, str]:
     """What a filter sees: each attribute, and the text of its header where that was percent-encoded."""
-    fields, attributes = message.attributes, content_of(message, with_data=False).attributes
-    if text := "".join(takewhile(bool, (fields.get(f"{_AS_SENT}{number}", "") for number in count()))):
-        with suppress(msgspec.DecodeError):
-            attributes |= {
-                AS_SENT + name: each for name, each in msgspec.json.decode(text, type=dict[str, str]).items()
-            }
-    return attributes
+    as_sent = {AS_SENT + name: text for name, text in texts_in(AS_SENT_PIECES, message.attributes).items()}
+    return content_of(message, with_data=False).attributes | as_sent
 
 
 class Sieve:

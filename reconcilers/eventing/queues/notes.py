@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count, takewhile
 
 import msgspec
 
@@ -10,6 +12,8 @@ NOTES = "pilothouse-progress"
 ANSWER = "pilothouse-answer"
 # `START,END` of a part of the data that the event has in base64, and the message has decoded.
 PACKED = "pilothouse-base64"
+# The prefix of the pieces that hold headers' texts as they were sent, where those were percent-encoded.
+AS_SENT_PIECES = "pilothouse-as-sent-"
 
 
 class Outgoing(msgspec.Struct, frozen=True):
@@ -47,6 +51,7 @@ class Notes(msgspec.Struct, array_like=True, gc=False):
 
 
 _read = msgspec.json.Decoder(Notes).decode
+_read_texts = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def notes_in(fields: Mapping[str, str]) -> Notes | None:
@@ -54,6 +59,17 @@ def notes_in(fields: Mapping[str, str]) -> Notes | None:
         return _read(fields[NOTES]) if NOTES in fields else None
     except msgspec.DecodeError:
         return None
+
+
+def from_pieces(prefix: str, fields: Mapping[str, str]) -> str:
+    """A text that is too long for one attribute is cut into several, numbered from 0."""
+    return "".join(takewhile(bool, (fields.get(f"{prefix}{number}", "") for number in count())))
+
+
+def texts_in(prefix: str, fields: Mapping[str, str]) -> dict[str, str]:
+    with suppress(msgspec.DecodeError):
+        return _read_texts(from_pieces(prefix, fields))
+    return {}
 
 
 def unpacked(data: bytes, span: str) -> bytes:
