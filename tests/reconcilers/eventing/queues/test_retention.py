@@ -190,7 +190,7 @@ def test_ordered_events_keep_their_keys_and_order_when_they_move_to_another_queu
         e.command("replay", f"queue/{old}")
     else:
         e.pubsub.delete_topic(old)
-    eventually(lambda: not e.pubsub.backlog(old))
+    eventually(lambda: not e.pubsub.backlog(old) and e.entry().targets["billing"].order_queue.topic != old)
     moved = e.pubsub.backlog(e.entry().targets["billing"].order_queue.topic)
     assert sorted(((each.ordering_key, each.data) for each in moved), key=lambda each: each[0]) == sent
 
