@@ -22,14 +22,14 @@ from dataplane.ingress import attributes_for_matching, messages_for
 from reconcilers.eventing.channels.admission import names_of
 from reconcilers.eventing.deadletters.letters import Selection, counted
 from reconcilers.eventing.deadletters.reader import record_first
-from reconcilers.eventing.entries import trigger_target
+from reconcilers.eventing.entries import reported_target
 from reconcilers.eventing.filters.matching import explain
 from reconcilers.eventing.history.events import Sieve, passing
 from reconcilers.eventing.history.replay import Replay
 from reconcilers.eventing.queues.admin import PubSubAdmin
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
-from reconcilers.eventing.queues.specs import ORDER_READY, order_queue, queue_id
-from reconcilers.eventing.targets.model import Queue, Target
+from reconcilers.eventing.queues.specs import queue_id
+from reconcilers.eventing.targets.model import Target
 from reconcilers.eventing.types import Broker, Channel, Inlet, Trigger, broker_of
 from reconcilers.kube.client import Client
 from reconcilers.kube.objects import Key
@@ -120,13 +120,16 @@ class Live:
             ) from None
         except OSError as error:
             raise CommandError(f"cannot read {error.filename}: {error.strerror}", returncode=2) from None
-        targets = await self._matching(inlet, attributes) if isinstance(inlet, Broker) else []
-        matching = list(names_of(inlet).values() if isinstance(inlet, Channel) else (t.name for t in targets))
+        if isinstance(inlet, Broker):
+            targets = await self._matching(inlet, attributes)
+            matching, nobody = [each.name for each in targets], "no Trigger"
+        else:
+            targets, matching, nobody = [], list(names_of(inlet).values()), "no subscriber"
         what = f"{await user_name(self._client)} sent an event of the type {attributes['type'][:200]}"
         await record_first(
             partial(leave_event, self._client, inlet, component=COMPONENT), "EventSent", what, "sent"
         )
-        queue, nobody = queue_id(inlet), "no Trigger" if isinstance(inlet, Broker) else "no subscriber"
+        queue = queue_id(inlet)
         await QueueBrowser(self._admin, queue, Limits()).publish(messages_for(headers, body, queue, targets))
         text = f"Sent {printing.printable(attributes['id'])}. It matches {', '.join(matching) or nobody}."
         self._say({"id": attributes["id"], "triggers": matching}, text)
@@ -195,11 +198,7 @@ class Live:
         self._say(progress, f"Replayed {counted(progress.sent, 'event')}.")
 
     def _target(self, trigger: Trigger, broker: Broker) -> Target:
-        id, ordered = queue_id(trigger), order_queue(trigger).reported_by(trigger)
-        return msgspec.structs.replace(
-            trigger_target(trigger, broker, self._settings, Queue(id, id, True)),
-            order_queue=Queue(ordered, ordered, trigger.status.is_true(ORDER_READY)),
-        )
+        return reported_target(trigger, broker, self._settings)
 
 
 def _read(name: str) -> bytes:

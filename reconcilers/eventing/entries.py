@@ -14,7 +14,7 @@ from reconcilers.eventing.annotations import (
     max_per_second,
 )
 from reconcilers.eventing.queues.index import StoredQueue
-from reconcilers.eventing.queues.specs import inlet_queue, name_in
+from reconcilers.eventing.queues.specs import ORDER_READY, inlet_queue, name_in, order_queue, queue_id
 from reconcilers.eventing.settings import broker_address
 from reconcilers.eventing.targets.model import BROKER, CHANNEL, BrokerEntry, Delivery, Queue, Target
 from reconcilers.eventing.types import Broker, Endpoint, Inlet, Trigger, key_of
@@ -80,6 +80,16 @@ def trigger_target(
         ordered=is_ordered(trigger),
         give_up=given_up(trigger),
     )
+
+
+def reported_target(trigger: Trigger, broker: Broker, settings: Settings) -> Target:
+    """On the queues that its status names, and with no address. For a Trigger whose retry queue exists."""
+    id = queue_id(trigger)
+    target = trigger_target(trigger, broker, settings, Queue(id, id, True))
+    if not trigger.status.is_true(ORDER_READY):
+        return target
+    ordered = order_queue(trigger).reported_by(trigger)
+    return replace(target, order_queue=Queue(ordered, ordered, True))
 
 
 def awaited_target(broker: Broker, queue: StoredQueue) -> Target:

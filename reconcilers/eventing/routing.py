@@ -31,11 +31,11 @@ from reconcilers.api import (
 from reconcilers.cloud.errors import PubSubError
 from reconcilers.eventing.admission import validate_trigger
 from reconcilers.eventing.annotations import keeps_dead_letters
-from reconcilers.eventing.entries import awaited_target, entry_for, trigger_target
+from reconcilers.eventing.entries import awaited_target, entry_for, reported_target
 from reconcilers.eventing.queues.browser import Limits, QueueBrowser
 from reconcilers.eventing.queues.provisioner import provisioner
 from reconcilers.eventing.queues.retention import may_take_over
-from reconcilers.eventing.queues.specs import ORDER_READY, dead_letter_queue_id, order_queue, queue_id
+from reconcilers.eventing.queues.specs import dead_letter_queue_id, queue_id
 from reconcilers.eventing.queues.sweeper import Sweeper
 from reconcilers.eventing.settings import VERIFY_SECONDS
 from reconcilers.eventing.targets.layout import ROOT, SHARD_LABEL
@@ -291,13 +291,7 @@ class Routing:
             if not trigger.faults and not any(validate_trigger(Review(trigger, None, settings))):
                 # If the config is full, the Trigger's own pass will say so.
                 with contextlib.suppress(Waiting):
-                    queue = _queue(queue_id(trigger), True)
-                    target = trigger_target(trigger, broker, settings, queue)
-                    if trigger.status.is_true(ORDER_READY):
-                        target = replace(
-                            target, order_queue=_queue(order_queue(trigger).reported_by(trigger), True)
-                        )
-                    self.writer.put_target(broker_key, target)
+                    self.writer.put_target(broker_key, reported_target(trigger, broker, settings))
 
 
 def _queue(id: str, ready: bool) -> Queue:
